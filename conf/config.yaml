@@ -1,0 +1,45 @@
+# Each option starts from /keys_NAME: all of its keys, with the defaults of recsys/config/. `--cfg job` prints them.
+defaults:
+  - _self_
+  - data: synthetic
+  - model: dlrm
+  - embedding: sok
+  - optimizer: adam
+  - embedding_optimizer: follow
+  - schedule: constant
+  - embedding_schedule: follow
+  - strategy: single
+  - trainer: minibatch
+  - keys_tracking@tracking
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+run_dir: null
+
+hydra:
+  # A run makes its own folder, so Hydra gets none.
+  output_subdir: null
+  run:
+    dir: .
+  sweep:
+    dir: outputs/sweeps/${now:%Y%m%d-%H%M%S}
+    subdir: .
+  help:
+    app_name: recsys
+    template: |
+      recsys trains click-through recommenders.
+
+      Usage: recsys [COMMAND] [GROUP=OPTION ...] [KEY=VALUE ...] [+experiment=NAME]
+
+      Commands:
+        train     train, evaluate and record a model (the default)
+        prepare   build the binary cache of `data` ahead of training
+
+      Groups:
+      $APP_CONFIG_GROUPS
+      Flags:
+        --cfg job          print every key and its value, and run nothing
+        --config-dir DIR   add your own configs
+        -m                 run once for each combination, as in -m optimizer.lr=0.01,0.1
+        --hydra-help       Hydra's other flags

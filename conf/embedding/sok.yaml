@@ -1,0 +1,3 @@
+# Our fused C++ kernels.
+defaults: [/keys_embedding@_here_, _self_]
+kind: sok

@@ -1,0 +1,1 @@
+defaults: [/optimizer/adadelta@_here_]

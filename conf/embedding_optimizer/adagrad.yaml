@@ -1,0 +1,1 @@
+defaults: [/optimizer/adagrad@_here_]

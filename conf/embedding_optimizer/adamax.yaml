@@ -1,0 +1,1 @@
+defaults: [/optimizer/adamax@_here_]

@@ -1,0 +1,1 @@
+defaults: [/optimizer/ftrl@_here_]

@@ -1,0 +1,1 @@
+defaults: [/optimizer/sgd@_here_]

@@ -1,0 +1,1 @@
+defaults: [/schedule/constant@_here_]

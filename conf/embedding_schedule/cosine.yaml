@@ -1,0 +1,1 @@
+defaults: [/schedule/cosine@_here_]

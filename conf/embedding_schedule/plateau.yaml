@@ -1,0 +1,1 @@
+defaults: [/schedule/plateau@_here_]

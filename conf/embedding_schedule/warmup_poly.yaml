@@ -1,0 +1,1 @@
+defaults: [/schedule/warmup_poly@_here_]

@@ -1,0 +1,7 @@
+# DLRM with low-rank cross layers in place of dot products: MLPerf's architecture, in a smaller size.
+defaults: [/keys_dlrm_dcnv2@_here_, _self_]
+embedding_dim: 16
+bottom_hidden: [512, 256]
+cross_layers: 3
+cross_rank: 64
+top_hidden: [512, 256]

@@ -1,0 +1,3 @@
+# Adagrad, with an accumulator for each weight.
+defaults: [/keys_adagrad@_here_, _self_]
+lr: 0.01

@@ -1,0 +1,3 @@
+# Stochastic gradient descent, with optional momentum.
+defaults: [/keys_sgd@_here_, _self_]
+lr: 0.1

@@ -1,0 +1,2 @@
+# One process.
+defaults: [/keys_single@_here_, _self_]

@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.22)
+project(recsys_kernels CXX)
+
+option(RECSYS_CORE_TESTS "Build the core's own tests under ASan and UBSan, in place of the TensorFlow ops" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra -fno-math-errno)
+include_directories(.)
+if(RECSYS_CORE_TESTS)
+  add_compile_options(-O1 -g1 -Werror -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+add_library(core STATIC optimizer.cc cpu/dense.cc cpu/dispatch.cc cpu/key_directory.cc cpu/key_index.cc cpu/pages.cc
+            cpu/route.cc cpu/table.cc cpu/table_set.cc cpu/threads.cc)
+
+function(add_loops name)
+  add_library(${name} OBJECT cpu/loops.cc)
+  target_compile_options(${name} PRIVATE ${ARGN})
+  target_compile_definitions(${name} PRIVATE RECSYS_LOOPS=${name}_loops RECSYS_LOOPS_NAME="${name}")
+  target_sources(core PRIVATE $<TARGET_OBJECTS:${name}>)
+endfunction()
+
+add_loops(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_loops(avx2 -mavx2 -mfma -ffp-contract=fast)
+  target_compile_definitions(core PRIVATE RECSYS_HAS_AVX2)
+endif()
+
+if(RECSYS_CORE_TESTS)
+  find_package(Threads REQUIRED)
+  add_executable(core_tests tests/core_tests.cc)
+  target_link_libraries(core_tests core Threads::Threads)
+  return()
+endif()
+
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import tensorflow as tf; s = tf.sysconfig; print(s.get_include(), s.get_lib(), *(f for f in s.get_compile_flags() if f.startswith('-D')), sep=';', end='')"
+  OUTPUT_VARIABLE tensorflow ERROR_VARIABLE tensorflow_log RESULT_VARIABLE failed)
+if(failed)
+  message(FATAL_ERROR "TensorFlow does not import:\n${tensorflow_log}")
+endif()
+list(POP_FRONT tensorflow tensorflow_include tensorflow_lib)
+
+add_library(recsys_ops MODULE ops/dense_ops.cc ops/table_ops.cc)
+target_include_directories(recsys_ops SYSTEM PRIVATE ${tensorflow_include})
+target_compile_definitions(core PUBLIC ${tensorflow})
+target_compile_options(recsys_ops PRIVATE -O1)
+target_link_libraries(recsys_ops core ${tensorflow_lib}/libtensorflow_framework.so.2)
+
+# The library has a top-level folder of its own, so that it is also found when `recsys` is imported from a checkout.
+install(TARGETS recsys_ops DESTINATION recsys_kernels)
+if(SKBUILD_STATE STREQUAL "wheel")
+  install(DIRECTORY ../conf DESTINATION recsys)
+endif()

@@ -1,0 +1,87 @@
+// The inner loops, built once per instruction set and chosen at run time. They trust their arguments and use one thread.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "optimizer.h"
+
+namespace recsys {
+
+constexpr uint32_t kNoRow = 0xFFFFFFFF;  // padding, or a key that a hash table does not hold
+constexpr int kMaxWidth = 4096;
+
+// A table in memory. A record holds one row's weights and then its optimizer state, so an update visits one place.
+struct Records {
+  char* data;
+  int64_t stride;    // bytes from one record to the next
+  int state_offset;  // bytes from a record's start to its state
+  int width;
+  bool bfloat16;
+};
+
+struct PoolTask {
+  Records table;
+  const uint32_t* rows;  // [samples, length]
+  const float* factors;  // like `rows`, or null for ones
+  int64_t samples;
+  int length;
+  bool pooled;  // one sum per sample, or `length` vectors side by side
+  float* out;
+  int64_t out_stride;
+};
+
+// Touched row rows[i] gets the sum of factors[e] * gradients[offsets[e] ...] over e in [starts[i], starts[i + 1]).
+struct GradientTask {
+  Records table;
+  const uint32_t* rows;  // ascending
+  const uint32_t* starts;
+  int64_t count;
+  const uint32_t* offsets;
+  const float* factors;  // or null for ones
+  const float* gradients;
+  // When this range is not empty, every row in it is visited, touched or not, and l2 * weights joins its gradient.
+  int64_t first_row, end_row;
+  float l2;
+};
+
+// What stochastic rounding draws from.
+struct Rounding {
+  uint64_t seed;
+  const int64_t* keys;  // by row, or null where the row is the key
+};
+
+struct DenseTask {
+  float* weights;
+  const float* gradients;
+  float* state[2];
+  int count;
+};
+
+// Each sample has `count` vectors of `width`: `first`, then count - 1 in `rest`. Its result is `first`, followed by the
+// dot product of each pair (i, j) with j < i, ordered by i and then j.
+struct DotTask {
+  const float* first;
+  const float* rest;
+  int64_t samples;
+  int count, width;
+  float* scratch;  // p * (2 * width + p) zeroed floats, where p is `count` rounded up to a multiple of 8
+};
+
+struct Loops {
+  const char* name;
+  void (*pool)(const PoolTask&);
+  double (*squared_norm)(const GradientTask&);
+  void (*update)(const GradientTask&, const OptimizerStep&, const Rounding&);
+  void (*update_dense)(const DenseTask&, const OptimizerStep&);
+  void (*dot)(const DotTask&, float* out);
+  void (*dot_gradient)(const DotTask&, const float* upstream, float* first_gradient, float* rest_gradient);
+};
+
+// Every build that this processor can run, the fastest first.
+std::vector<const Loops*> AvailableLoops();
+
+// The fastest, or the one that the environment variable RECSYS_ISA names.
+const Loops& ChooseLoops();
+
+}  // namespace recsys

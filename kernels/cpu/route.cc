@@ -1,0 +1,119 @@
+#include "cpu/route.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "checks.h"
+#include "cpu/loops.h"
+
+namespace recsys {
+namespace {
+
+// A stable radix sort by the upper half of each item, of which `bits` are in use. Returns the sorted one of the arrays.
+uint64_t* SortByUpperHalf(uint64_t* items, uint64_t* spare, size_t count, int bits) {
+  constexpr int kMaxDigitBits = 11, kMaxPasses = 4;
+  const int widest = count < 4096 ? 9 : kMaxDigitBits;  // a short list does not repay a long histogram
+  const int passes = (bits + widest - 1) / widest;
+  if (passes == 0) return items;
+  const int digit_bits = (bits + passes - 1) / passes;
+  const uint32_t digits = 1u << digit_bits, mask = digits - 1;
+  uint32_t positions[kMaxPasses << kMaxDigitBits];
+  std::fill_n(positions, passes * digits, 0);
+  for (size_t i = 0; i < count; ++i) {
+    uint32_t key = items[i] >> 32;
+    for (int pass = 0; pass < passes; ++pass, key >>= digit_bits) ++positions[pass * digits + (key & mask)];
+  }
+  for (int pass = 0; pass < passes; ++pass, std::swap(items, spare)) {
+    uint32_t* position = positions + pass * digits;
+    std::exclusive_scan(position, position + digits, position, 0u);
+    const int shift = 32 + pass * digit_bits;
+    for (size_t i = 0; i < count; ++i) spare[position[(items[i] >> shift) & mask]++] = items[i];
+  }
+  return items;
+}
+
+}  // namespace
+
+Route::Route(std::shared_ptr<const Layout> shared_layout, int64_t samples, bool weighted)
+    : layout(std::move(shared_layout)), samples(samples) {
+  int64_t ids = 0;
+  for (const Lookup& lookup : layout->lookups) ids += lookup.length;
+  const int64_t most = kNoRow / std::max(ids, layout->width);
+  Require(samples <= most, "these lookups take batches of at most ", most, " rows, got ", samples);
+  for (const Lookup& lookup : layout->lookups) {
+    const bool scaled = weighted || (lookup.pooling == Pooling::kMean && lookup.length > 1);
+    rows.emplace_back(samples * lookup.length);
+    factors.emplace_back(scaled ? samples * lookup.length : 0);
+  }
+}
+
+int64_t Route::IdCount(int table) const {
+  int64_t count = 0;
+  for (int l : layout->trained_lookups[table]) count += rows[l].size();
+  return count;
+}
+
+const std::vector<Groups>& Route::Sort(const Threads& threads) {
+  const std::lock_guard lock(mutex_);
+  if (!groups_.empty()) return groups_;
+  std::vector<Groups> groups(layout->table_widths.size());
+  std::vector<int> longest_first(groups.size());
+  std::iota(longest_first.begin(), longest_first.end(), 0);
+  std::sort(longest_first.begin(), longest_first.end(), [&](int a, int b) { return IdCount(a) > IdCount(b); });
+  threads.Run(groups.size(), [&](int64_t i) { groups[longest_first[i]] = SortTable(longest_first[i]); });
+  return groups_ = std::move(groups);
+}
+
+Groups Route::SortTable(int table) const {
+  const std::vector<int>& lookups = layout->trained_lookups[table];
+  const bool scaled = std::any_of(lookups.begin(), lookups.end(), [&](int l) { return !factors[l].empty(); });
+  const size_t capacity = IdCount(table);
+  const std::unique_ptr<uint64_t[]> buffer(new uint64_t[2 * capacity]);
+
+  // An item is a row and its gradient's offset, or with factors a row and an index into `sources`.
+  std::vector<std::pair<uint32_t, float>> sources(scaled ? capacity : 0);
+  uint64_t* items = buffer.get();
+  size_t count = 0;
+  uint32_t used_bits = 0;
+  for (int l : lookups) {
+    const int length = layout->lookups[l].length;
+    const uint32_t advance = layout->lookups[l].pooling == Pooling::kNone ? layout->table_widths[table] : 0;
+    const uint32_t* row = rows[l].data();
+    for (int64_t sample = 0; sample < samples; ++sample) {
+      uint32_t offset = sample * layout->width + layout->offsets[l];
+      for (int j = 0; j < length; ++j, ++row, offset += advance) {
+        if (*row == kNoRow) continue;
+        if (scaled) sources[count] = {offset, factors[l].empty() ? 1.0f : factors[l][sample * length + j]};
+        items[count] = uint64_t{*row} << 32 | (scaled ? count : offset);
+        used_bits |= *row;
+        ++count;
+      }
+    }
+  }
+  items = SortByUpperHalf(items, items + capacity, count, used_bits ? 32 - __builtin_clz(used_bits) : 0);
+
+  Groups groups;
+  groups.rows.resize(count + 1);
+  groups.starts.resize(count + 1);
+  groups.offsets.resize(count);
+  size_t distinct = 0;
+  uint32_t previous = kNoRow;
+  for (size_t i = 0; i < count; ++i) {  // written without a branch, which skewed ids would mispredict
+    const uint32_t row = items[i] >> 32;
+    groups.rows[distinct] = row;
+    groups.starts[distinct] = i;
+    groups.offsets[i] = static_cast<uint32_t>(items[i]);
+    distinct += row != previous;
+    previous = row;
+  }
+  groups.starts[distinct] = count;
+  groups.rows.resize(distinct);
+  groups.starts.resize(distinct + 1);
+  groups.factors.resize(scaled ? count : 0);
+  for (size_t i = 0; i < groups.factors.size(); ++i) {
+    std::tie(groups.offsets[i], groups.factors[i]) = sources[groups.offsets[i]];
+  }
+  return groups;
+}
+
+}  // namespace recsys

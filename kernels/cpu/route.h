@@ -1,0 +1,60 @@
+// Where a batch's ids went: what a lookup hands to the update, so that no id is checked or hashed twice.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "cpu/threads.h"
+
+namespace recsys {
+
+enum class Pooling { kSum, kMean, kNone };
+
+// Ids are a [samples, columns] matrix padded with -1. A lookup reads `length` columns from `column` on.
+struct Lookup {
+  std::string feature;
+  int table = 0;
+  int column = 0, length = 1;
+  Pooling pooling = Pooling::kSum;
+};
+
+// The lookups, and their places in the [samples, width] matrix of vectors.
+struct Layout {
+  std::vector<Lookup> lookups;
+  std::vector<int64_t> offsets;
+  std::vector<int> table_widths;
+  std::vector<std::vector<int>> trained_lookups;  // by table; empty for a frozen one
+  int64_t columns = 0, width = 0;
+};
+
+// One table's ids, grouped by row. GradientTask describes the fields.
+struct Groups {
+  std::vector<uint32_t> rows, starts, offsets;
+  std::vector<float> factors;
+};
+
+class Route {
+ public:
+  Route(std::shared_ptr<const Layout> layout, int64_t samples, bool weighted);
+
+  // By table. The first call sorts; it reads no table, so it can run beside the dense layers.
+  const std::vector<Groups>& Sort(const Threads& threads);
+
+  const std::shared_ptr<const Layout> layout;
+  const int64_t samples;
+  // By lookup, each [samples, length]. A lookup whose factors are all one has none.
+  std::vector<std::vector<uint32_t>> rows;
+  std::vector<std::vector<float>> factors;
+
+ private:
+  int64_t IdCount(int table) const;
+  Groups SortTable(int table) const;
+
+  std::mutex mutex_;
+  std::vector<Groups> groups_;
+};
+
+}  // namespace recsys

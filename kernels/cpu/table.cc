@@ -1,0 +1,128 @@
+#include "cpu/table.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "checks.h"
+#include "random.h"
+
+namespace recsys {
+namespace {
+
+uint16_t NearestBfloat16(float value) {
+  if (std::isnan(value)) return 0x7FC0;
+  uint32_t bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  return (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
+}
+
+// Each draw makes two values, so `out` needs room for an even number.
+void FirstValues(const TableSpec& spec, int64_t key, float* out) {
+  const uint64_t stream = Draw(spec.seed, key);
+  const int pairs = (spec.width + 1) / 2;
+  if (spec.initializer == Initializer::kConstant) {
+    std::fill_n(out, spec.width, spec.scale);
+  } else if (spec.initializer == Initializer::kUniform) {
+    const float unit = spec.scale * 0x1p-24f;
+    const auto uniform = [unit](uint32_t bits) { return unit * (static_cast<int32_t>((bits >> 7) | 1) - (1 << 24)); };
+    for (int pair = 0; pair < pairs; ++pair) {
+      const uint64_t bits = Draw(stream, pair);
+      out[2 * pair] = uniform(static_cast<uint32_t>(bits));
+      out[2 * pair + 1] = uniform(bits >> 32);
+    }
+  } else {
+    for (int pair = 0; pair < pairs; ++pair) {  // Box and Muller's transform
+      const uint64_t bits = Draw(stream, pair);
+      const double radius = spec.scale * std::sqrt(-2 * std::log((static_cast<uint32_t>(bits) + 0.5) * 0x1p-32));
+      const double angle = 2 * M_PI * 0x1p-32 * (bits >> 32);
+      out[2 * pair] = radius * std::cos(angle);
+      out[2 * pair + 1] = radius * std::sin(angle);
+    }
+  }
+}
+
+}  // namespace
+
+Table::Table(TableSpec spec, const Optimizer& optimizer, const Threads& threads) : spec_(std::move(spec)) {
+  Require(spec_.width >= 1 && spec_.width <= kMaxWidth, "table ", spec_.name, ": the width must be in [1, ", kMaxWidth,
+          "], got ", spec_.width);
+  state_width_ = spec_.trainable ? StateWidth(optimizer.rule, spec_.width) : 0;
+  const int weight_bytes = spec_.width * (spec_.bfloat16 ? 2 : 4);
+  state_offset_ = state_width_ ? (weight_bytes + 3) / 4 * 4 : weight_bytes;
+  stride_ = state_offset_ + state_width_ * 4;
+  first_state_.resize(state_width_);
+  std::fill_n(first_state_.begin(), std::min(state_width_, spec_.width), optimizer.initial_accumulator);
+  if (spec_.hash) {
+    Clear();
+    return;
+  }
+  Require(spec_.rows >= 1 && spec_.rows <= kNoRow, "table ", spec_.name, ": the rows must be in [1, ", kNoRow,
+          "], got ", spec_.rows);
+  MakeRoom(spec_.rows);
+  threads.RunRanges(spec_.rows, (8 << 20) / stride_, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) Initialize(row, row);
+  });
+}
+
+void Table::Clear() {
+  Require(spec_.hash.has_value(), "table ", spec_.name, " is static and cannot be emptied");
+  directory_.emplace(*spec_.hash);
+  pages_ = Pages();
+}
+
+// Pages that no row has reached cost no memory, so growing by half wastes none.
+void Table::MakeRoom(int64_t rows) {
+  const size_t bytes = rows * stride_;
+  if (bytes > pages_.size()) pages_.Reserve(std::max(bytes, pages_.size() + pages_.size() / 2));
+}
+
+void Table::Admit(std::vector<Miss>& misses, uint32_t step) {
+  MakeRoom(size() + misses.size());  // first, so that a failure leaves no key without memory
+  for (uint32_t row : directory_->Admit(misses, step)) Initialize(row, directory_->keys()[row]);
+}
+
+void Table::Initialize(int64_t row, int64_t key) {
+  float values[kMaxWidth];
+  FirstValues(spec_, key, values);
+  Set(row, values, nullptr);
+}
+
+void Table::Set(int64_t row, const float* weights, const float* state) {
+  if (spec_.bfloat16) {
+    std::transform(weights, weights + spec_.width, reinterpret_cast<uint16_t*>(record(row)), NearestBfloat16);
+  } else {
+    std::memcpy(record(row), weights, spec_.width * 4);
+  }
+  if (state_width_) std::memcpy(record(row) + state_offset_, state ? state : first_state_.data(), state_width_ * 4);
+}
+
+void Table::Read(int64_t first, int64_t count, int64_t* keys, float* weights, float* state) const {
+  for (int64_t i = 0; i < count; ++i, weights += spec_.width) {
+    const char* from = record(first + i);
+    keys[i] = directory_ ? directory_->keys()[first + i] : first + i;
+    if (spec_.bfloat16) {
+      for (int column = 0; column < spec_.width; ++column) {
+        const uint32_t bits = uint32_t{reinterpret_cast<const uint16_t*>(from)[column]} << 16;
+        std::memcpy(weights + column, &bits, 4);
+      }
+    } else {
+      std::memcpy(weights, from, spec_.width * 4);
+    }
+    if (state && state_width_) std::memcpy(state + i * state_width_, from + state_offset_, state_width_ * 4);
+  }
+}
+
+void Table::Write(const int64_t* keys, int64_t count, const float* weights, const float* state) {
+  for (int64_t i = 0; i < count; ++i) {
+    Require(keys[i] >= 0 && (directory_ || keys[i] < spec_.rows), "key ", keys[i], " is outside table ", spec_.name);
+  }
+  if (directory_) MakeRoom(size() + count);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t row = directory_ ? directory_->Place(keys[i]) : keys[i];
+    Require(row != kNoRow, "table ", spec_.name, " has no room for key ", keys[i], "; raise its capacity");
+    Set(row, weights + i * spec_.width, state ? state + i * state_width_ : nullptr);
+  }
+}
+
+}  // namespace recsys

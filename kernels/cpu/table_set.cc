@@ -1,0 +1,189 @@
+#include "cpu/table_set.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "checks.h"
+#include "random.h"
+
+namespace recsys {
+namespace {
+
+// Tasks of about this many ids are long enough to prefetch in and short enough to balance.
+constexpr int64_t kTaskIds = 2048;
+
+// Turns weights into the factors of a bag's ids: 0 for padding, and under `mean` divided by their sum.
+template <class Key>
+void BagFactors(const Lookup& lookup, const Key* ids, const float* weights, float* factors) {
+  float total = 0;
+  for (int j = 0; j < lookup.length; ++j) total += factors[j] = ids[j] < 0 ? 0.0f : weights ? weights[j] : 1.0f;
+  if (lookup.pooling != Pooling::kMean) return;
+  for (int j = 0; j < lookup.length; ++j) factors[j] = total == 0 ? 0 : factors[j] / total;
+}
+
+}  // namespace
+
+TableSet::TableSet(const std::vector<TableSpec>& specs, std::vector<Lookup> lookups, int64_t columns,
+                   const TableOptimizer& optimizer, const Loops& loops, const Threads& threads)
+    : optimizer_(optimizer), loops_(loops) {
+  Require(!lookups.empty(), "there must be at least one lookup");
+  auto layout = std::make_shared<Layout>();
+  layout->columns = columns;
+  layout->trained_lookups.resize(specs.size());
+  for (const TableSpec& spec : specs) layout->table_widths.push_back(spec.width);
+  for (const Lookup& lookup : lookups) {
+    const std::string where = "feature " + lookup.feature + ": ";
+    Require(static_cast<size_t>(lookup.table) < specs.size(), where, "there is no table ", lookup.table);
+    Require(lookup.length >= 1 && lookup.length <= kMaxBagLength, where, "a bag holds 1 to ", kMaxBagLength,
+            " ids, got ", lookup.length);
+    Require(lookup.column >= 0 && lookup.column <= columns - lookup.length, where, "its columns are outside the ids");
+    const TableSpec& spec = specs[lookup.table];
+    if (spec.trainable) layout->trained_lookups[lookup.table].push_back(layout->offsets.size());
+    layout->offsets.push_back(layout->width);
+    layout->width += int64_t{spec.width} * (lookup.pooling == Pooling::kNone ? lookup.length : 1);
+  }
+  layout->lookups = std::move(lookups);
+  layout_ = std::move(layout);
+  tables_.reserve(specs.size());
+  for (const TableSpec& spec : specs) tables_.emplace_back(spec, optimizer, threads);
+}
+
+Table& TableSet::table(int64_t index) {
+  Require(static_cast<size_t>(index) < tables_.size(), "there is no table ", index);
+  return tables_[index];
+}
+
+template <class Key>
+std::unique_ptr<Route> TableSet::Find(const IdBatch<Key>& batch, float* vectors, const Threads& threads) {
+  Require(!batch.training || (batch.step >= 1 && batch.step <= UINT32_MAX), "steps run from 1 to ", UINT32_MAX,
+          ", got ", batch.step);
+  auto route = std::make_unique<Route>(layout_, batch.samples, batch.weights != nullptr);
+  std::vector<Slice> slices;
+  for (size_t l = 0; l < layout_->lookups.size(); ++l) {
+    const int64_t size = std::max<int64_t>(1, kTaskIds / layout_->lookups[l].length);
+    for (int64_t first = 0; first < batch.samples; first += size) {
+      slices.push_back({static_cast<int>(l), first, std::min(size, batch.samples - first), {}});
+    }
+  }
+  // A slice is pooled at once unless some of its keys wait for admission, which never evicts a row of this batch.
+  threads.Run(slices.size(), [&](int64_t i) {
+    Resolve(batch, slices[i], *route);
+    if (slices[i].misses.empty()) Pool(slices[i], *route, vectors);
+  });
+  slices.erase(std::remove_if(slices.begin(), slices.end(), [](const Slice& slice) { return slice.misses.empty(); }),
+               slices.end());
+  if (!slices.empty()) {
+    Admit(slices, batch.step, threads);
+    threads.Run(slices.size(), [&](int64_t i) { Pool(slices[i], *route, vectors); });
+  }
+  return route;
+}
+
+template std::unique_ptr<Route> TableSet::Find(const IdBatch<int32_t>&, float*, const Threads&);
+template std::unique_ptr<Route> TableSet::Find(const IdBatch<int64_t>&, float*, const Threads&);
+
+template <class Key>
+void TableSet::Resolve(const IdBatch<Key>& batch, Slice& slice, Route& route) {
+  const Lookup& lookup = layout_->lookups[slice.lookup];
+  Table& table = tables_[lookup.table];
+  const int64_t length = lookup.length, count = slice.samples * length, columns = layout_->columns;
+  const int64_t start = slice.first * columns + lookup.column;
+  const std::unique_ptr<int64_t[]> keys(new int64_t[count]);
+  const int64_t last = table.directory() ? INT64_MAX : table.size() - 1;
+  for (int64_t sample = 0; sample < slice.samples; ++sample) {
+    for (int64_t j = 0; j < length; ++j) {
+      const int64_t key = keys[sample * length + j] = batch.ids[start + sample * columns + j];
+      if (key < -1 || key > last) {
+        Refuse("feature ", lookup.feature, ": id ", key, " is outside table ", table.spec().name, ", which takes 0 to ",
+               last);
+      }
+    }
+  }
+  uint32_t* rows = route.rows[slice.lookup].data() + slice.first * length;
+  if (KeyDirectory* directory = table.directory()) {
+    const bool changes = batch.training && table.spec().trainable;
+    directory->Find(keys.get(), count, rows, batch.step, changes ? &slice.misses : nullptr);
+  } else {
+    std::copy_n(keys.get(), count, rows);  // -1 becomes kNoRow
+  }
+  std::vector<float>& factors = route.factors[slice.lookup];
+  for (int64_t sample = 0; !factors.empty() && sample < slice.samples; ++sample) {
+    const float* weights = batch.weights ? batch.weights + start + sample * columns : nullptr;
+    BagFactors(lookup, &keys[sample * length], weights, &factors[(slice.first + sample) * length]);
+  }
+}
+
+void TableSet::Admit(std::vector<Slice>& slices, uint32_t step, const Threads& threads) {
+  std::vector<std::vector<Miss>> misses(tables_.size());
+  for (const Slice& slice : slices) {
+    std::vector<Miss>& list = misses[layout_->lookups[slice.lookup].table];
+    list.insert(list.end(), slice.misses.begin(), slice.misses.end());
+  }
+  threads.Run(tables_.size(), [&](int64_t t) {
+    if (!misses[t].empty()) tables_[t].Admit(misses[t], step);
+  });
+}
+
+void TableSet::Pool(const Slice& slice, const Route& route, float* vectors) const {
+  const Lookup& lookup = layout_->lookups[slice.lookup];
+  const std::vector<float>& factors = route.factors[slice.lookup];
+  const int64_t first_id = slice.first * lookup.length;
+  loops_.pool({tables_[lookup.table].records(), route.rows[slice.lookup].data() + first_id,
+               factors.empty() ? nullptr : factors.data() + first_id, slice.samples, lookup.length,
+               lookup.pooling != Pooling::kNone, vectors + slice.first * layout_->width + layout_->offsets[slice.lookup],
+               layout_->width});
+}
+
+// Cuts each table's work between rows, so that the tasks of a table with many ids spread over the threads.
+std::vector<std::pair<int, GradientTask>> TableSet::GradientTasks(Route& route, const float* gradients,
+                                                                 const Threads& threads) {
+  Require(route.layout == layout_, "the route comes from a lookup in other tables");
+  const std::vector<Groups>& sorted = route.Sort(threads);
+  std::vector<std::pair<int, GradientTask>> tasks;
+  for (size_t t = 0; t < tables_.size(); ++t) {
+    const Groups& groups = sorted[t];
+    const Table& table = tables_[t];
+    Require(groups.rows.empty() || groups.rows.back() < table.size(), "table ", table.spec().name,
+            " was emptied after this lookup");
+    const auto add = [&](int64_t begin, int64_t end, int64_t first_row, int64_t end_row) {
+      tasks.push_back({t, {table.records(), groups.rows.data() + begin, groups.starts.data() + begin, end - begin,
+                           groups.offsets.data(), groups.factors.empty() ? nullptr : groups.factors.data(), gradients,
+                           first_row, end_row, optimizer_.table_l2}});
+    };
+    const auto position = [](const std::vector<uint32_t>& values, int64_t value) {
+      return std::lower_bound(values.begin(), values.end(), value) - values.begin();
+    };
+    if (optimizer_.every_row && table.spec().trainable) {
+      for (int64_t row = 0; row < table.size(); row += kTaskIds) {
+        const int64_t end_row = std::min(row + kTaskIds, table.size());
+        add(position(groups.rows, row), position(groups.rows, end_row), row, end_row);
+      }
+      continue;
+    }
+    for (int64_t begin = 0, end, count = groups.rows.size(); begin < count; begin = end) {
+      end = std::min<int64_t>(count, position(groups.starts, groups.starts[begin] + kTaskIds));
+      add(begin, end, 0, 0);
+    }
+  }
+  return tasks;
+}
+
+double TableSet::SquaredNorm(Route& route, const float* gradients, const Threads& threads) {
+  const auto tasks = GradientTasks(route, gradients, threads);
+  std::vector<double> sums(tasks.size());
+  threads.Run(tasks.size(), [&](int64_t i) { sums[i] = loops_.squared_norm(tasks[i].second); });
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
+}
+
+void TableSet::Update(Route& route, const float* gradients, int64_t step, float rate, float scale,
+                      const Threads& threads) {
+  const OptimizerStep constants = AtStep(optimizer_, step, rate, scale);
+  const auto tasks = GradientTasks(route, gradients, threads);
+  threads.Run(tasks.size(), [&](int64_t i) {
+    Table& table = tables_[tasks[i].first];
+    const int64_t* keys = table.directory() ? table.directory()->keys().data() : nullptr;
+    loops_.update(tasks[i].second, constants, {Draw(~table.spec().seed, step), keys});
+  });
+}
+
+}  // namespace recsys

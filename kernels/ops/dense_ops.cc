@@ -1,0 +1,133 @@
+// The ops around cpu/dense.h. Their gradients are registered in recsys/kernels.py.
+#include <algorithm>
+
+#include "cpu/dense.h"
+#include "ops/op.h"
+#include "tensorflow/core/framework/resource_var.h"
+#include "tensorflow/core/framework/tensor_util.h"
+
+namespace recsys {
+namespace {
+
+using tf::shape_inference::UnknownShape;
+
+const Loops& ProcessLoops() {
+  static const Loops& loops = ChooseLoops();
+  return loops;
+}
+
+REGISTER_OP("RecsysInstructionSet").Output("name: string").SetShapeFn(tf::shape_inference::ScalarShape);
+
+class InstructionSet : public Op {
+ public:
+  using Op::Op;
+
+  void Run(const Call& call) override { *call.Output<tf::tstring>(0, {}) = ProcessLoops().name; }
+};
+RECSYS_KERNEL("RecsysInstructionSet", InstructionSet);
+
+DotInteraction DotInputs(const Call& call) {
+  const tf::Tensor& first = call.Input(0, "first", {Call::kAny, Call::kAny});
+  const tf::Tensor& rest = call.Input(1, "rest", {first.dim_size(0), Call::kAny});
+  return {first.flat<float>().data(), rest.flat<float>().data(), first.dim_size(0), first.dim_size(1), rest.dim_size(1)};
+}
+
+REGISTER_OP("RecsysDot").Input("first: float").Input("rest: float").Output("result: float").SetShapeFn(UnknownShape);
+
+class Dot : public Op {
+ public:
+  using Op::Op;
+
+  void Run(const Call& call) override {
+    const DotInteraction dot = DotInputs(call);
+    dot.Forward(call.Output<float>(0, {dot.whole.samples, dot.result_width()}), ProcessLoops(), call.threads);
+  }
+};
+RECSYS_KERNEL("RecsysDot", Dot);
+
+REGISTER_OP("RecsysDotGradient")
+    .Input("first: float")
+    .Input("rest: float")
+    .Input("upstream: float")
+    .Output("first_gradient: float")
+    .Output("rest_gradient: float")
+    .SetShapeFn([](tf::shape_inference::InferenceContext* shapes) {
+      for (int i = 0; i < 2; ++i) shapes->set_output(i, shapes->input(i));
+      return absl::OkStatus();
+    });
+
+class DotGradient : public Op {
+ public:
+  using Op::Op;
+
+  void Run(const Call& call) override {
+    const DotInteraction dot = DotInputs(call);
+    const int64_t samples = dot.whole.samples, width = dot.whole.width;
+    dot.Backward(call.Input(2, "upstream", {samples, dot.result_width()}).flat<float>().data(),
+                 call.Output<float>(0, {samples, width}),
+                 call.Output<float>(1, {samples, (dot.whole.count - 1) * width}), ProcessLoops(), call.threads);
+  }
+};
+RECSYS_KERNEL("RecsysDotGradient", DotGradient);
+
+// Updates N variables in place. `state` holds the first variable's slots, then the second's, and so on.
+REGISTER_OP("RecsysUpdateDense")
+    .Input("step: int64")
+    .Input("rate: float")
+    .Input("scale: float")
+    .Input("gradients: N * float")
+    .Input("weights: N * resource")
+    .Input("state: M * resource")
+    .Attr("N: int")
+    .Attr("M: int >= 0")
+    .RECSYS_OPTIMIZER_ATTRS.SetShapeFn(tf::shape_inference::NoOutputs);
+
+class UpdateDense : public Op {
+ public:
+  using Op::Op;
+
+  void Run(const Call& call) override {
+    const OptimizerStep step = AtStep(OptimizerAttributes(), call.Scalar<int64_t>(0, "step"),
+                                      call.Scalar<float>(1, "rate"), call.Scalar<float>(2, "scale"));
+    const int count = Attribute<int32_t>("N"), slots = StateWidth(step.rule, 1);
+    Require(Attribute<int32_t>("M") == count * slots, "this optimizer needs ", slots, " state variables per weight");
+    std::vector<tf::core::RefCountPtr<tf::Var>> variables;
+    for (int i = 3 + count; i < num_inputs(); ++i) variables.push_back(call.Resource<tf::Var>(i));
+    const std::vector<tf::mutex_lock> locks = LockAll(variables);
+
+    std::vector<DenseWeights> all;
+    for (int i = 0; i < count; ++i) {
+      const tf::Tensor& gradients = call.context->input(3 + i);
+      all.push_back({Writable(*variables[i], gradients), gradients.flat<float>().data(), {}, gradients.NumElements()});
+      for (int slot = 0; slot < slots; ++slot) {
+        all.back().state[slot] = Writable(*variables[count + i * slots + slot], gradients);
+      }
+    }
+    UpdateDenseWeights(all, step, ProcessLoops(), call.threads);
+  }
+
+ private:
+  // In the order of their addresses, as TensorFlow's own optimizers do, so that two updates cannot deadlock.
+  static std::vector<tf::mutex_lock> LockAll(const std::vector<tf::core::RefCountPtr<tf::Var>>& variables) {
+    std::vector<tf::mutex*> mutexes;
+    for (const auto& variable : variables) mutexes.push_back(variable->mu());
+    std::sort(mutexes.begin(), mutexes.end());
+    Require(std::adjacent_find(mutexes.begin(), mutexes.end()) == mutexes.end(), "a variable is given twice");
+    std::vector<tf::mutex_lock> locks;
+    for (tf::mutex* mutex : mutexes) locks.emplace_back(*mutex);
+    return locks;
+  }
+
+  // An earlier read may share the variable's buffer, and must not see it change.
+  static float* Writable(tf::Var& variable, const tf::Tensor& gradients) {
+    tf::Tensor& tensor = *variable.tensor();
+    Require(variable.is_initialized && tensor.dtype() == tf::DT_FLOAT, "variables must be initialised and float32");
+    Require(tensor.shape() == gradients.shape(), "a variable and its gradient differ in shape");
+    if (!tensor.RefCountIsOne()) tensor = tf::tensor::DeepCopy(tensor);
+    return tensor.flat<float>().data();
+  }
+};
+RECSYS_KERNEL("RecsysUpdateDense", UpdateDense);
+
+}  // namespace
+}  // namespace recsys

@@ -1,0 +1,128 @@
+// What every op shares: the core's exceptions become statuses, and its tasks run on TensorFlow's threads.
+#pragma once
+
+#include <initializer_list>
+#include <new>
+#include <string>
+
+#include "checks.h"
+#include "cpu/threads.h"
+#include "optimizer.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
+#include "tensorflow/core/framework/op.h"
+#include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/framework/resource_mgr.h"
+#include "tensorflow/core/platform/denormal.h"
+#include "tensorflow/core/platform/threadpool.h"
+
+#define RECSYS_OPTIMIZER_ATTRS                \
+  Attr("rule: string")                        \
+      .Attr("beta1: float = 0")               \
+      .Attr("beta2: float = 0")               \
+      .Attr("epsilon: float = 0")             \
+      .Attr("initial_accumulator: float = 0") \
+      .Attr("l1: float = 0")                  \
+      .Attr("l2: float = 0")
+
+#define RECSYS_KERNEL(name, Class) REGISTER_KERNEL_BUILDER(Name(name).Device(tensorflow::DEVICE_CPU), Class)
+
+namespace recsys {
+
+namespace tf = tensorflow;
+
+inline void Check(const absl::Status& status) {
+  if (!status.ok()) throw status;
+}
+
+// One call of an op.
+class Call {
+ public:
+  static constexpr int64_t kAny = -1;
+
+  explicit Call(tf::OpKernelContext* context) : context(context) {
+    const auto* workers = context->device()->tensorflow_cpu_worker_threads();
+    threads = {workers->num_threads, [workers](std::function<void()> work) { workers->workers->Schedule(work); }};
+  }
+
+  // The input, once it is known to have this shape.
+  const tf::Tensor& Input(int index, const char* name, std::initializer_list<int64_t> shape) const {
+    const tf::Tensor& tensor = context->input(index);
+    bool fits = tensor.dims() == static_cast<int>(shape.size());
+    for (int d = 0; fits && d < tensor.dims(); ++d) {
+      fits = shape.begin()[d] == kAny || shape.begin()[d] == tensor.dim_size(d);
+    }
+    if (!fits) {
+      Refuse(name, " must have shape ", tf::PartialTensorShape(shape).DebugString(), ", got ",
+             tensor.shape().DebugString());
+    }
+    return tensor;
+  }
+
+  template <class T>
+  T Scalar(int index, const char* name) const {
+    return Input(index, name, {}).scalar<T>()();
+  }
+
+  template <class T>
+  T* Output(int index, std::initializer_list<int64_t> dimensions) const {
+    tf::TensorShape shape;
+    Check(tf::TensorShape::BuildTensorShape(dimensions, &shape));
+    tf::Tensor* tensor;
+    Check(context->allocate_output(index, shape, &tensor));
+    return tensor->flat<T>().data();
+  }
+
+  template <class T>
+  tf::core::RefCountPtr<T> Resource(int index) const {
+    tf::core::RefCountPtr<T> resource;
+    Check(tf::LookupResource(context, Input(index, "a handle", {}).scalar<tf::ResourceHandle>()(), &resource));
+    return resource;
+  }
+
+  // The resource lives as long as some tensor holds its handle.
+  template <class T>
+  void OutputResource(int index, T* resource) const {
+    const auto handle = tf::ResourceHandle::MakeRefCountingHandle(resource, context->device()->name());
+    *Output<tf::ResourceHandle>(index, {}) = handle;
+  }
+
+  tf::OpKernelContext* const context;
+  Threads threads;
+};
+
+class Op : public tf::OpKernel {
+ public:
+  using OpKernel::OpKernel;
+
+  void Compute(tf::OpKernelContext* context) final {
+    // As in TensorFlow's own threads, so that it does not matter which thread takes a task.
+    const tf::port::ScopedFlushDenormal flush;
+    try {
+      Run(Call(context));
+    } catch (const absl::Status& status) {
+      context->SetStatus(status);
+    } catch (const std::bad_alloc&) {
+      context->SetStatus(absl::ResourceExhaustedError("out of memory"));
+    } catch (const std::exception& error) {
+      context->SetStatus(absl::InvalidArgumentError(error.what()));
+    }
+  }
+
+ protected:
+  virtual void Run(const Call& call) = 0;
+
+  template <class T>
+  T Attribute(const char* name) const {
+    T value;
+    Check(tf::GetNodeAttr(def(), name, &value));
+    return value;
+  }
+
+  Optimizer OptimizerAttributes() const {
+    return {ParseRule(Attribute<std::string>("rule")), Attribute<float>("beta1"), Attribute<float>("beta2"),
+            Attribute<float>("epsilon"), Attribute<float>("initial_accumulator"), Attribute<float>("l1"),
+            Attribute<float>("l2")};
+  }
+};
+
+}  // namespace recsys

@@ -1,0 +1,92 @@
+"""Hydra, kept at the edge: it composes conf/ and the overrides, and checked settings come out."""
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import hydra
+import yaml
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
+
+from recsys.config.options import OPTIONS, defaults
+from recsys.config.parse import parse_settings
+from recsys.config.run import Settings
+from recsys.errors import RecsysError, did_you_mean
+
+_PACKAGE = Path(__file__).resolve().parent
+# Inside the package in a wheel, beside it in a checkout.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+def compose(overrides: Sequence[str] = ()) -> Settings:
+    """The settings that these overrides give on the command line."""
+    _register_defaults()
+    with _one_line_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return _to_settings(hydra.compose("config", list(overrides)))
+
+
+def for_each_job(arguments: Sequence[str], job: Callable[[Settings], None]) -> None:
+    """Hands a command line to Hydra, which calls `job` once, once per point under `-m`, or not at all (`--help`)."""
+    _register_defaults()
+    sys.argv = ["recsys", *arguments]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # otherwise Hydra prints errors its own way and exits
+
+    @hydra.main(str(CONF), "config", version_base="1.3")
+    def run(config: DictConfig) -> None:
+        try:
+            job(_to_settings(config))
+        except Exception as error:
+            raise _PastHydra(error) from None
+
+    with _one_line_errors():
+        try:
+            run()
+        except _PastHydra as carrier:
+            raise carrier.args[0] from carrier.args[0].__cause__
+
+
+class _PastHydra(BaseException):
+    """Carries a job's error past Hydra, which would print lines of its own for an `Exception`."""
+
+
+def _register_defaults() -> None:
+    """Each file in conf/ starts from `/keys_NAME`, so that a key's default is written once, in the schema."""
+    for options in OPTIONS.values():
+        for name, section in options.items():
+            ConfigStore.instance().store(name=f"keys_{name}", node=defaults(section))
+
+
+def _to_settings(config: DictConfig) -> Settings:
+    return parse_settings(cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)))
+
+
+@contextlib.contextmanager
+def _one_line_errors() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise RecsysError(_describe(error)) from error
+
+
+def _describe(error: Exception) -> str:
+    cause = error.__cause__
+    if isinstance(error, MissingMandatoryValue):
+        return f"{error.full_key} is not set; add {error.full_key}=..."
+    if isinstance(cause, ConfigAttributeError | ConfigKeyError) and cause.parent_node is not None:
+        key, name = str(cause.full_key), str(cause.key)
+        return f"unknown key {key}" + did_you_mean(name, cause.parent_node, prefix=key.removesuffix(name))
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        return f"there is no {group} named {name}" + did_you_mean(name, error.options)
+    if isinstance(error, OverrideParseException):
+        return f"cannot read {error.override!r}: write KEY=VALUE, and quote odd values twice, as in \"key='a (1)'\""
+    if isinstance(error, OmegaConfBaseException):
+        return f"{error.full_key}: {str(error).splitlines()[0]}"
+    return re.sub(r"\s+", " ", str(error).split("Config search path")[0]).strip()

@@ -1,0 +1,51 @@
+"""Settings of the `embedding` group."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import model_validator
+
+from recsys.config.section import Count, NonNegative, OneOrMore, Section, Text, execution, mathematics
+
+Backend = Literal["sok", "tf"]
+Dtype = Literal["float32", "bfloat16"]
+Initializer = Literal["uniform", "normal", "constant"]
+
+
+class HashPolicy(Section):
+    """Which keys of a hash table have a row."""
+
+    capacity: Annotated[Count | None, mathematics("Most keys in one table; null: it grows without limit.")] = None
+    admit_after: Annotated[Count, mathematics("Sightings in training after which a key gets a row.")] = 1
+    eviction: Annotated[Literal["lru", "lfu"], mathematics("Evict the least recently or least often seen.")] = "lru"
+    partitions: Annotated[Count, mathematics("Parts of a table, each with a share of the capacity.", le=65536)] = 64
+
+    @model_validator(mode="after")
+    def _every_partition_has_room(self) -> Self:
+        if self.capacity and self.capacity < self.partitions:
+            raise ValueError(f"hash.capacity ({self.capacity}) must be at least hash.partitions ({self.partitions})")
+        return self
+
+
+class EmbeddingSettings(Section):
+    kind: Annotated[Backend, execution("Our kernels, or stock TensorFlow ops throughout.")]
+    initializer: Annotated[Initializer, mathematics("How rows start.")] = "uniform"
+    initial_scale: Annotated[
+        float | None, mathematics("Bound, standard deviation or constant; null: √(1/rows), or 0.05 for raw keys.")
+    ] = None
+    frozen: Annotated[tuple[Text, ...], OneOrMore, mathematics("Names of tables that are not trained.")] = ()
+    l2: Annotated[NonNegative, mathematics("λ of the penalty (λ/2)·Σe² over whole tables; needs `adam`.")] = 0.0
+    dtype: Annotated[Dtype, mathematics("How rows are stored; `bfloat16` needs `sok`.")] = "float32"
+    hash_tables: Annotated[bool, mathematics("Give a row only to the keys that occur; needs `sok`.")] = False
+    hash: HashPolicy = HashPolicy()
+
+    @model_validator(mode="after")
+    def _options_apply(self) -> Self:
+        if self.kind == "tf" and self.hash_tables:
+            raise ValueError("embedding.hash_tables needs embedding=sok: embedding=tf has only static tables")
+        if self.kind == "tf" and self.dtype != "float32":
+            raise ValueError(f"embedding.dtype={self.dtype} needs embedding=sok: embedding=tf stores only float32")
+        if not self.hash_tables and self.hash != HashPolicy():
+            raise ValueError("the keys under embedding.hash need embedding.hash_tables=true")
+        if self.initializer == "constant" and self.initial_scale is None:
+            raise ValueError("embedding.initializer=constant needs its value in embedding.initial_scale")
+        return self

@@ -1,0 +1,83 @@
+"""Settings of the `model` group. Every key but `_target_` is an argument of the model's class."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, ConfigDict, Field
+
+from recsys.config.section import Count, Fraction, OneOrMore, Section, Text, mathematics
+
+MAX_EMBEDDING_DIM = 4096
+
+
+def _without_logit(widths: tuple[int, ...]) -> tuple[int, ...]:
+    if widths[-1:] == (1,):
+        raise ValueError(f"model.top_hidden ends in 1, but the logit is implied; write {list(widths[:-1])}")
+    return widths
+
+
+Widths = Annotated[tuple[Count, ...], OneOrMore]
+Target = Annotated[Text, mathematics("The model's class.", alias="_target_")]
+BottomHidden = Annotated[Widths, mathematics("Bottom MLP; a last layer of `embedding_dim` is implied.")]
+CrossLayers = Annotated[Count, mathematics("How many cross layers.")]
+CrossRank = Annotated[Count | None, mathematics("Rank of the cross layers; null: full.")]
+
+
+class ModelSettings(Section):
+    target: Target
+
+    def arguments(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"target"})
+
+
+class UserModel(ModelSettings):
+    """A class of the user's, whose arguments are checked against its signature once it is imported."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class _Deep(ModelSettings):
+    embedding_dim: Annotated[Count, Field(le=MAX_EMBEDDING_DIM), mathematics("Width of every table.")]
+    top_hidden: Annotated[Widths, AfterValidator(_without_logit), mathematics("The MLP before the logit.")]
+    dropout: Annotated[Fraction, mathematics("Share of that MLP's activations dropped in training.")] = 0.0
+    batch_norm: Annotated[bool, mathematics("Normalise that MLP's layers before their ReLU.")] = False
+
+
+class _Pooled(_Deep):
+    pooling: Annotated[Literal["sum", "mean"], mathematics("How a bag of ids becomes one vector.")] = "sum"
+
+
+class Dlrm(_Pooled):
+    target: Target = "recsys.models.DLRM"
+    bottom_hidden: BottomHidden
+
+
+class DlrmDcnv2(_Pooled):
+    target: Target = "recsys.models.DLRMDCNv2"
+    bottom_hidden: BottomHidden
+    cross_layers: CrossLayers
+    cross_rank: CrossRank
+
+
+class Dcn(_Pooled):
+    target: Target = "recsys.models.DCN"
+    cross_layers: CrossLayers
+
+
+class Dcnv2(_Pooled):
+    target: Target = "recsys.models.DCNv2"
+    cross_layers: CrossLayers
+    cross_rank: CrossRank
+    structure: Annotated[Literal["stacked", "parallel"], mathematics("The MLP after the cross layers, or beside them.")]
+
+
+class DenseDemo(_Deep):
+    target: Target = "recsys.models.DenseDemo"
+
+
+MODELS: dict[str, type[ModelSettings]] = {
+    "dlrm": Dlrm,
+    "dlrm_dcnv2": DlrmDcnv2,
+    "dcn": Dcn,
+    "dcnv2": Dcnv2,
+    "dense_demo": DenseDemo,
+}

@@ -1,0 +1,53 @@
+"""Plain values to checked settings, with the first fault told in one line."""
+
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from recsys.config.options import OPTIONS
+from recsys.config.run import Settings
+from recsys.config.section import Section
+from recsys.errors import RecsysError, did_you_mean
+
+
+def parse_settings(values: dict[str, Any]) -> Settings:
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        # A misspelt key may be why another one is missing.
+        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+        raise RecsysError(_describe(first)) from None
+
+
+def _describe(details: ErrorDetails) -> str:
+    if details["type"] == "value_error":
+        return str(details["ctx"]["error"])
+    path, section = _follow(details["loc"])
+    key = ".".join(path)
+    if details["type"] == "extra_forbidden":
+        known = (field.alias or name for name, field in section.model_fields.items())
+        return f"unknown key {key}" + did_you_mean(path[-1], known, prefix=key.removesuffix(path[-1]))
+    if details["type"] == "missing":
+        return f"{key} is not set"
+    if details["type"] == "union_tag_not_found":
+        return f"{key}.kind is not set; start your config from a shipped one with a `defaults` list"
+    if details["type"] == "union_tag_invalid":
+        return f"{key}.kind must be one of {details['ctx']['expected_tags']}, got {details['ctx']['tag']!r}"
+    rule = details["msg"].replace("Input should", "must").replace("a valid ", "a ").replace("a integer", "an integer")
+    return f"{key} {rule}, got {details['input']!r}" if rule.startswith("must") else f"{key}: {rule}"
+
+
+def _follow(location: tuple[int | str, ...]) -> tuple[list[str], type[Section]]:
+    """The key at a location, without the tags that Pydantic puts in for unions, and the section that holds it."""
+    parts = [part for part in location if isinstance(part, str)]
+    path: list[str] = []
+    section: type[Section] = Settings
+    while len(parts) > 1:
+        path.append(parts.pop(0))
+        inner = section.model_fields[path[-1]].annotation
+        if isinstance(inner, type) and issubclass(inner, Section):
+            section = inner
+        else:
+            section = OPTIONS[path[-1].removeprefix("embedding_")].get(parts.pop(0), Section)
+    return path + parts, section

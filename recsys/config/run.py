@@ -1,0 +1,122 @@
+"""The settings of a whole run, and the groups that have a single option."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from recsys.config import model as models
+from recsys.config.data import DataSettings, Synthetic
+from recsys.config.embedding import EmbeddingSettings
+from recsys.config.optimizer import Adam, DenseOptimizerSettings, OptimizerSettings
+from recsys.config.schedule import Constant, Cosine, Plateau, ScheduleSettings, WarmupPoly
+from recsys.config.section import (
+    Count,
+    CountOrZero,
+    NonNegative,
+    Positive,
+    Section,
+    Text,
+    execution,
+    limit,
+    mathematics,
+)
+
+
+class Single(Section):
+    kind: Literal["single"] = "single"
+    workers: Annotated[Literal[1], execution("One process.")] = 1
+    device: Annotated[Literal["auto", "cpu"], execution("Both mean the CPU: there is no GPU path.")] = "auto"
+
+
+class TrainerSettings(Section):
+    kind: Literal["minibatch"] = "minibatch"
+    global_batch_size: Annotated[Count, mathematics("Rows in one step.", le=2**22)]
+    epochs: Annotated[Count, limit("Passes over the training rows.")]
+    max_steps: Annotated[Count | None, limit("When set, it alone decides the length.")] = None
+    max_seconds: Annotated[Positive | None, limit("Stop after this long, evaluations included.")] = None
+    eval_every_steps: Annotated[
+        CountOrZero | None, mathematics("Steps between evaluations; null: each epoch; 0: only at the end.")
+    ] = None
+    monitor: Annotated[Literal["auc", "logloss"], mathematics("The validation metric that defines the best.")] = "auc"
+    min_delta: Annotated[NonNegative, mathematics("Smallest gain that counts for patience and `plateau`.")] = 0.0
+    patience_evals: Annotated[Count | None, limit("Stop after this many evaluations in a row without a gain.")] = None
+    target_auc: Annotated[Annotated[Positive, Field(le=1)] | None, limit("Stop at this validation AUC.")] = None
+    keep_best: Annotated[bool, execution("Save and test the best weights; false: the last ones.")] = True
+    clip_norm: Annotated[Positive | None, mathematics("Largest global gradient norm, tables included.")] = None
+
+
+class TrackingSettings(Section):
+    mlflow: Annotated[bool, execution("Copy the run to MLflow.")] = True
+    experiment: Annotated[Text, execution("The MLflow experiment.")] = "recsys"
+    log_every_steps: Annotated[Count, execution("Steps between points of the training curve.")] = 50
+    timeout_seconds: Annotated[NonNegative, execution("How long a finished run waits for MLflow.")] = 30.0
+
+
+def _model_option(value: Any) -> str:
+    target = value.get("_target_") if isinstance(value, dict) else getattr(value, "target", None)
+    return next((name for name, cls in models.MODELS.items() if cls.model_fields["target"].default == target), "user")
+
+
+_BY_KIND = Discriminator("kind")
+
+
+class Settings(Section):
+    seed: Annotated[CountOrZero, mathematics("Fixes the first weights, the order of rows and dropout.")]
+    run_dir: Annotated[Text | None, execution("The run's folder; null: a fresh one under outputs/.")]
+    data: Annotated[DataSettings, _BY_KIND]
+    model: Annotated[
+        Annotated[models.Dlrm, Tag("dlrm")]
+        | Annotated[models.DlrmDcnv2, Tag("dlrm_dcnv2")]
+        | Annotated[models.Dcn, Tag("dcn")]
+        | Annotated[models.Dcnv2, Tag("dcnv2")]
+        | Annotated[models.DenseDemo, Tag("dense_demo")]
+        | Annotated[models.UserModel, Tag("user")],
+        Discriminator(_model_option),
+    ]
+    embedding: EmbeddingSettings
+    optimizer: Annotated[DenseOptimizerSettings, _BY_KIND]
+    embedding_optimizer: Annotated[OptimizerSettings, _BY_KIND]
+    schedule: Annotated[ScheduleSettings, _BY_KIND]
+    embedding_schedule: Annotated[ScheduleSettings, _BY_KIND]
+    strategy: Single
+    trainer: TrainerSettings
+    tracking: TrackingSettings
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tables_follow(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A group of the tables that names no kind is the dense one, with whatever it does set."""
+        values = dict(values)
+        for dense in ("optimizer", "schedule"):
+            leader, own = values.get(dense), values.get(f"embedding_{dense}") or {}
+            if isinstance(leader, dict) and isinstance(own, dict) and "kind" not in own:
+                lazy = {"kind": "lazy_adam"} if leader.get("kind") == "adam" else {}
+                own = {key: value for key, value in own.items() if (key, value) != ("lr", None)}
+                values[f"embedding_{dense}"] = leader | lazy | own
+        return values
+
+    @model_validator(mode="after")
+    def _groups_agree(self) -> Self:
+        if self.embedding.l2 and not isinstance(self.embedding_optimizer, Adam):
+            raise ValueError("embedding.l2 covers whole tables at every step, so it needs embedding_optimizer=adam")
+        if not isinstance(self.data, Synthetic) and self.data.encoding == "raw" and not self.embedding.hash_tables:
+            raise ValueError("data.encoding=raw needs embedding.hash_tables=true, which embedding=sok offers")
+        if self.trainer.eval_every_steps == 0 and (self.trainer.patience_evals or self.trainer.target_auc):
+            raise ValueError("trainer.patience_evals and trainer.target_auc cannot act with trainer.eval_every_steps=0")
+        self._check_schedule("schedule", self.schedule, self.optimizer.lr)
+        self._check_schedule("embedding_schedule", self.embedding_schedule, self.embedding_optimizer.lr)
+        return self
+
+    def _check_schedule(self, key: str, schedule: ScheduleSettings, peak: float) -> None:
+        if not isinstance(schedule, Constant) and schedule.min_lr > peak:
+            raise ValueError(f"{key}.min_lr ({schedule.min_lr}) is above its optimizer's lr ({peak})")
+        if isinstance(schedule, Plateau) and self.trainer.eval_every_steps == 0:
+            raise ValueError(f"{key}=plateau cannot act with trainer.eval_every_steps=0")
+        if isinstance(schedule, WarmupPoly | Cosine):
+            start = schedule.decay_start_step
+            if start is not None and start < schedule.warmup_steps:
+                raise ValueError(f"{key}.decay_start_step ({start}) is inside the {schedule.warmup_steps} of warm-up")
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain values that `parse_settings` turns back into these settings."""
+        return self.model_dump(mode="json", by_alias=True)

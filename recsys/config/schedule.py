@@ -1,0 +1,40 @@
+"""Settings of the `schedule` and `embedding_schedule` groups. docs/training.md has the formulas."""
+
+from typing import Annotated, Literal
+
+from recsys.config.section import Count, CountOrZero, Fraction, NonNegative, Positive, Section, mathematics
+
+
+class Constant(Section):
+    kind: Literal["constant"] = "constant"
+
+
+class _Floored(Section):
+    min_lr: Annotated[NonNegative, mathematics("Floor of the rate, in every phase.")] = 0.0
+
+
+class _Decaying(_Floored):
+    warmup_steps: Annotated[CountOrZero, mathematics("Steps of linear warm-up.")]
+    decay_start_step: Annotated[CountOrZero | None, mathematics("End of the hold; null: of the warm-up.")] = None
+    decay_steps: Annotated[Count | None, mathematics("Length of the decay; null: to the end of the run.")] = None
+    reference_batch_size: Annotated[
+        Count | None, mathematics("The batch size that the step counts are meant for; they are rescaled to the run's.")
+    ] = None
+
+
+class WarmupPoly(_Decaying):
+    kind: Literal["warmup_poly"] = "warmup_poly"
+    power: Annotated[Positive, mathematics("Exponent of the decay.")]
+
+
+class Cosine(_Decaying):
+    kind: Literal["cosine"] = "cosine"
+
+
+class Plateau(_Floored):
+    kind: Literal["plateau"] = "plateau"
+    factor: Annotated[Fraction, mathematics("What a cut multiplies the rate by.", gt=0)]
+    patience_evals: Annotated[Count, mathematics("Cut after this many evaluations in a row without a gain.")]
+
+
+ScheduleSettings = Constant | WarmupPoly | Cosine | Plateau

@@ -1,0 +1,1 @@
+"""Files to Datasets, the encoding of ids, and the order of rows. Nothing here imports TensorFlow."""

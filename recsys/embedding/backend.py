@@ -1,0 +1,100 @@
+"""What the `sok` and `tf` backends both offer."""
+
+import abc
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from recsys.config.optimizer import Adam, OptimizerSettings
+from recsys.embedding.rule import Rule
+from recsys.embedding.spec import Layout, TableSpec
+from recsys.errors import RecsysError, did_you_mean
+from recsys.machine import available_memory_bytes
+
+_CHUNK_VALUES = 1 << 20
+
+
+class TableRows(NamedTuple):
+    keys: NDArray[np.int64]
+    weights: NDArray[np.float32]  # [rows, width]
+    state: NDArray[np.float32] | None = None  # [rows, the optimizer's slots side by side]
+
+
+class Backend(abc.ABC):
+    """All of a model's tables. A step is `lookup`, `reduce` and `apply`, with clipping between the last two.
+
+    Routes and row gradients are the backend's own: callers only hand them back. Steps count from 1.
+    """
+
+    def __init__(self, layout: Layout, optimizer: OptimizerSettings, l2: float) -> None:
+        self.layout, self.rule, self.l2 = layout, Rule.of(optimizer), l2
+        self.every_row = isinstance(optimizer, Adam)
+        if l2 and not self.every_row:
+            raise RecsysError("l2 covers whole tables at every step, so it needs the Adam optimizer")
+        if self.static_bytes > (available := available_memory_bytes()):
+            raise RecsysError(
+                f"the tables and their optimizer state need {self.static_bytes / 2**30:,.1f} GiB, but "
+                f"{available / 2**30:,.1f} GiB are free; use fewer or narrower rows, embedding.dtype=bfloat16, "
+                "embedding_optimizer=rowwise_adagrad or embedding.hash_tables=true"
+            )
+
+    @abc.abstractmethod
+    def lookup(
+        self, ids: tf.Tensor, step: tf.Tensor, training: bool, weights: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, Any]:
+        """Vectors [rows, Σ widths] for ids [rows, columns], padded with -1, and the route that they took."""
+
+    @abc.abstractmethod
+    def reduce(self, route: Any, gradients: tf.Tensor) -> Any:
+        """From the vectors' gradients to one gradient per touched row."""
+
+    @abc.abstractmethod
+    def squared_norm(self, row_gradients: Any) -> tf.Tensor:
+        """In float64, whole-table L2 included."""
+
+    @abc.abstractmethod
+    def apply(self, row_gradients: Any, step: tf.Tensor, rate: tf.Tensor, scale: tf.Tensor | None = None) -> None:
+        """One optimizer step on `scale` times the gradients."""
+
+    @abc.abstractmethod
+    def _read(self, table: TableSpec, first: int, count: int, state: bool) -> TableRows:
+        """Up to `count` rows from place `first` on."""
+
+    @abc.abstractmethod
+    def write(self, table: str, rows: TableRows) -> None:
+        """Overwrites rows, which a hash table inserts. If they bring no state, theirs starts afresh."""
+
+    def forget_keys(self) -> None:  # noqa: B027
+        """Empties the hash tables."""
+
+    def hash_counts(self) -> dict[str, dict[str, int]]:
+        """The `size`, `admissions` and `evictions` of each hash table."""
+        return {}
+
+    def read(self, table: str, state: bool = False) -> Iterator[TableRows]:
+        """Every row, in chunks of a few megabytes. A hash table's keys come in no particular order."""
+        spec = self.spec(table)
+        count, first = max(1, _CHUNK_VALUES // spec.width), 0
+        while len((rows := self._read(spec, first, count, state)).keys):
+            yield rows
+            first += count
+
+    def spec(self, table: str) -> TableSpec:
+        if table not in self.layout.tables:
+            raise RecsysError(f"there is no table {table}" + did_you_mean(table, self.layout.tables))
+        return self.layout.tables[table]
+
+    def state_width(self, table: TableSpec) -> int:
+        return len(self.rule.first_state) * self.rule.slot_width(table.width) if table.trainable else 0
+
+    @property
+    def static_bytes(self) -> int:
+        """Of the static tables and their optimizer state."""
+        return sum(
+            (table.rows or 0) * (table.width * (2 if table.dtype == "bfloat16" else 4) + 4 * self.state_width(table))
+            for table in self.layout.tables.values()
+            if table.hash is None
+        )

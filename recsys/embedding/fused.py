@@ -1,0 +1,98 @@
+"""`embedding=sok`: the tables live in our C++ kernels, and each phase of a step is one op for all of them."""
+
+import dataclasses
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from recsys import kernels
+from recsys.config.embedding import HashPolicy
+from recsys.config.optimizer import OptimizerSettings
+from recsys.embedding.backend import Backend, TableRows
+from recsys.embedding.initial_values import table_seed
+from recsys.embedding.spec import Layout, TableSpec
+
+
+class _RowGradients(NamedTuple):
+    """Ids sorted by row, and the gradients they point to. The kernels sum a row's as they need it, in the cache."""
+
+    route: tf.Tensor
+    gradients: tf.Tensor
+
+
+class FusedBackend(Backend):
+    def __init__(self, layout: Layout, optimizer: OptimizerSettings, seed: int, l2: float = 0.0) -> None:
+        super().__init__(layout, optimizer, l2)
+        self._ops = kernels.ops()
+        self._index = {name: index for index, name in enumerate(layout.tables)}
+        tables, lookups = list(layout.tables.values()), layout.lookups
+        policies = [table.hash or HashPolicy() for table in tables]
+        self._handle = self._ops.recsys_create_tables(
+            names=list(layout.tables),
+            rows=[-1 if table.hash else table.rows for table in tables],
+            widths=[table.width for table in tables],
+            initializers=[table.initializer for table in tables],
+            scales=[table.scale for table in tables],
+            seeds=[table_seed(seed, table) for table in tables],
+            dtypes=[table.dtype for table in tables],
+            trainable=[table.trainable for table in tables],
+            capacities=[policy.capacity or 0 for policy in policies],
+            admit_after=[policy.admit_after for policy in policies],
+            evictions=[policy.eviction for policy in policies],
+            partitions=[policy.partitions for policy in policies],
+            features=[lookup.feature for lookup in lookups],
+            lookup_tables=[self._index[lookup.table] for lookup in lookups],
+            first_columns=[layout.first_columns[lookup.feature] for lookup in lookups],
+            lengths=[layout.bag_lengths[lookup.feature] for lookup in lookups],
+            poolings=[lookup.pooling for lookup in lookups],
+            columns=layout.columns,
+            every_row=self.every_row,
+            table_l2=l2,
+            **dataclasses.asdict(self.rule),
+        )
+
+    def lookup(
+        self, ids: tf.Tensor, step: tf.Tensor, training: bool, weights: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        vectors, route = self._ops.recsys_lookup(self._handle, ids, step, _optional(weights), training=training)
+        vectors.set_shape([ids.shape[0], sum(self.layout.widths)])
+        return vectors, route
+
+    def reduce(self, route: tf.Tensor, gradients: tf.Tensor) -> _RowGradients:
+        # The sort waits only for the lookup, so a graph runs it beside the dense layers.
+        return _RowGradients(self._ops.recsys_sort_route(route), gradients)
+
+    def squared_norm(self, row_gradients: _RowGradients) -> tf.Tensor:
+        return self._ops.recsys_squared_norm(self._handle, *row_gradients)
+
+    def apply(
+        self, row_gradients: _RowGradients, step: tf.Tensor, rate: tf.Tensor, scale: tf.Tensor | None = None
+    ) -> None:
+        self._ops.recsys_update_tables(self._handle, *row_gradients, step, rate, 1.0 if scale is None else scale)
+
+    def _read(self, table: TableSpec, first: int, count: int, state: bool) -> TableRows:
+        keys, weights, slots = self._ops.recsys_read_rows(self._handle, self._index[table.name], first, count, state)
+        return TableRows(keys.numpy(), weights.numpy(), slots.numpy() if state else None)
+
+    def write(self, table: str, rows: TableRows) -> None:
+        index = self._index[self.spec(table).name]
+        self._ops.recsys_write_rows(self._handle, index, rows.keys, rows.weights, _optional(rows.state))
+
+    def forget_keys(self) -> None:
+        for index in self._hash_tables().values():
+            self._ops.recsys_clear_table(self._handle, index)
+
+    def hash_counts(self) -> dict[str, dict[str, int]]:
+        counts = {name: self._ops.recsys_table_counts(self._handle, i) for name, i in self._hash_tables().items()}
+        return {
+            name: dict(zip(("size", "admissions", "evictions"), values.numpy().tolist(), strict=True))
+            for name, values in counts.items()
+        }
+
+    def _hash_tables(self) -> dict[str, int]:
+        return {name: index for name, index in self._index.items() if self.layout.tables[name].hash}
+
+
+def _optional(value: object) -> list[object]:
+    """An op's optional input is a list of none or one."""
+    return [] if value is None else [value]

@@ -1,0 +1,17 @@
+"""The error that the user can mend."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RecsysError(Exception):
+    """Says in one line where, what and what to do. The command line prints it without a traceback."""
+
+
+def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
+    """The end of a message about an unknown name: the nearest known one, or all of them."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(word, names, n=1)
+    if nearest:
+        return f"; did you mean {prefix}{nearest[0]}?"
+    return f"; choose from {', '.join(names)}" if names else ""

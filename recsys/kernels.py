@@ -1,0 +1,37 @@
+"""Loads the compiled ops of kernels/ and registers their gradients."""
+
+import functools
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from recsys.errors import RecsysError
+
+
+@functools.cache
+def ops() -> Any:
+    """The module of our ops."""
+    package = importlib.util.find_spec("recsys_kernels")
+    if package is None or not package.submodule_search_locations:
+        raise RecsysError("the kernels are not built: run scripts/setup or `pip install .`, or use embedding=tf")
+    library = Path(next(iter(package.submodule_search_locations))) / "librecsys_ops.so"
+    try:
+        return tf.load_op_library(str(library))
+    except tf.errors.NotFoundError as error:
+        raise RecsysError(
+            f"the kernels do not load with TensorFlow {tf.__version__}; install recsys again ({error.message})"
+        ) from error
+
+
+def instruction_set() -> str:
+    """The build of the inner loops that runs on this processor."""
+    return str(ops().recsys_instruction_set().numpy().decode())
+
+
+def _dot_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor]:
+    return list(ops().recsys_dot_gradient(*op.inputs, upstream))
+
+
+tf.RegisterGradient("RecsysDot")(_dot_gradient)

@@ -1,0 +1,88 @@
+"""A piece of a model, and what it knows about the step that calls it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from recsys.errors import RecsysError
+from recsys.randomness import generator
+
+
+@dataclass(frozen=True)
+class Context:
+    training: bool
+    step: tf.Tensor  # int64, from 1
+    first_row: int  # of this rank's slice, in the global batch
+    mask: tf.Tensor  # [rows]: 1 for a real row, 0 for the padding of a short batch
+    all_reduce: Callable[[Sequence[tf.Tensor]], list[tf.Tensor]]  # sums over the ranks, differentiably
+    stock_ops: bool  # use none of our kernels
+
+
+class Block:
+    """Turns [rows, width] tensors into one. Subclasses write `call`, and `build` if they have weights.
+
+    Blocks, variables and Keras layers are found among a block's attributes, also inside lists and dicts. Their path
+    from the model is their name, and with the run's seed it fixes their random values.
+    """
+
+    path = ""
+    seed = 0
+    _built = False
+
+    def build(self, *widths: int) -> None:
+        """Creates the weights, given the width of each input. It runs once, before the first `call`."""
+
+    # Subclasses name their own inputs: call(self, x, *, context), call(self, a, b, *, context).
+    call: Callable[..., tf.Tensor]
+
+    def __call__(self, *inputs: tf.Tensor, context: Context) -> tf.Tensor:
+        if not self._built:
+            self.build(*(x.shape[-1] for x in inputs))
+            for path, part in self._parts():
+                if isinstance(part, Block) and not part.path:
+                    part.path, part.seed = path, self.seed
+            self._built = True
+        return self.call(*inputs, context=context)
+
+    def random_weight(self, name: str, shape: Sequence[int], std: float | None = None) -> tf.Variable:
+        """Normal values. Unless `std` is given it is Glorot's, √(2 / (inputs + outputs))."""
+        std = math.sqrt(2 / (shape[0] + shape[-1])) if std is None else std
+        return tf.Variable(generator(self.seed, self.path, name).normal(0, std, shape).astype(np.float32))
+
+    def variables(self) -> dict[str, tf.Variable]:
+        """Every variable below this block, trainable or not, once each."""
+        found: dict[str, tf.Variable] = {}
+        for path, part in self._parts():
+            if isinstance(part, Block):
+                found |= part.variables()
+            elif isinstance(part, keras.Layer):
+                found |= _keras_variables(path, part)
+            elif isinstance(part, tf.Variable):
+                found[path] = part
+        first_names = {id(variable): name for name, variable in reversed(found.items())}
+        return {name: variable for name, variable in found.items() if first_names[id(variable)] == name}
+
+    def _parts(self) -> Iterator[tuple[str, Any]]:
+        return _leaves(self.path, vars(self))
+
+
+def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if not isinstance(value, dict | list | tuple):
+        yield path, value
+        return
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield from _leaves(f"{path}/{key}" if path else str(key), item)
+
+
+def _keras_variables(path: str, layer: keras.Layer) -> dict[str, tf.Variable]:
+    if {"seed_generator_state", "moving_mean"} & {variable.name for variable in layer.variables}:
+        raise RecsysError(
+            f"{path} uses Keras's own dropout, noise or batch norm, whose results depend on how rows are batched and "
+            "divided; use recsys.models.Dropout or recsys.models.BatchNorm"
+        )
+    return {f"{path}/{i}.{variable.name}": variable.value for i, variable in enumerate(layer.variables)}

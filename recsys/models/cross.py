@@ -1,0 +1,39 @@
+"""The cross networks of DCN and DCN-V2. Each takes x₀ [rows, d] and returns [rows, d]."""
+
+import tensorflow as tf
+
+from recsys.models.block import Block, Context
+from recsys.models.layers import Dense
+
+
+class VectorCross(Block):
+    """`layers` times x ← x₀·(xᵀw) + b + x (arXiv 1708.05123)."""
+
+    def __init__(self, layers: int) -> None:
+        self.projections = [Dense(1, bias=False) for _ in range(layers)]
+
+    def build(self, *widths: int) -> None:
+        self.biases = [tf.Variable(tf.zeros(widths)) for _ in self.projections]
+
+    def call(self, x0: tf.Tensor, *, context: Context) -> tf.Tensor:
+        x = x0
+        for projection, bias in zip(self.projections, self.biases, strict=True):
+            x = tf.nn.bias_add(x0 * projection(x, context=context), bias) + x
+        return x
+
+
+class Cross(Block):
+    """`layers` times x ← x₀ ⊙ (Mx + b) + x (arXiv 2008.13535). With a `rank`, M = UVᵀ and both are d × rank."""
+
+    def __init__(self, layers: int, rank: int | None = None) -> None:
+        self.count = layers
+        self.down = [Dense(rank, bias=False) for _ in range(layers)] if rank else []
+
+    def build(self, *widths: int) -> None:
+        self.up = [Dense(widths[0]) for _ in range(self.count)]
+
+    def call(self, x0: tf.Tensor, *, context: Context) -> tf.Tensor:
+        x = x0
+        for i, up in enumerate(self.up):
+            x = x0 * up(self.down[i](x, context=context) if self.down else x, context=context) + x
+        return x

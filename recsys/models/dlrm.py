@@ -1,0 +1,61 @@
+"""DLRM, and MLPerf's variant with cross layers."""
+
+from collections.abc import Sequence
+
+from recsys.data.schema import Schema
+from recsys.embedding.spec import Pooling
+from recsys.models.cross import Cross
+from recsys.models.dot import DotInteraction
+from recsys.models.layers import MLP, Concatenate, Dense
+from recsys.models.model import Model
+
+
+def _add_bottom(model: Model, hidden: Sequence[int], width: int) -> list[str]:
+    """Makes one more vector of the numeric features, if there are any. Returns the names of all the vectors."""
+    if not model.schema.dense_features:
+        return ["vectors"]
+    model.add("bottom", MLP([*hidden, width]), "dense")
+    return ["bottom", "vectors"]
+
+
+class DLRM(Model):
+    """An MLP over the bottom MLP's output and the dot products of all vectors (arXiv 1906.00091)."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        embedding_dim: int,
+        bottom_hidden: Sequence[int],
+        top_hidden: Sequence[int],
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+        pooling: Pooling = "sum",
+    ) -> None:
+        super().__init__(schema)
+        self.embed(embedding_dim, pooling)
+        self.add("interaction", DotInteraction(embedding_dim), *_add_bottom(self, bottom_hidden, embedding_dim))
+        self.add("top", MLP(top_hidden, dropout, batch_norm))
+        self.add("logit", Dense(1))
+
+
+class DLRMDCNv2(Model):
+    """DLRM with DCN-V2's cross layers over the joined vectors, in place of their dot products."""
+
+    def __init__(
+        self,
+        schema: Schema,
+        embedding_dim: int,
+        bottom_hidden: Sequence[int],
+        cross_layers: int,
+        cross_rank: int | None,
+        top_hidden: Sequence[int],
+        dropout: float = 0.0,
+        batch_norm: bool = False,
+        pooling: Pooling = "sum",
+    ) -> None:
+        super().__init__(schema)
+        self.embed(embedding_dim, pooling)
+        self.add("x0", Concatenate(), *_add_bottom(self, bottom_hidden, embedding_dim))
+        self.add("cross", Cross(cross_layers, cross_rank))
+        self.add("top", MLP(top_hidden, dropout, batch_norm))
+        self.add("logit", Dense(1))

@@ -1,0 +1,8 @@
+"""The files of a run folder that the trainer writes and the MLflow process reads."""
+
+CONFIG = "config.yaml"
+PROVENANCE = "provenance.json"
+METRICS = "metrics.jsonl"
+RESULT = "result.json"
+MLFLOW_LOG = "mlflow.log"
+ALL = (CONFIG, PROVENANCE, METRICS, RESULT, MLFLOW_LOG)

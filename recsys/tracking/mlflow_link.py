@@ -1,0 +1,78 @@
+"""The trainer's end of MLflow tracking.
+
+MLflow runs in a process of its own, which copies the run folder's files to the tracker as they grow. So a tracker
+that is slow or down cannot hold up a step, and MLflow's import does not delay the first one.
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+from recsys.config.run import TrackingSettings
+from recsys.tracking import files
+
+LOCAL_STORE = Path("outputs/mlflow.db")
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"(://)[^/\s]*@", r"\1***@", text)
+
+
+class MlflowLink:
+    def __init__(self, settings: TrackingSettings, say: Callable[[str], None]) -> None:
+        self._settings, self._say = settings, say
+        self._uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{LOCAL_STORE}"
+        self._process: subprocess.Popen[str] | None = None
+        self._run_dir: Path | None = None
+
+    def __enter__(self) -> Self:
+        if self._settings.mlflow:
+            defaults = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "recsys.tracking.mlflow_copy"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                text=True,
+                env=defaults | dict(os.environ) | {"MLFLOW_TRACKING_URI": self._uri},
+                start_new_session=True,  # Ctrl-C is for the trainer; this process then records how the run ended
+            )
+        return self
+
+    def follow(self, run_dir: Path) -> None:
+        """Starts the copying, once the folder has its settings."""
+        self._run_dir = run_dir
+        if self._process and self._process.stdin and self._process.poll() is None:
+            order = {"run_dir": str(run_dir.resolve()), **self._settings.model_dump()}
+            print(json.dumps(order), file=self._process.stdin, flush=True)
+
+    def __exit__(self, *_: object) -> None:
+        if self._process is None:
+            return
+        try:
+            # The end of its input tells the process that the run is over.
+            self._process.communicate(timeout=self._settings.timeout_seconds if self._run_dir else 0)
+        except subprocess.TimeoutExpired:
+            pass
+        finally:
+            self._process.kill()
+            self._process.wait()
+        if self._run_dir:
+            self._say(self._outcome(self._run_dir, self._process.returncode))
+
+    def _outcome(self, run_dir: Path, code: int) -> str:
+        uri = without_password(self._uri)
+        if code != 0:
+            why = "it ran past tracking.timeout_seconds" if code < 0 else f"see {run_dir / files.MLFLOW_LOG}"
+            return f"warning: MLflow at {uri} does not have the whole run ({why}); {files.METRICS} is complete"
+        if uri.startswith(("http:", "https:", "databricks")):
+            return f"MLflow: experiment {self._settings.experiment} at {uri}"
+        program = Path(sys.executable).with_name("mlflow")
+        shown = program.relative_to(Path.cwd()) if program.is_relative_to(Path.cwd()) else program
+        return "MLflow: " + shlex.join([str(shown), "ui", "--backend-store-uri", uri])

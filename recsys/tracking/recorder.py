@@ -1,0 +1,38 @@
+"""Where the Trainer reports: metrics.jsonl and the terminal."""
+
+import json
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from recsys.tracking import files
+from recsys.tracking.terminal import Terminal
+
+Values = Mapping[str, float | None]
+
+
+class Recorder:
+    def __init__(self, run_dir: Path, terminal: Terminal) -> None:
+        self._path, self._terminal = run_dir / files.METRICS, terminal
+
+    def advanced(self, step: int, loss: float, rows_per_second: float | None) -> None:
+        self._terminal.advance(step, loss, rows_per_second)
+
+    def trained(self, step: int, values: Values, hash_counts: Mapping[str, Values]) -> None:
+        line = _under("train", values)
+        for table, counts in hash_counts.items():
+            line |= _under(f"tables/{table}", counts)
+        self._append(step, line)
+
+    def evaluated(self, step: int, split: str, metrics: Values, is_best: bool = False) -> None:
+        self._append(step, _under(split, metrics))
+        if split == "valid":
+            self._terminal.validated(step, metrics, is_best)
+
+    def _append(self, step: int, values: Values) -> None:
+        with self._path.open("a") as file:
+            file.write(json.dumps({"step": step, "time": round(time.time(), 3), **values}) + "\n")
+
+
+def _under(prefix: str, values: Values) -> dict[str, float | None]:
+    return {f"{prefix}/{name}": value for name, value in values.items()}

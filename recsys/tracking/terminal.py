@@ -1,0 +1,91 @@
+"""What the user sees."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+_PLAIN_LINE_SECONDS = 10
+_METRICS = {
+    "auc": "AUC",
+    "best_possible_auc": "best possible AUC",
+    "logloss": "log loss",
+    "accuracy": "accuracy",
+    "normalized_entropy": "normalised entropy",
+    "mean_prediction": "mean prediction",
+    "mean_label": "mean label",
+    "rows": "rows",
+}
+_STOP_REASONS = {
+    "epochs": "trainer.epochs were done",
+    "max_steps": "trainer.max_steps was reached",
+    "max_seconds": "trainer.max_seconds had passed",
+    "patience": "trainer.patience_evals evaluations brought no gain",
+    "target_auc": "trainer.target_auc was reached",
+}
+
+
+def _number(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+
+
+class Terminal:
+    """Shows a progress bar on a terminal, and a plain line now and then anywhere else."""
+
+    def __init__(self) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._bar: Progress | None = None
+        self._total_steps = 0
+        self._next_line = float("inf")
+
+    def say(self, text: str) -> None:
+        if text.startswith("warning:"):
+            print(text, file=sys.stderr, flush=True)
+        else:
+            self._console.print(text)
+
+    def facts(self, facts: Mapping[str, str]) -> None:
+        for name, text in facts.items():
+            self.say(f"{name:<12}{text}")
+        self.say("")
+
+    @contextlib.contextmanager
+    def progress(self, total_steps: int) -> Iterator[None]:
+        self._total_steps = total_steps
+        if not self._console.file.isatty():
+            self._next_line = 0
+            yield
+            return
+        columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
+        with Progress(*columns, console=self._console, refresh_per_second=4, transient=True) as self._bar:
+            self._task = self._bar.add_task("compiling", total=total_steps)
+            yield
+
+    def advance(self, step: int, loss: float, rows_per_second: float | None) -> None:
+        if rows_per_second is None:
+            return
+        status = f"loss {loss:.4f}  {rows_per_second:,.0f} rows/s"
+        if self._bar:
+            self._bar.update(self._task, completed=step, description=status)
+        elif time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + _PLAIN_LINE_SECONDS
+            self.say(f"step {step:,}/{self._total_steps:,}  {status}")
+
+    def validated(self, step: int, metrics: Mapping[str, float | None], is_best: bool) -> None:
+        scores = f"valid AUC {_number(metrics['auc'])}  log loss {_number(metrics['logloss'])}"
+        self.say(f"step {step:,}/{self._total_steps:,}  {scores}" + ("  (best)" if is_best else ""))
+
+    def summary(self, result: Mapping[str, Any], run_dir: Path) -> None:
+        splits = [split for split in ("valid", "test") if result[split]]
+        self.say("\n" + f"weights of step {result['weights_step']:,}".ljust(28) + "".join(f"{s:>12}" for s in splits))
+        for key, label in _METRICS.items():
+            if key in result["valid"]:
+                self.say(f"{label:<28}" + "".join(f"{_number(result[split][key]):>12}" for split in splits))
+        speed = f"{result['rows_per_second']:,.0f} rows/s, " if result["rows_per_second"] else ""
+        self.say(f"\nStopped after {result['steps']:,} steps: {_STOP_REASONS[result['stop_reason']]}.")
+        self.say(f"{speed}peak memory {result['peak_memory_bytes'] / 2**30:.1f} GiB. Results are in {run_dir}")

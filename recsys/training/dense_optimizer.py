@@ -1,0 +1,36 @@
+"""The optimizer of the dense weights: the tables' formulas, in one fused op or in stock ops."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from recsys import kernels
+from recsys.config.optimizer import DenseOptimizerSettings
+from recsys.embedding import stock_updates
+from recsys.embedding.rule import Rule
+
+
+class DenseOptimizer:
+    def __init__(self, settings: DenseOptimizerSettings, weights: Sequence[tf.Variable], stock_ops: bool) -> None:
+        self._rule, self._weights, self._stock_ops = Rule.of(settings), weights, stock_ops
+        self._state = [
+            [tf.Variable(tf.fill(weight.shape, value), trainable=False) for value in self._rule.first_state]
+            for weight in weights
+        ]
+
+    def apply(self, gradients: Sequence[tf.Tensor], step: tf.Tensor, rate: tf.Tensor, scale: tf.Tensor | None) -> None:
+        if self._stock_ops:
+            for weight, state, gradient in zip(self._weights, self._state, gradients, strict=True):
+                scaled = gradient if scale is None else gradient * scale
+                stock_updates.update_all(self._rule, weight, state, scaled, step, rate)
+        elif self._weights:
+            kernels.ops().recsys_update_dense(
+                step,
+                rate,
+                1.0 if scale is None else scale,
+                gradients,
+                [weight.handle for weight in self._weights],
+                [slot.handle for state in self._state for slot in state],
+                **dataclasses.asdict(self._rule),
+            )

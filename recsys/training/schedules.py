@@ -1,0 +1,73 @@
+"""Learning rates by step. Steps count from 1."""
+
+import math
+
+from recsys.config.schedule import Constant, Cosine, Plateau, ScheduleSettings, WarmupPoly
+
+
+class Schedule:
+    """The constant rate, and what every schedule offers."""
+
+    def __init__(self, peak: float) -> None:
+        self._peak = peak
+
+    def rate(self, step: int) -> float:
+        return self._peak
+
+    def observe(self, gained: bool) -> None:
+        """Learns whether an evaluation improved on the best."""
+
+    def describe(self) -> str:
+        return f"constant {self._peak:g}"
+
+
+class _WarmupDecay(Schedule):
+    def __init__(self, settings: WarmupPoly | Cosine, peak: float, total_steps: int, batch_size: int) -> None:
+        super().__init__(peak)
+        self._settings = settings
+
+        def rescaled(steps: int) -> int:
+            return steps * (settings.reference_batch_size or batch_size) // batch_size
+
+        self._warmup = rescaled(settings.warmup_steps)
+        self._start = self._warmup if settings.decay_start_step is None else rescaled(settings.decay_start_step)
+        self._length = max(1, rescaled(settings.decay_steps) if settings.decay_steps else total_steps - self._start)
+
+    def rate(self, step: int) -> float:
+        done = min(max(step - self._start, 0) / self._length, 1)
+        if step < self._warmup:
+            share = step / self._warmup
+        elif isinstance(self._settings, WarmupPoly):
+            share = (1 - done) ** self._settings.power
+        else:
+            share = (1 + math.cos(math.pi * done)) / 2
+        return max(self._peak * share, self._settings.min_lr)
+
+    def describe(self) -> str:
+        decay = f"decay over steps {self._start:,} to {self._start + self._length:,}"
+        return f"{self._settings.kind} with peak {self._peak:g}, {self._warmup:,} steps of warm-up, {decay}"
+
+
+class _Plateau(Schedule):
+    def __init__(self, settings: Plateau, peak: float) -> None:
+        super().__init__(peak)
+        self._settings, self._cuts, self._waited = settings, 0, 0
+
+    def rate(self, step: int) -> float:
+        return max(self._peak * self._settings.factor**self._cuts, self._settings.min_lr)
+
+    def observe(self, gained: bool) -> None:
+        self._waited = 0 if gained else self._waited + 1
+        if self._waited == self._settings.patience_evals:
+            self._cuts, self._waited = self._cuts + 1, 0
+
+    def describe(self) -> str:
+        return f"{self._peak:g}, times {self._settings.factor:g} at each plateau"
+
+
+def create_schedule(settings: ScheduleSettings, peak: float, total_steps: int, batch_size: int) -> Schedule:
+    if isinstance(settings, Constant):
+        return Schedule(peak)
+    if isinstance(settings, Plateau):
+        return _Plateau(settings, peak)
+    return _WarmupDecay(settings, peak, total_steps, batch_size)

@@ -1,0 +1,77 @@
+"""One step of training, and one of scoring, on one rank."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from recsys.config.run import Settings
+from recsys.data.batches import Batch
+from recsys.data.schema import Schema
+from recsys.distribute.communicator import Communicator
+from recsys.embedding.spec import Layout, configure
+from recsys.embedding.tables import create_backend
+from recsys.models.block import Context
+from recsys.models.factory import create_model
+from recsys.training.dense_optimizer import DenseOptimizer
+
+
+class Step:
+    """Holds everything that is learnt: the model's `variables`, the `tables` and their optimizers."""
+
+    def __init__(self, settings: Settings, schema: Schema, peers: Communicator) -> None:
+        self.peers = peers
+        self.model = create_model(settings.model, schema, settings.seed)
+        self.variables = self.model.variables()
+        embedding = settings.embedding
+        layout = Layout(configure(self.model.tables, embedding), self.model.lookups, schema.bag_lengths)
+        self.tables = create_backend(embedding.kind, layout, settings.embedding_optimizer, settings.seed, embedding.l2)
+        self._stock_ops = embedding.kind == "tf"
+        self._weights = [variable for variable in self.variables.values() if variable.trainable]
+        self._optimizer = DenseOptimizer(settings.optimizer, self._weights, self._stock_ops)
+        self._clip_norm = settings.trainer.clip_norm
+        self._compiled_train = tf.function(self._train, autograph=False)
+        self._compiled_score = tf.function(self._score, autograph=False)
+
+    def train(self, batch: Batch, step: int, rate: float, table_rate: float) -> float:
+        """Makes update number `step`, and returns the mean loss before it."""
+        numbers = np.array([step, batch.global_rows, rate, table_rate])  # one argument converts faster than four
+        return float(self._compiled_train(batch.labels, batch.dense, batch.ids, batch.mask, numbers))
+
+    def score(self, batch: Batch) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """The labels and logits of the real rows of the global batch."""
+        both = self._compiled_score(batch.labels, batch.dense, batch.ids, batch.mask).numpy()[: batch.global_rows]
+        return both[:, 0], both[:, 1]
+
+    def _train(self, labels: tf.Tensor, dense: tf.Tensor, ids: tf.Tensor, mask: tf.Tensor, numbers: tf.Tensor) -> Any:
+        step = tf.cast(numbers[0], tf.int64)
+        global_rows, rate, table_rate = tf.unstack(tf.cast(numbers[1:], tf.float32))
+        vectors, route = self.tables.lookup(ids, step, training=True)
+        with tf.GradientTape() as tape:
+            tape.watch(vectors)
+            logits = self.model(dense, vectors, context=self._context(True, step, mask))
+            loss = tf.reduce_sum(mask * tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)) / global_rows
+        *gradients, vector_gradients = tape.gradient(loss, [*self._weights, vectors], unconnected_gradients="zero")
+        loss, *gradients = self.peers.all_reduce([loss, *map(tf.convert_to_tensor, gradients)])
+        row_gradients = self.tables.reduce(route, vector_gradients)
+        scale = self._clipping_scale(gradients, row_gradients)
+        self._optimizer.apply(gradients, step, rate, scale)
+        self.tables.apply(row_gradients, step, table_rate, scale)
+        return loss
+
+    def _score(self, labels: tf.Tensor, dense: tf.Tensor, ids: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        step = tf.constant(1, tf.int64)
+        vectors, _ = self.tables.lookup(ids, step, training=False)
+        logits = self.model(dense, vectors, context=self._context(False, step, mask))
+        return self.peers.all_gather(tf.stack([labels, logits], axis=1))
+
+    def _context(self, training: bool, step: tf.Tensor, mask: tf.Tensor) -> Context:
+        return Context(training, step, self.peers.rank * mask.shape[0], mask, self.peers.all_reduce, self._stock_ops)
+
+    def _clipping_scale(self, gradients: list[tf.Tensor], row_gradients: Any) -> tf.Tensor | None:
+        if self._clip_norm is None:
+            return None
+        dense = (tf.cast(2 * tf.nn.l2_loss(gradient), tf.float64) for gradient in gradients)
+        norm = tf.sqrt(sum(dense, self.tables.squared_norm(row_gradients)))
+        return tf.cast(self._clip_norm / tf.maximum(norm, self._clip_norm), tf.float32)
