@@ -146,7 +146,7 @@ std::vector<std::pair<int, GradientTask>> TableSet::GradientTasks(Route& route, 
     Require(groups.rows.empty() || groups.rows.back() < table.size(), "table ", table.spec().name,
             " was emptied after this lookup");
     const auto add = [&](int64_t begin, int64_t end, int64_t first_row, int64_t end_row) {
-      tasks.push_back({t, {table.records(), groups.rows.data() + begin, groups.starts.data() + begin, end - begin,
+      tasks.push_back({static_cast<int>(t), {table.records(), groups.rows.data() + begin, groups.starts.data() + begin, end - begin,
                            groups.offsets.data(), groups.factors.empty() ? nullptr : groups.factors.data(), gradients,
                            first_row, end_row, optimizer_.table_l2}});
     };

@@ -1,0 +1,47 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from recsys.machine import start_tensorflow
+
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# What a user's shell has, from before TensorFlow's settings are added.
+USER_ENVIRONMENT = dict(os.environ)
+start_tensorflow()
+
+
+@pytest.fixture(autouse=True)
+def _in_a_fresh_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def start():
+    """Starts `python -m recsys` with these arguments and extra environment variables."""
+    started = []
+
+    def start(*arguments, **environment):
+        command = [sys.executable, "-m", "recsys", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen(command, env=USER_ENVIRONMENT | environment, **pipes))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def recsys(start):
+    """Runs the command to its end."""
+
+    def run(*arguments, **environment):
+        process = start(*arguments, **environment)
+        stdout, stderr = process.communicate(timeout=600)
+        return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+    return run

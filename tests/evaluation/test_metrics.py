@@ -1,0 +1,34 @@
+import math
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn import metrics
+
+from recsys.evaluation.metrics import measure
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_metrics_agree_with_scikit_learn(seed):
+    random = np.random.default_rng(seed)
+    rows = 2_500_000 if seed == 0 else int(random.integers(2, 3000))
+    logits = random.normal(size=rows).round(seed % 4).astype(np.float32)  # rounding makes ties
+    clicked = random.random(rows) < expit(logits)
+    clicked[:2] = True, False
+    found, p = measure(clicked, logits), expit(logits.astype(np.float64))
+    assert found.auc == pytest.approx(metrics.roc_auc_score(clicked, logits), abs=1e-9)
+    assert found.logloss == pytest.approx(metrics.log_loss(clicked, p), abs=1e-9)
+    assert found.accuracy == pytest.approx(metrics.accuracy_score(clicked, p > 0.5), abs=1e-9)
+    baseline = metrics.log_loss(clicked, np.full(rows, clicked.mean()))
+    assert found.normalized_entropy == pytest.approx(found.logloss / baseline, abs=1e-9)
+    assert (found.rows, found.mean_prediction, found.mean_label) == pytest.approx((rows, p.mean(), clicked.mean()))
+
+
+def test_logits_too_large_for_a_probability_keep_their_order_and_their_loss():
+    found = measure(np.array([False, True, True]), np.array([900, 1000, 900], np.float32))
+    assert (found.auc, found.logloss) == (0.75, 300)
+
+
+def test_one_class_has_no_auc():
+    found = measure(np.zeros(4, bool), np.zeros(4, np.float32))
+    assert (found.auc, found.normalized_entropy, found.logloss) == (None, None, pytest.approx(math.log(2)))

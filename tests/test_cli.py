@@ -1,0 +1,93 @@
+"""The command as a user types it."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.toys import TOY, as_text, criteo_rows
+
+
+def result(folder):
+    return json.loads(Path(folder, "result.json").read_text())
+
+
+def test_the_default_run_closes_most_of_the_gap_and_says_nothing_else(recsys):
+    done = recsys()
+    assert (done.returncode, done.stderr) == (0, "")
+    (folder,) = Path("outputs").glob("2*")
+    test = result(folder)["test"]
+    assert test["auc"] - 0.5 >= 0.8 * (test["best_possible_auc"] - 0.5)
+    for expected in ("lazy_adam", "rows/s", f"{test['best_possible_auc']:.4f}", "trainer.epochs", "mlflow ui"):
+        assert expected in done.stdout
+    assert "\x1b" not in done.stdout
+
+
+def test_one_seed_gives_one_digest_in_any_process(recsys):
+    options = [*TOY, "model.dropout=0.2", "model.batch_norm=true", "trainer.epochs=2", "trainer.clip_norm=1"]
+    assert recsys(*options, "run_dir=a", PYTHONHASHSEED="1").returncode == 0
+    assert recsys("-m", *options, "seed=1,0", "run_dir=b${seed}", PYTHONHASHSEED="2").returncode == 0
+    assert result("a")["weights_digest"] == result("b0")["weights_digest"] != result("b1")["weights_digest"]
+
+
+def test_the_portable_kernels_train_the_same_model(recsys):
+    options = [*TOY, "optimizer=sgd", "trainer.epochs=3"]
+    assert "our kernels (portable)" in recsys(*options, "run_dir=a", RECSYS_ISA="portable").stdout
+    recsys(*options, "run_dir=b")
+    assert result("a")["test"]["logloss"] == pytest.approx(result("b")["test"]["logloss"], abs=1e-5)
+    refused = recsys(*options, RECSYS_ISA="sse9")
+    assert refused.stderr.startswith("error: RECSYS_ISA is 'sse9', but this processor runs only:")
+    assert refused.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("trian", "unknown command trian; did you mean train?"),
+        ("optimizer.lrr=1", "unknown key optimizer.lrr; did you mean optimizer.lr?"),
+        ("train +optimizer.lrr=1", "unknown key optimizer.lrr; did you mean optimizer.lr?"),
+        ("data=criteo_tsv data.path=day_0", "data.path: day_0 does not exist"),
+        ("data=criteo_tsv data.path=bad.tsv data.test_path=t*.gz", "data.test_path: t*.gz matches no file"),
+        ("data=criteo_tsv data.path=bad.tsv", "bad.tsv, line 4: label is 'x', expected 0 or 1"),
+        ("data=binary data.path=bad.tsv", "data.path: bad.tsv is a file; data=binary takes the folder of label.bin"),
+        ("run_dir=bad.tsv", "run_dir: bad.tsv is a file"),
+        (" ".join([*TOY, "optimizer=sgd optimizer.lr=1e30"]), "the loss is nan at step 2"),
+    ],
+)
+def test_bad_input_gets_one_line_and_a_failure(recsys, arguments, message):
+    Path("bad.tsv").write_text(as_text(criteo_rows(3)) + "x" + "\t1" * 39 + "\n")
+    done = recsys(*arguments.split())
+    assert done.returncode == 1
+    assert done.stderr.startswith(f"error: {message}")
+    assert done.stderr.count("\n") == 1
+
+
+def test_help_and_cfg_run_nothing(recsys):
+    assert all(word in recsys("--help").stdout for word in ("prepare", "dlrm_criteo_sample", "warmup_poly"))
+    assert "cross_rank: null" in recsys("model=dcnv2", "--cfg", "job").stdout
+    assert not list(Path().iterdir())
+
+
+def test_concurrent_prepares_build_the_cache_once(start):
+    Path("log.tsv").write_text(as_text(criteo_rows(500)))
+    processes = [start("prepare", "data=criteo_tsv", "data.path=log.tsv") for _ in range(3)]
+    outputs = [process.communicate()[0] for process in processes]
+    assert sum("Reading log.tsv" in output for output in outputs) == 1
+    assert all("400 train, 50 valid, 50 test rows" in output for output in outputs)
+
+
+def test_a_terminal_gets_a_progress_bar():
+    screen, device = pty.openpty()
+    command = [sys.executable, "-m", "recsys", *TOY, "trainer.epochs=3"]
+    with subprocess.Popen(command, stdout=device, env=os.environ | {"TERM": "xterm", "COLUMNS": "120"}) as process:
+        os.close(device)
+        shown = b""
+        while b"Results are in" not in shown:
+            shown += os.read(screen, 65536)
+    os.close(screen)
+    assert process.returncode == 0
+    assert "━" in shown.decode()

@@ -1,0 +1,60 @@
+"""Small runs and files that many tests share."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from recsys.composition import compose
+from recsys.data.sources import open_data
+from recsys.training import run
+
+ROOT = Path(__file__).resolve().parents[1]
+TOY_DATA = ["data.rows=1000", "data.valid_rows=500", "data.test_rows=300", "data.table_sizes=[5,9,30,200]"]
+TOY_MODEL = ["model.embedding_dim=4", "model.top_hidden=[16]", "trainer.global_batch_size=128"]
+TOY = [*TOY_DATA, *TOY_MODEL, "tracking.mlflow=false"]
+
+
+def train(*overrides):
+    return run.train(compose([*TOY, *overrides]))
+
+
+def load(*overrides):
+    """The data, and what was said while opening it."""
+    said = []
+    return open_data(compose(overrides).data, said.append), said
+
+
+def all_rows(dataset):
+    return dataset.take(np.arange(dataset.rows))
+
+
+def curve(run_dir, key):
+    lines = map(json.loads, (Path(run_dir) / "metrics.jsonl").read_text().splitlines())
+    return {line["step"]: line[key] for line in lines if key in line}
+
+
+def criteo_rows(count, seed=0):
+    """Made-up fields in Criteo's form, with missing values everywhere. The label follows C1."""
+    random = np.random.default_rng(seed)
+    rows = []
+    for _ in range(count):
+        numbers = [str(n) for n in random.integers(-3, 300, 13)]
+        choices = random.integers(1, 7, 26)
+        ids = [f"{int(choice) * 0x9E3779B1 % 2**32:08x}" for choice in choices]
+        fields = ["" if random.random() < 0.15 else field for field in numbers + ids]
+        rows.append([str(int(random.random() < choices[0] / 7)), *fields])
+    return rows
+
+
+def as_text(rows, separator="\t", end="\n"):
+    return "".join(separator.join(row) + end for row in rows)
+
+
+def write_binary(folder, labels, dense, ids, **metadata):
+    folder = Path(folder)
+    folder.mkdir(parents=True)
+    for name, values in (("label", labels), ("dense", dense), ("category", ids)):
+        values.tofile(folder / f"{name}.bin")
+    if metadata:
+        (folder / "metadata.json").write_text(json.dumps(metadata))
