@@ -18,7 +18,7 @@ add_library(core STATIC optimizer.cc cpu/dense.cc cpu/dispatch.cc cpu/key_direct
 
 function(add_loops name)
   add_library(${name} OBJECT cpu/loops.cc)
-  target_compile_options(${name} PRIVATE ${ARGN})
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-funroll-loops> ${ARGN})
   target_compile_definitions(${name} PRIVATE RECSYS_LOOPS=${name}_loops RECSYS_LOOPS_NAME="${name}")
   target_sources(core PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()

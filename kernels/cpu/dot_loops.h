@@ -65,6 +65,13 @@ struct DotScratch {
     memcpy(vectors + task.width, task.rest + sample * rest_size, rest_size * sizeof(float));
   }
 
+  // Asks for the next sample's share of `rest` that matches block `i`, so that memory works while this sample does.
+  RECSYS_INLINE void PrefetchNext(const DotTask& task, const float* rest, int64_t sample, int i) const {
+    if (sample + 1 == task.samples) return;
+    const float* first = rest + (sample + 1) * rest_size + i * task.width;
+    Prefetch(first, Min(kBlockRows, task.count - 1 - i) * task.width * sizeof(float));
+  }
+
   const int padded;
   const int64_t rest_size, result_size;
   float* const vectors;  // [padded, width]
@@ -79,6 +86,7 @@ void Dot(const DotTask& task, float* out) {
     s.Stack(task, sample);
     Transpose(s.vectors, RoundUp(count, 4), width, s.other, s.padded);
     for (int i = 0; i < count; i += kBlockRows) {
+      s.PrefetchNext(task, task.rest, sample, i);
       const int columns = RoundUp(Min(i + kBlockRows, count) - 1, kLanes);
       MultiplyBlock(s.vectors + i * width, width, s.other, s.padded, width, columns, s.pairs + i * s.padded, s.padded);
     }
@@ -102,6 +110,8 @@ void DotGradient(const DotTask& task, const float* upstream, float* first_gradie
       for (int j = 0; j < i; ++j) s.pairs[i * s.padded + j] = s.pairs[j * s.padded + i] = from[j];
     }
     for (int i = 0; i < count; i += kBlockRows) {
+      s.PrefetchNext(task, task.rest, sample, i);
+      s.PrefetchNext(task, rest_gradient, sample, i);
       MultiplyBlock(s.pairs + i * s.padded, s.padded, s.vectors, width, count, width, s.other + i * width, width);
     }
     for (int k = 0; k < width; ++k) first_gradient[sample * width + k] = s.other[k] + upstream[k];

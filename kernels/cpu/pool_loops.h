@@ -18,7 +18,7 @@ void PoolRows(const PoolTask task) {
     return reinterpret_cast<const T*>(row == kNoRow ? kZeroRow : task.table.data + row * task.table.stride);
   };
   // Far enough ahead to cover the latency of memory, and near enough to stay in the first-level cache.
-  const int64_t ahead = Max<int64_t>(4, 2048 / Max<int64_t>(bytes, 64));
+  const int64_t ahead = Max<int64_t>(4, 4096 / Max<int64_t>(bytes, 64));
   for (int64_t i = 0; i < Min(ahead, total); ++i) Prefetch(weights(i), bytes);
 
   const int bag = task.pooled ? task.length : 1, bags = task.length / bag;

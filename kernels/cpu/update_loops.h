@@ -11,7 +11,7 @@ namespace {
 
 template <bool kScaled>
 RECSYS_INLINE inline void SumGradients(const GradientTask& task, uint32_t begin, uint32_t end, float* out) {
-  constexpr uint32_t kAhead = 8;
+  constexpr uint32_t kAhead = 16;
   const uint32_t last = task.starts[task.count];
   ForTiles<8>(task.table.width, [&](auto tile, int at) RECSYS_INLINE {
     constexpr int N = tile.lanes;
@@ -36,7 +36,7 @@ RECSYS_INLINE inline void ForEachGradient(const GradientTask& task, Visit visit)
   const Records& table = task.table;
   const auto record = [&](int64_t row) RECSYS_INLINE { return table.data + row * table.stride; };
   const bool every_row = task.first_row < task.end_row;
-  const int64_t ahead = Max<int64_t>(3, 2048 / Max<int64_t>(table.stride, 128));
+  const int64_t ahead = Max<int64_t>(3, 4096 / Max<int64_t>(table.stride, 128));
   const int64_t visits = every_row ? task.end_row - task.first_row : task.count;
   for (int64_t visited = 0, i = 0; visited < visits; ++visited) {
     const int64_t row = every_row ? task.first_row + visited : task.rows[i];

@@ -21,7 +21,7 @@ from recsys.data.splits import Splits
 from recsys.randomness import generator
 
 _BIAS = -1.5
-_ID_STD, _DENSE_STD, _CROSS_STD = 0.9, 0.6, 1.2  # of the three parts
+_ID_STD, _DENSE_STD, _CROSS_STD = 0.8, 0.6, 1.8  # of the three parts
 _CROSSES = 3
 _IDS_WITH_EFFECT = 64
 _CHUNK_IDS = 1 << 21

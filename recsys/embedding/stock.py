@@ -1,6 +1,8 @@
-"""`embedding=tf`: static float32 tables in stock TensorFlow ops. Only true Adam does work that grows with a table."""
+"""`embedding=tf`: static float32 tables in stock TensorFlow ops. Only true Adam does work that grows with a table.
 
-import collections
+Each table has ops of its own. Most stock sparse ops use one thread, and this way they run side by side.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
@@ -10,92 +12,106 @@ from recsys.config.optimizer import OptimizerSettings
 from recsys.embedding import stock_updates
 from recsys.embedding.backend import Backend, TableRows
 from recsys.embedding.spec import Layout, TableSpec
-from recsys.embedding.stock_group import GroupRoute, StockGroup
+from recsys.embedding.stock_table import StockTable, TableRoute
 from recsys.errors import RecsysError
 
 
-class _GroupGradients(NamedTuple):
-    group: StockGroup
+class _TableGradients(NamedTuple):
+    table: StockTable
     rows: tf.Tensor | None  # None: every row
     values: tf.Tensor
 
 
 class StockBackend(Backend):
     def __init__(self, layout: Layout, optimizer: OptimizerSettings, seed: int, l2: float = 0.0) -> None:
-        alike = collections.defaultdict(list)
-        for table in layout.tables.values():
-            if table.hash or table.dtype != "float32":
-                raise RecsysError(f"table {table.name}: hash tables and bfloat16 need the sok backend, not tf")
-            alike[table.width, table.trainable].append(table)
+        for spec in layout.tables.values():
+            if spec.hash or spec.dtype != "float32":
+                raise RecsysError(f"table {spec.name}: hash tables and bfloat16 need the sok backend, not tf")
         super().__init__(layout, optimizer, l2)
-        self._groups = [StockGroup(tables, layout, self.rule, seed) for tables in alike.values()]
-        self._group_of = {name: group for group in self._groups for name in group.first_rows}
-        self._read_groups = [group for group in self._groups if group.lookups]
+        self._tables = {name: StockTable(spec, layout, self.rule, seed) for name, spec in layout.tables.items()}
 
     def lookup(
         self, ids: tf.Tensor, step: tf.Tensor, training: bool, weights: tf.Tensor | None = None
-    ) -> tuple[tf.Tensor, list[GroupRoute]]:
-        ids = tf.ensure_shape(ids, [None, self.layout.columns])
-        parts, routes = zip(*(group.lookup(ids, weights) for group in self._read_groups), strict=True)
-        vectors = parts[0]
-        if len(parts) > 1:
-            pieces: dict[int, tf.Tensor] = {}
-            for group, part in zip(self._read_groups, parts, strict=True):
-                widths = [self.layout.widths[i] for i in group.lookups]
-                pieces.update(zip(group.lookups, tf.split(part, widths, axis=1), strict=True))
-            vectors = tf.concat([pieces[i] for i in sorted(pieces)], axis=1)
+    ) -> tuple[tf.Tensor, dict[str, TableRoute]]:
+        ids = tf.cast(tf.ensure_shape(ids, [None, self.layout.columns]), tf.int64)
+        with tf.control_dependencies([self._check(ids)]):
+            rows = self._by_feature(ids + 1)
+        feature_weights = None if weights is None else self._by_feature(weights)
+        pieces: dict[int, tf.Tensor] = {}
+        routes = {}
+        for name, table in self._tables.items():
+            if table.lookups:
+                part, routes[name] = table.lookup(rows, feature_weights)
+                widths = [self.layout.widths[i] for i in table.lookups]
+                pieces.update(zip(table.lookups, tf.split(part, widths, axis=1), strict=True))
+        vectors = tf.concat([pieces[i] for i in sorted(pieces)], axis=1)
         vectors.set_shape([ids.shape[0], sum(self.layout.widths)])
-        return vectors, list(routes)
+        return vectors, routes
 
-    def reduce(self, route: list[GroupRoute], gradients: tf.Tensor) -> list[_GroupGradients]:
-        parts = [gradients]
-        if len(route) > 1:
-            pieces = tf.split(gradients, self.layout.widths, axis=1)
-            parts = [tf.concat([pieces[i] for i in group.lookups], axis=1) for group in self._read_groups]
-        touched = {
-            group: _GroupGradients(group, *group.reduce(group_route, part))
-            for group, group_route, part in zip(self._read_groups, route, parts, strict=True)
-            if group.trainable
-        }
-        if not self.every_row:
-            return list(touched.values())
-        return [self._whole(group, touched.get(group)) for group in self._groups if group.trainable]
+    def _by_feature(self, matrix: tf.Tensor) -> dict[str, tf.Tensor]:
+        lengths = self.layout.bag_lengths
+        return dict(zip(lengths, tf.split(matrix, list(lengths.values()), axis=1), strict=True))
 
-    def _whole(self, group: StockGroup, touched: _GroupGradients | None) -> _GroupGradients:
-        values = self.l2 * group.weights if self.l2 else tf.zeros(group.weights.shape)
-        if touched is not None:
-            values = tf.tensor_scatter_nd_add(values, tf.expand_dims(touched.rows, 1), touched.values)
-        return _GroupGradients(group, None, values)
+    def _check(self, ids: tf.Tensor) -> tf.Operation:
+        """A failing `tf.gather` would not name the feature, and on a GPU it would not fail."""
+        layout = self.layout
+        reads = [(one, j) for one in layout.lookups for j in range(layout.bag_lengths[one.feature])]
+        columns = [layout.first_columns[one.feature] + j for one, j in reads]
+        last = np.array([self._tables[one.table].size - 1 for one, _ in reads])
+        lowest, highest = (tf.gather(bound(ids, axis=0), columns) for bound in (tf.reduce_min, tf.reduce_max))
+        outside = (lowest < -1) | (highest > last)
+        parts = (
+            [f"feature {one.feature}: id " for one, _ in reads],
+            tf.as_string(tf.where(lowest < -1, lowest, highest)),
+            [f" is outside table {one.table}, which takes 0 to {n}" for (one, _), n in zip(reads, last, strict=True)],
+        )
+        message = tf.strings.join([tf.gather(part, tf.argmax(outside)) for part in parts])
+        return tf.raw_ops.Assert(condition=~tf.reduce_any(outside), data=[message])
 
-    def squared_norm(self, row_gradients: list[_GroupGradients]) -> tf.Tensor:
+    def reduce(self, route: dict[str, TableRoute], gradients: tf.Tensor) -> list[_TableGradients]:
+        pieces = tf.split(gradients, self.layout.widths, axis=1)
+        reduced = []
+        for name, table in self._tables.items():
+            touched = None
+            if table.spec.trainable and table.lookups:
+                touched = table.reduce(route[name], tf.concat([pieces[i] for i in table.lookups], axis=1))
+            if table.spec.trainable and self.every_row:
+                values = self.l2 * table.weights if self.l2 else tf.zeros(table.weights.shape)
+                values = tf.tensor_scatter_nd_add(values, touched[0][:, None], touched[1]) if touched else values
+                reduced.append(_TableGradients(table, None, values))
+            elif touched:
+                reduced.append(_TableGradients(table, *touched))
+        return reduced
+
+    def squared_norm(self, row_gradients: list[_TableGradients]) -> tf.Tensor:
         by_row = (tf.reduce_sum(tf.square(part.values), axis=1) for part in row_gradients)
         return sum((tf.reduce_sum(tf.cast(sums, tf.float64)) for sums in by_row), tf.constant(0, tf.float64))
 
     def apply(
-        self, row_gradients: list[_GroupGradients], step: tf.Tensor, rate: tf.Tensor, scale: tf.Tensor | None = None
+        self, row_gradients: list[_TableGradients], step: tf.Tensor, rate: tf.Tensor, scale: tf.Tensor | None = None
     ) -> None:
-        for group, rows, values in row_gradients:
+        for table, rows, values in row_gradients:
             values = values if scale is None else values * scale
             if rows is None:
-                stock_updates.update_all(self.rule, group.weights, group.state, values, step, rate)
+                stock_updates.update_all(self.rule, table.weights, table.state, values, step, rate)
             else:
-                stock_updates.update_rows(self.rule, group.weights, group.state, rows, values, step, rate)
+                stock_updates.update_rows(self.rule, table.weights, table.state, rows, values, step, rate)
 
     def _read(self, table: TableSpec, first: int, count: int, state: bool) -> TableRows:
-        group = self._group_of[table.name]
-        keys = np.arange(first, min(first + count, table.rows or 0))
-        rows = keys + group.first_rows[table.name]
-        weights = tf.gather(group.weights, rows).numpy()
+        stored = self._tables[table.name]
+        keys = np.arange(first, min(first + count, stored.size))
+        weights = tf.gather(stored.weights, keys + 1).numpy()
         if not state:
             return TableRows(keys, weights)
-        return TableRows(keys, weights, np.hstack([weights[:, :0], *(tf.gather(slot, rows) for slot in group.state)]))
+        slots = [tf.gather(slot, keys + 1) for slot in stored.state]
+        return TableRows(keys, weights, np.hstack([weights[:, :0], *slots]))
 
     def write(self, table: str, rows: TableRows) -> None:
-        spec, group, keys = self.spec(table), self._group_of[table], rows.keys
-        if (outside := keys[(keys < 0) | (keys >= (spec.rows or 0))]).size:
+        stored, keys = self._tables[self.spec(table).name], rows.keys
+        if (outside := keys[(keys < 0) | (keys >= stored.size)]).size:
             raise tf.errors.InvalidArgumentError(None, None, f"key {outside[0]} is outside table {table}")
-        group.assign(group.weights, table, keys, rows.weights)
-        width = self.rule.slot_width(spec.width)
-        for i, (slot, first) in enumerate(zip(group.state, self.rule.first_state, strict=False)):
+        stored.assign(stored.weights, keys, rows.weights)
+        width = self.rule.slot_width(stored.spec.width)
+        for i, (slot, first) in enumerate(zip(stored.state, self.rule.first_state, strict=False)):
             fresh = np.full((len(keys), width), first, np.float32)
-            group.assign(slot, table, keys, fresh if rows.state is None else rows.state[:, i * width : (i + 1) * width])
+            stored.assign(slot, keys, fresh if rows.state is None else rows.state[:, i * width : (i + 1) * width])

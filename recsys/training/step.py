@@ -14,6 +14,7 @@ from recsys.embedding.spec import Layout, configure
 from recsys.embedding.tables import create_backend
 from recsys.models.block import Context
 from recsys.models.factory import create_model
+from recsys.training.compiled import Compiled
 from recsys.training.dense_optimizer import DenseOptimizer
 
 
@@ -31,8 +32,8 @@ class Step:
         self._weights = [variable for variable in self.variables.values() if variable.trainable]
         self._optimizer = DenseOptimizer(settings.optimizer, self._weights, self._stock_ops)
         self._clip_norm = settings.trainer.clip_norm
-        self._compiled_train = tf.function(self._train, autograph=False)
-        self._compiled_score = tf.function(self._score, autograph=False)
+        self._compiled_train = Compiled(self._train)
+        self._compiled_score = Compiled(self._score)
 
     def train(self, batch: Batch, step: int, rate: float, table_rate: float) -> float:
         """Makes update number `step`, and returns the mean loss before it."""

@@ -92,7 +92,7 @@ def test_hash_tables_log_their_counts():
 
 @pytest.mark.parametrize("model", ["dlrm", "dlrm_dcnv2", "dcn", "dcnv2", "dense_demo"])
 def test_every_model_learns_from_ids_alone(model):
-    result = train(f"model={model}", "data.dense_features=0", "data.rows=20000", "optimizer.lr=0.01")
+    result = train(f"model={model}", "data.dense_features=0", "data.rows=40000", "optimizer.lr=0.01")
     assert result["test"]["auc"] > 0.5 + 0.7 * (result["test"]["best_possible_auc"] - 0.5)
 
 

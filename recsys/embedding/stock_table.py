@@ -1,0 +1,92 @@
+"""One table in a `tf.Variable`, with all the lookups that read it.
+
+Key k is row k + 1. Row 0 stays zero, so padding needs no mask. Only `tf.gather` and scatter ops touch the variables:
+after those, any other read would copy the whole table.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from recsys.embedding.initial_values import initial_values
+from recsys.embedding.rule import Rule
+from recsys.embedding.spec import Layout, TableSpec
+
+_CHUNK_VALUES = 1 << 18
+
+
+class TableRoute(NamedTuple):
+    rows: tf.Tensor  # distinct, and the first is the padding row
+    places: tf.Tensor  # of each id in `rows`
+    bags: tf.Tensor | None  # of each id; None where every id is its own bag
+    factors: tf.Tensor | None  # of each id; None for ones
+
+
+class StockTable:
+    def __init__(self, spec: TableSpec, layout: Layout, rule: Rule, seed: int) -> None:
+        self.spec, self.size = spec, spec.rows or 0
+        self.weights = tf.Variable(tf.zeros([self.size + 1, spec.width]), trainable=False)
+        self.state = [
+            tf.Variable(tf.fill([self.size + 1, rule.slot_width(spec.width)], value), trainable=False)
+            for value in (rule.first_state if spec.trainable else [])
+        ]
+        count = max(1, _CHUNK_VALUES // spec.width)
+        for first in range(0, self.size, count):
+            keys = np.arange(first, min(first + count, self.size))
+            self.assign(self.weights, keys, initial_values(seed, spec, keys))
+
+        self.lookups = [i for i, lookup in enumerate(layout.lookups) if lookup.table == spec.name]
+        own = [layout.lookups[i] for i in self.lookups]
+        self._features = [lookup.feature for lookup in own]
+        # For each column that the table reads. A feature that it reads twice has its columns twice.
+        columns = [(lookup.pooling, j) for lookup in own for j in range(layout.bag_lengths[lookup.feature])]
+        self._averaged = np.array([pooling == "mean" for pooling, _ in columns])
+        self._bag_of = np.cumsum([pooling == "none" or j == 0 for pooling, j in columns], dtype=np.int32) - 1
+        self._bags = len(set(self._bag_of))
+
+    @staticmethod
+    def assign(variable: tf.Variable, keys: NDArray[np.int64], values: NDArray[np.float32]) -> None:
+        tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=keys + 1, updates=values)
+
+    def lookup(self, rows: dict[str, tf.Tensor], weights: dict[str, tf.Tensor] | None) -> tuple[tf.Tensor, TableRoute]:
+        """The vectors of the table's lookups side by side, from each feature's rows (key + 1) and weights."""
+        matrix = self._select(rows)
+        flat, count = tf.reshape(matrix, [-1]), tf.shape(matrix)[0]
+        distinct, places = tf.unique(tf.pad(flat, [[1, 0]]))
+        pooled = self._bags < len(self._bag_of)
+        bags = tf.reshape(tf.range(count)[:, None] * self._bags + self._bag_of, [-1]) if pooled else None
+        route = TableRoute(distinct, places[1:], bags, self._factors(matrix, weights, pooled))
+        if bags is not None and route.factors is None:
+            vectors = tf.sparse.segment_sum(tf.gather(self.weights, distinct), route.places, bags)
+        else:
+            vectors = tf.gather(self.weights, flat)
+            vectors = vectors if route.factors is None else vectors * route.factors
+            vectors = vectors if bags is None else tf.math.segment_sum(vectors, bags)
+        return tf.reshape(vectors, [count, self._bags * self.spec.width]), route
+
+    def reduce(self, route: TableRoute, gradients: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The touched rows, and the sum of each one's gradients."""
+        gradients, count = tf.reshape(gradients, [-1, self.spec.width]), tf.size(route.rows)
+        if route.bags is not None and route.factors is None:
+            sums = tf.raw_ops.SparseSegmentSumGrad(
+                grad=gradients, indices=route.places, segment_ids=route.bags, output_dim0=count
+            )
+        else:
+            gradients = gradients if route.bags is None else tf.gather(gradients, route.bags)
+            gradients = gradients if route.factors is None else gradients * route.factors
+            sums = tf.math.unsorted_segment_sum(gradients, route.places, count)
+        return route.rows[1:], sums[1:]
+
+    def _select(self, by_feature: dict[str, tf.Tensor]) -> tf.Tensor:
+        return tf.concat([by_feature[feature] for feature in self._features], axis=1)
+
+    def _factors(self, rows: tf.Tensor, weights: dict[str, tf.Tensor] | None, pooled: bool) -> tf.Tensor | None:
+        if weights is None and not (pooled and self._averaged.any()):
+            return None
+        factors = tf.where(rows == 0, 0.0, 1.0 if weights is None else self._select(weights))
+        if self._averaged.any():
+            totals = tf.transpose(tf.gather(tf.math.segment_sum(tf.transpose(factors), self._bag_of), self._bag_of))
+            factors = tf.math.divide_no_nan(factors, tf.where(self._averaged, totals, 1))
+        return tf.reshape(factors, [-1, 1])

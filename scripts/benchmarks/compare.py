@@ -1,0 +1,186 @@
+"""Times training systems on the same batches and cores. Each lives in its own process, and they take turns.
+
+A ratio is the median over the rounds of the ratio within a round, so that a machine whose speed drifts cancels out.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from recsys.composition import compose
+from recsys.data.sources import open_data
+
+HERE = Path(__file__).resolve().parent
+PEER_PYTHON = HERE.parents[1] / "build/torchrec/bin/python"
+WORKLOADS = {
+    "kaggle": "dlrm_benchmark_kaggle",
+    "multihot": "dlrm_benchmark_multihot",
+    "dense_demo": "dense_demo_benchmark",
+}
+# Systems that fit in 24 GiB together. `sok` is in every heat, as the reference.
+HEATS = [["tf", "torchrec", "floor"], ["sok_hash", "sok_hash_lru", "sok_small"], ["keras"], ["command"]]
+SCRIPTS = {"torchrec": "peer.py", "floor": "stock.py", "keras": "stock.py"}
+# The peer gets what our process sets up for itself: huge pages, and freed memory kept for the next step.
+PEER_ENVIRONMENT = {
+    "THP_MEM_ALLOC_ENABLE": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
+    "MALLOC_TOP_PAD_": str(64 << 20),
+}
+MOST_BATCHES = 128
+
+
+class System:
+    def __init__(self, name: str, folder: Path) -> None:
+        self._name, self._log = name, folder / f"{name}.log"
+        shutil.rmtree(folder / f"run-{name}", ignore_errors=True)
+        python, environment = (PEER_PYTHON, PEER_ENVIRONMENT) if name == "torchrec" else (sys.executable, {})
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [python, HERE / SCRIPTS.get(name, "ours.py"), folder, name],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env=os.environ | environment,
+            )
+        self.measures = json.loads(self._answer())
+        for measure in self.measures:  # the first call compiles, and the next ones warm the allocator
+            self.time(measure, 0)
+            self.time(measure, 0.5)
+
+    def time(self, measure: str, seconds: float) -> float:
+        print(measure, seconds, file=self.process.stdin, flush=True)
+        return float(self._answer())
+
+    def _answer(self) -> str:
+        if line := self.process.stdout.readline():
+            return line
+        sys.exit(f"{self._name} ended with code {self.process.wait()}:\n{self._log.read_text()[-3000:]}")
+
+
+@contextlib.contextmanager
+def running(name: str, folder: Path) -> Iterator[System]:
+    system = System(name, folder)
+    with system.process:
+        try:
+            yield system
+        finally:
+            system.process.kill()
+
+
+def write_workload(overrides: list[str], folder: Path) -> Path:
+    """Writes what the systems need to know, and the batches that they all train on. Returns the data's folder."""
+    settings = compose(overrides)
+    data, model, size = open_data(settings.data, print), settings.model, settings.trainer.global_batch_size
+    train, features = data.datasets["train"], data.schema.features
+    count = min(MOST_BATCHES, train.rows // size)
+    rows = train.take(np.arange(count * size))
+    np.savez(folder / "batches.npz", **{k: v.reshape(count, size, *v.shape[1:]) for k, v in rows._asdict().items()})
+    pooled, width = hasattr(model, "bottom_hidden"), model.embedding_dim
+    top_input = width + len(features) * (len(features) + 1) // 2 if pooled else width * data.schema.id_columns
+    workload = {
+        "overrides": overrides,
+        "table_sizes": [feature.size for feature in features],
+        "bag_lengths": [feature.length for feature in features],
+        "pooled": pooled,
+        "width": width,
+        "bottom": [data.schema.dense_features, *model.bottom_hidden, width] if pooled else [],
+        "top": [top_input, *model.top_hidden, 1],
+        "batch_size": size,
+        "lr": settings.optimizer.lr,
+    }
+    (folder / "workload.json").write_text(json.dumps(workload))
+    return data.folder
+
+
+def report(name: str, measure: str, seconds: list[float], reference: list[float]) -> None:
+    def spread(values: list[float], digits: int) -> str:
+        low, middle, high = statistics.quantiles(values, method="inclusive")
+        return f"{middle:9.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+    ratios = [own / ours for own, ours in zip(seconds, reference, strict=True)]
+    print(f"{measure:<12}{name:<14}{spread([1000 * s for s in seconds], 1):<32}{spread(ratios, 2)}", flush=True)
+
+
+def run_heat(sok: System, names: list[str], folder: Path, rounds: int, seconds: float) -> None:
+    with contextlib.ExitStack() as stack:
+        systems = {"sok": sok} | {name: stack.enter_context(running(name, folder)) for name in names}
+        for measure in sok.measures:
+            entrants = [name for name, system in systems.items() if measure in system.measures]
+            if len(entrants) == 1:
+                continue
+            times = {name: [] for name in entrants}
+            for number in range(rounds):
+                for name in entrants[:: 1 if number % 2 else -1]:
+                    times[name].append(systems[name].time(measure, seconds))
+            for name in entrants:
+                report(name, measure, times[name], times["sok"])
+
+
+def run_command(sok: System, overrides: list[str], data_folder: Path, folder: Path, rounds: int) -> None:
+    """`python -m recsys` on the same rows as binary files, MLflow included, between two timings of the bare step."""
+    settings = compose(overrides)
+    # The experiment's keys for generated data do not exist for binary files, so the settings get a file of their own.
+    config = settings.as_dict() | {"data": compose(["data=binary", f"data.path={data_folder}"]).as_dict()["data"]}
+    (folder / "binary.yaml").write_text(json.dumps(config | {"hydra": {"run": {"dir": "."}, "output_subdir": None}}))
+    command = [sys.executable, "-m", "recsys", "--config-path", folder, "--config-name", "binary", "run_dir=run"]
+    environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db"}
+    own, bare, peaks = [], [sok.time("step", 5)], []
+    for _ in range(rounds):
+        subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)
+        result = json.loads((folder / "run/result.json").read_text())
+        shutil.rmtree(folder / "run")
+        own.append(settings.trainer.global_batch_size / result["rows_per_second"])
+        peaks.append(result["peak_memory_bytes"])
+        bare.append(sok.time("step", 5))
+    around = [statistics.mean(bare[i : i + 2]) for i in range(rounds)]
+    report("sok", "step", around, around)
+    report("command", "step", own, around)
+    print(f"{'peak memory':<12}{'command':<14}{max(peaks) / 2**30:9.2f} GiB")
+
+
+def main() -> None:
+    everyone = [name for heat in HEATS for name in heat]
+    parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--systems", nargs="+", choices=everyone, default=everyone, help="to compare with sok")
+    parser.add_argument("--rounds", type=int, default=11, help="turns of each system; keras and command get a third")
+    parser.add_argument("--seconds", type=float, default=1.0, help="length of a turn")
+    parser.add_argument("overrides", nargs="*", help="further settings for every workload, after --")
+    options = parser.parse_args()
+    if options.rounds < 2:
+        parser.error("--rounds must be at least 2")
+    if "torchrec" in options.systems and not PEER_PYTHON.exists():
+        parser.error("TorchRec is not installed: run scripts/install-torchrec, or leave it out of --systems")
+    cache = Path("outputs/cache").resolve()
+    cache.mkdir(parents=True, exist_ok=True)
+    for workload in options.workloads:
+        overrides = [f"+experiment={WORKLOADS[workload]}", f"data.cache_dir={cache}", *options.overrides]
+        with tempfile.TemporaryDirectory(dir=cache.parent) as name:
+            folder = Path(name)
+            data_folder = write_workload(overrides, folder)
+            print(f"\n{workload}, {len(os.sched_getaffinity(0))} cores")
+            print(f"{'measure':<12}{'system':<14}{'ms a step (quartiles)':<32}time over sok's (quartiles)")
+            with running("sok", folder) as sok:
+                for heat in HEATS:
+                    names = [name for name in heat if name in options.systems]
+                    rounds = options.rounds if len(heat) > 1 else max(2, options.rounds // 3)
+                    if names == ["command"]:
+                        run_command(sok, overrides, data_folder, folder, rounds)
+                    elif names:
+                        run_heat(sok, names, folder, rounds, options.seconds)
+
+
+if __name__ == "__main__":
+    main()

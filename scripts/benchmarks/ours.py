@@ -1,0 +1,74 @@
+"""recsys, in the variants that the benchmark compares."""
+
+from worker import Measure, Workload, serve
+
+from recsys.composition import compose
+from recsys.machine import start_tensorflow
+
+_TRAINER_STEPS = 16
+
+
+def create(workload: Workload, system: str) -> dict[str, Measure]:
+    start_tensorflow()
+    import numpy as np
+    import tensorflow as tf
+
+    from recsys.data.batches import Batch
+    from recsys.data.sources import open_data
+    from recsys.tracking.terminal import Terminal
+    from recsys.training.compiled import Compiled
+    from recsys.training.job import Job
+    from recsys.training.run_folder import RunFolder
+
+    sizes = [max(1, size // 100) for size in workload.table_sizes]
+    variant = {
+        "sok": [],
+        "tf": ["embedding=tf"],
+        "sok_hash": ["embedding.hash_tables=true"],
+        "sok_hash_lru": ["embedding.hash_tables=true", f"embedding.hash.capacity={2 * max(workload.table_sizes)}"],
+        "sok_small": [f"data.table_sizes={sizes}"],
+    }[system]
+    settings = compose([*workload.overrides, *variant])
+    data, folder = open_data(settings.data, print), RunFolder(str(workload.folder / f"run-{system}"))
+    job = Job(settings, data, folder, Terminal())
+    folder.path.mkdir(exist_ok=True)
+    rows = workload.batches()
+    if system == "sok_small":
+        numbers = np.arange(len(rows) * workload.batch_size).reshape(len(rows), -1)
+        rows = [data.datasets["train"].take(batch) for batch in numbers]
+    mask = np.ones(workload.batch_size, np.float32)
+    batches = [Batch(*map(tf.constant, (*batch, mask)), workload.batch_size) for batch in rows]
+    tables = job.step.tables
+    gradients = tf.random.stateless_normal([workload.batch_size, sum(tables.layout.widths)], [0, 0], stddev=1e-4)
+
+    updates = tf.Variable(0, dtype=tf.int64)
+
+    @Compiled
+    def lookup_and_update(ids: tf.Tensor) -> tf.Tensor:
+        step = updates.assign_add(1)
+        vectors, route = tables.lookup(ids, step, training=True)
+        tables.apply(tables.reduce(route, gradients), step, tf.constant(workload.lr))
+        return vectors
+
+    for batch in batches if "hash" in system else ():
+        lookup_and_update(batch.ids)
+
+    def step(number: int) -> None:
+        job.step.train(batches[number % len(batches)], number + 1, workload.lr, workload.lr)
+
+    def embeddings(number: int) -> None:
+        lookup_and_update(batches[number % len(batches)].ids)
+
+    def trainer(_: int) -> int:
+        job.trainer.train(_TRAINER_STEPS)
+        return _TRAINER_STEPS
+
+    if "hash" in system:
+        return {"embeddings": embeddings}
+    if system == "sok_small":
+        return {"step": step}
+    return {"step": step, "embeddings": embeddings} | ({"trainer": trainer} if workload.pooled else {})
+
+
+if __name__ == "__main__":
+    serve(create)

@@ -1,0 +1,50 @@
+"""What every system's process does: load the workload, then time a measure whenever the driver asks."""
+
+import itertools
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+# Called with the number of a batch, it works on that one and returns how many steps it took.
+Measure = Callable[[int], int | None]
+
+
+@dataclass
+class Workload:
+    folder: Path
+    overrides: list[str]
+    table_sizes: list[int]
+    bag_lengths: list[int]
+    pooled: bool
+    width: int
+    bottom: list[int]  # input width first; empty where there is no bottom MLP
+    top: list[int]  # input width first, the logit last
+    batch_size: int
+    lr: float
+
+    def batches(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Labels, dense features and ids."""
+        with np.load(self.folder / "batches.npz") as saved:
+            return list(zip(saved["labels"], saved["dense"], saved["ids"], strict=True))
+
+
+def serve(create: Callable[[Workload, str], dict[str, Measure]]) -> None:
+    """Answers each line `MEASURE SECONDS` with the mean seconds of a step over about that long."""
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever the libraries print stays out of the answers
+    folder = Path(sys.argv[1])
+    measures = create(Workload(folder, **json.loads((folder / "workload.json").read_text())), sys.argv[2])
+    numbers = itertools.count()
+    print(json.dumps(list(measures)), file=answers)
+    for line in sys.stdin:
+        name, seconds = line.split()
+        steps, start = 0, time.perf_counter()
+        while steps == 0 or time.perf_counter() - start < float(seconds):
+            steps += measures[name](next(numbers)) or 1
+        print((time.perf_counter() - start) / steps, file=answers)
