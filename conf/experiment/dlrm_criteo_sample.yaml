@@ -3,16 +3,19 @@
 defaults:
   - override /data: criteo_tsv
   - override /model: dlrm
-  - override /optimizer: adam
+  - override /optimizer: adagrad
 
 data:
   encoding: vocabulary
   min_count: 10
 model:
+  embedding_dim: 32
   bottom_hidden: [64]
   top_hidden: [256, 128]
 embedding:
   initial_scale: 0.01
+optimizer:
+  lr: 0.02
 trainer:
   global_batch_size: 256
   epochs: 20

@@ -19,6 +19,7 @@ _CHUNK_CHARACTERS = 8 << 20
 _DENSE = [f"I{i}" for i in range(1, CRITEO_DENSE + 1)]
 _IDS = [f"C{i}" for i in range(1, CRITEO_CATEGORICAL + 1)]
 _COLUMNS = ["label", *_DENSE, *_IDS]
+_SPARE = "spare"  # the empty field after a separator that ends every line
 _PADDING = ' "\u00a0'
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N"]
 
@@ -93,7 +94,8 @@ class _Layout:
         if len(fields) == 1:
             raise _fault(path, number, f"expected {len(_COLUMNS)} fields between tabs or commas, got {first[:40]!r}")
         words = all(field[:1].isalpha() and field not in _MISSING for field in fields[: 1 + CRITEO_DENSE])
-        return cls(separator, _COLUMNS, words and len(fields) == len(_COLUMNS))
+        names = [*_COLUMNS, _SPARE] if fields[len(_COLUMNS) :] == [""] else _COLUMNS
+        return cls(separator, names, words and len(fields) == len(names))
 
     def split(self, text: str, first_line: int, lines: pl.DataFrame) -> pl.DataFrame:
         """For each of `lines`: its `number`, its `count` of fields, and the fields as bare text, null if missing."""
@@ -127,17 +129,23 @@ def _convert(path: Path, fields: pl.DataFrame, layout: _Layout) -> Rows:
     good = values.select(
         pl.col("label").is_in([0.0, 1.0]), pl.col(_DENSE).is_finite(), pl.col(_IDS).is_not_null()
     ).fill_null(False)
-    bad = ~good.select(pl.all_horizontal(pl.all())).to_series() | (fields["count"] > len(layout.names))
+    too_long = fields["count"] > len(layout.names)
+    if _SPARE in layout.names:
+        too_long |= fields[_SPARE].is_not_null()
+    bad = ~good.select(pl.all_horizontal(pl.all())).to_series() | too_long
     if bad.any():
         index = int(bad.arg_true()[0])
         row = fields.row(index, named=True)
-        if row["count"] > len(layout.names):
-            raise _fault(path, row["number"], f"{row['count']} fields, expected {len(layout.names)}")
+        if too_long[index]:
+            wanted = sum(name != _SPARE for name in layout.names)
+            raise _fault(path, row["number"], f"{row['count']} fields, expected {wanted}")
         if not layout.has_header and fields["count"].max() == len(_COLUMNS) - 1:
             raise _fault(path, row["number"], "the label is missing: rows have 39 fields, as in Kaggle's test.txt")
         name = next(name for name in _COLUMNS if not good[name][index])
         expected = "0 or 1" if name == "label" else "a number" if name in _DENSE else "up to 16 hexadecimal digits"
-        raise _fault(path, row["number"], f"{name} is {(row[name] or '')[:40]!r}, expected {expected}")
+        raise _fault(
+            path, row["number"], f"{name} is {repr(row[name][:40]) if row[name] else 'missing'}, expected {expected}"
+        )
     return Rows(
         values["label"].to_numpy(), values[_DENSE].to_numpy(order="c"), raw_keys(values[_IDS].to_numpy(order="c"))
     )

@@ -92,7 +92,9 @@ def test_hash_tables_log_their_counts():
 
 @pytest.mark.parametrize("model", ["dlrm", "dlrm_dcnv2", "dcn", "dcnv2", "dense_demo"])
 def test_every_model_learns_from_ids_alone(model):
-    result = train(f"model={model}", "data.dense_features=0", "data.rows=40000", "optimizer.lr=0.01")
+    # In dense_demo all features share one table, so a row must be wide enough to serve four unrelated ids.
+    sizes = ["data.rows=40000", "data.test_rows=5000", "model.embedding_dim=16", "model.top_hidden=[64]"]
+    result = train(f"model={model}", "data.dense_features=0", *sizes, "optimizer.lr=0.01")
     assert result["test"]["auc"] > 0.5 + 0.7 * (result["test"]["best_possible_auc"] - 0.5)
 
 

@@ -1,0 +1,64 @@
+"""Prints docs/keys.md."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, Literal, get_args, get_origin
+
+import yaml
+
+from recsys.composition import CONF
+from recsys.config.options import OPTIONS, defaults
+from recsys.config.run import Settings
+from recsys.config.section import Section
+
+INTRODUCTION = """# Keys
+
+`scripts/document-keys` writes this page from the schema. A key's role says whether it changes the mathematics, is a
+limit on the run's length, or only affects execution. `embedding_optimizer` and `embedding_schedule` have the keys of
+`optimizer` and `schedule`."""
+
+
+def rows(prefix: str, section: type[Section], values: dict[str, Any]) -> Iterator[tuple[str, str, str, str]]:
+    """Each key with its default, its role and its meaning."""
+    for name, field in section.model_fields.items():
+        key = field.alias or name
+        if isinstance(field.default, Section):
+            yield from rows(f"{prefix}{key}.", type(field.default), values[key])
+        elif field.description:
+            choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+            listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if len(choices) > 1 else ""
+            default = "required" if values[key] == "???" else "`" + json.dumps(values[key]).strip('"') + "`"
+            yield f"`{prefix}{key}`", default, field.json_schema_extra["role"], field.description + listed
+
+
+def shipped(group: str, option: str) -> dict[str, Any]:
+    """What the option's file in conf/ sets on top of the schema."""
+    name = "sok" if group == "embedding" else option
+    paths = [path for folder in (group, f"embedding_{group}") if (path := CONF / folder / f"{name}.yaml").exists()]
+    return yaml.safe_load(paths[0].read_text()) if paths else {}
+
+
+def print_table(title: str, options: dict[str, list[tuple[str, str, str, str]]]) -> None:
+    """A row that several options share is printed once."""
+    owners: dict[tuple[str, ...], list[str]] = {}
+    for option, listed in options.items():
+        for row in listed:
+            owners.setdefault(row, []).append(option)
+    several = len(options) > 1
+    print(f"\n## {title}\n\n| Key |{' Options |' * several} Default | Role | Meaning |\n{'|---' * (4 + several)}|")
+    keys = [row[0] for row in owners]
+    for (key, *rest), names in sorted(owners.items(), key=lambda item: keys.index(item[0][0])):
+        which = ["all" if len(names) == len(options) else ", ".join(names)] * several
+        print("|", " | ".join([key, *which, *rest]), "|")
+
+
+def main() -> None:
+    print(INTRODUCTION)
+    print_table("The run", {"": list(rows("", Settings, yaml.safe_load((CONF / "config.yaml").read_text())))})
+    for group, options in OPTIONS.items():
+        listed = {name: rows(f"{group}.", cls, defaults(cls) | shipped(group, name)) for name, cls in options.items()}
+        print_table(group, {name: list(found) for name, found in listed.items()})
+
+
+if __name__ == "__main__":
+    main()
