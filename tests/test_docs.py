@@ -34,7 +34,7 @@ def test_tables_in_your_own_loop():
 @pytest.mark.parametrize(("page", "model"), [("configuration.md", "DCNv2"), ("models.md", "WideDeep")])
 def test_your_own_configs_and_model(recsys, page, model):
     for text in blocks(page, "yaml") + blocks(page, "python"):
-        path = Path(text.splitlines()[0].removeprefix("# "))
+        path = Path(re.search(r"^# (\S+)$", text, re.MULTILINE)[1])
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     (command,) = (text for text in blocks(page, "sh") if "--config-dir" in text)
