@@ -16,6 +16,8 @@ defaults:
 
 seed: 0
 run_dir: null
+rehearsal: auto
+expected_data: null
 
 hydra:
   # A run makes its own folder, so Hydra gets none.
@@ -34,6 +36,7 @@ hydra:
 
       Commands:
         train     train, evaluate and record a model (the default)
+        plan      print placement, memory, traffic, steps and rates; allocate no table
         prepare   build the binary cache of `data` ahead of training
 
       Groups:

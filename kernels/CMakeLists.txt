@@ -51,8 +51,16 @@ target_compile_definitions(core PUBLIC ${tensorflow})
 target_compile_options(recsys_ops PRIVATE -O1)
 target_link_libraries(recsys_ops core ${tensorflow_lib}/libtensorflow_framework.so.2)
 
-# The library has a top-level folder of its own, so that it is also found when `recsys` is imported from a checkout.
-install(TARGETS recsys_ops DESTINATION recsys_kernels)
+add_library(recsys_loopback MODULE loopback.cc)
+target_link_libraries(recsys_loopback ${CMAKE_DL_LIBS})
+
+# The libraries have a top-level folder of their own, so that they are also found from a checkout's `recsys`.
+install(TARGETS recsys_ops recsys_loopback DESTINATION recsys_kernels)
 if(SKBUILD_STATE STREQUAL "wheel")
   install(DIRECTORY ../conf DESTINATION recsys)
+  if(EXISTS ${CMAKE_SOURCE_DIR}/../.git)
+    execute_process(COMMAND git describe --always --dirty --abbrev=40 --exclude=* WORKING_DIRECTORY ${CMAKE_SOURCE_DIR}
+                    OUTPUT_FILE ${CMAKE_BINARY_DIR}/revision.txt)
+    install(FILES ${CMAKE_BINARY_DIR}/revision.txt DESTINATION recsys)
+  endif()
 endif()

@@ -43,6 +43,7 @@ __attribute__((always_inline)) inline void ApplyRule(const OptimizerStep& o, V g
   } else {
     static_assert(rule == Rule::kFtrl);
     const V before = Sqrt(s[0]);
+    s[1] = s[1] == 0 ? -(before + o.epsilon) * w : s[1];  // only a first weight can be other than zero here
     s[0] += g * g;
     const V after = Sqrt(s[0]);
     s[1] += o.rate * g - (after - before) * w;

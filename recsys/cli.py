@@ -1,5 +1,6 @@
 """The command line: a command word, then Hydra's overrides and flags."""
 
+import importlib.metadata
 import signal
 import sys
 from collections.abc import Callable
@@ -16,6 +17,12 @@ def _train(settings: Settings) -> None:
     train(settings)
 
 
+def _plan(settings: Settings) -> None:
+    from recsys.training.planning import print_plan
+
+    print_plan(settings)
+
+
 def _prepare(settings: Settings) -> None:
     from recsys.data.sources import open_data
     from recsys.tracking.terminal import Terminal
@@ -25,7 +32,7 @@ def _prepare(settings: Settings) -> None:
     terminal.facts({"data": data.describe(), "folder": str(data.folder), "fingerprint": data.fingerprint})
 
 
-_COMMANDS: dict[str, Callable[[Settings], None]] = {"train": _train, "prepare": _prepare}
+_COMMANDS: dict[str, Callable[[Settings], None]] = {"train": _train, "plan": _plan, "prepare": _prepare}
 
 
 def _split_command(arguments: list[str]) -> tuple[Callable[[Settings], None], list[str]]:
@@ -40,6 +47,9 @@ def main() -> None:
     # The user's model classes import from the current folder under `recsys` as they do under `python -m recsys`.
     sys.path.append(str(Path.cwd()))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.argv[1:] == ["--version"]:  # Hydra would print its own
+        print("recsys", importlib.metadata.version("recsys"))
+        return
     try:
         command, arguments = _split_command(sys.argv[1:])
         for_each_job(arguments, command)

@@ -15,7 +15,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
-from recsys.config.options import OPTIONS, defaults
+from recsys.config.options import OPTIONS, defaults, unknown_key
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings
 from recsys.errors import RecsysError, did_you_mean
@@ -80,10 +80,11 @@ def _describe(error: Exception) -> str:
     if isinstance(error, MissingMandatoryValue):
         return f"{error.full_key} is not set; add {error.full_key}=..."
     if isinstance(cause, ConfigAttributeError | ConfigKeyError) and cause.parent_node is not None:
-        key, name = str(cause.full_key), str(cause.key)
-        return f"unknown key {key}" + did_you_mean(name, cause.parent_node, prefix=key.removesuffix(name))
+        return unknown_key(str(cause.full_key), cause.parent_node)
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
+        if (CONF / f"embedding_{group}" / f"{name}.yaml").exists():
+            return f"{name} is for tables only; write embedding_{group}={name}"
         return f"there is no {group} named {name}" + did_you_mean(name, error.options)
     if isinstance(error, OverrideParseException):
         return f"cannot read {error.override!r}: write KEY=VALUE, and quote odd values twice, as in \"key='a (1)'\""

@@ -8,6 +8,10 @@ class RecsysError(Exception):
     """Says in one line where, what and what to do. The command line prints it without a traceback."""
 
 
+class PeerError(RecsysError):
+    """Another rank is to blame, and the message names it."""
+
+
 def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
     """The end of a message about an unknown name: the nearest known one, or all of them."""
     names = sorted(known)

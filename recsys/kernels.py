@@ -1,24 +1,19 @@
 """Loads the compiled ops of kernels/ and registers their gradients."""
 
 import functools
-import importlib.util
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
 from recsys.errors import RecsysError
+from recsys.machine import library_folder
 
 
 @functools.cache
 def ops() -> Any:
     """The module of our ops."""
-    package = importlib.util.find_spec("recsys_kernels")
-    if package is None or not package.submodule_search_locations:
-        raise RecsysError("the kernels are not built: run scripts/setup or `pip install .`, or use embedding=tf")
-    library = Path(next(iter(package.submodule_search_locations))) / "librecsys_ops.so"
     try:
-        return tf.load_op_library(str(library))
+        return tf.load_op_library(str(library_folder() / "librecsys_ops.so"))
     except tf.errors.NotFoundError as error:
         raise RecsysError(
             f"the kernels do not load with TensorFlow {tf.__version__}; install recsys again ({error.message})"

@@ -1,15 +1,21 @@
 """The process and the machine under it: how TensorFlow starts, and how much memory there is."""
 
+import contextlib
 import ctypes
+import importlib.util
 import os
 import platform
 import re
+import signal
 from pathlib import Path
 
+from recsys.errors import RecsysError
+
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_PR_SET_PDEATHSIG = 1
 
 
-def start_tensorflow() -> None:
+def start_tensorflow(threads: int | None = None) -> None:
     """Imports TensorFlow without its start-up messages, on the CPU. The user's own environment variables win."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
@@ -17,6 +23,22 @@ def start_tensorflow() -> None:
     import tensorflow as tf
 
     tf.config.set_visible_devices([], "GPU")
+    if threads:
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        tf.config.threading.set_inter_op_parallelism_threads(threads)
+
+
+def library_folder() -> Path:
+    """Where the compiled parts of kernels/ are installed."""
+    package = importlib.util.find_spec("recsys_kernels")
+    if package is None or not package.submodule_search_locations:
+        raise RecsysError("the kernels are not built: run scripts/setup or `pip install .`")
+    return Path(next(iter(package.submodule_search_locations)))
+
+
+def die_with_parent() -> None:
+    """Has the system kill this process when the thread that started it ends, however that happens."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _keep_freed_memory() -> None:
@@ -39,6 +61,12 @@ def available_memory_bytes() -> int:
     if limit.exists() and (text := limit.read_text().strip()) != "max":
         return min(available, int(text))
     return available
+
+
+def reset_peak_memory() -> None:
+    """So that a run does not report the peak of an earlier one in the same process."""
+    with contextlib.suppress(OSError):  # some sandboxes forbid it
+        Path("/proc/self/clear_refs").write_text("5")
 
 
 def peak_memory_bytes() -> int:

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 import yaml
 
 from recsys.composition import CONF
+from recsys.config.data import ExpectedData
 from recsys.config.options import OPTIONS, defaults
 from recsys.config.run import Settings
 from recsys.config.section import Section
@@ -26,7 +27,9 @@ def rows(prefix: str, section: type[Section], values: dict[str, Any]) -> Iterato
             yield from rows(f"{prefix}{key}.", type(field.default), values[key])
         elif field.description:
             choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-            listed = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if len(choices) > 1 else ""
+            listed = (
+                f" One of {', '.join(f'`{str(choice).lower()}`' for choice in choices)}." if len(choices) > 1 else ""
+            )
             default = "required" if values[key] == "???" else "`" + json.dumps(values[key]).strip('"') + "`"
             yield f"`{prefix}{key}`", default, field.json_schema_extra["role"], field.description + listed
 
@@ -55,6 +58,7 @@ def print_table(title: str, options: dict[str, list[tuple[str, str, str, str]]])
 def main() -> None:
     print(INTRODUCTION)
     print_table("The run", {"": list(rows("", Settings, yaml.safe_load((CONF / "config.yaml").read_text())))})
+    print_table("expected_data", {"": list(rows("expected_data.", ExpectedData, defaults(ExpectedData)))})
     for group, options in OPTIONS.items():
         listed = {name: rows(f"{group}.", cls, defaults(cls) | shipped(group, name)) for name, cls in options.items()}
         print_table(group, {name: list(found) for name, found in listed.items()})

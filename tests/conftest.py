@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,7 @@ from recsys.machine import start_tensorflow
 
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])  # for the models and workers under tests/
 # What a user's shell has, from before TensorFlow's settings are added.
 USER_ENVIRONMENT = dict(os.environ)
 start_tensorflow()
@@ -20,11 +22,11 @@ def _in_a_fresh_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def start():
-    """Starts `python -m recsys` with these arguments and extra environment variables."""
+    """Starts `python -m recsys` with these arguments and extra environment variables, perhaps `under` mpirun."""
     started = []
 
-    def start(*arguments, **environment):
-        command = [sys.executable, "-m", "recsys", *map(str, arguments)]
+    def start(*arguments, under=(), **environment):
+        command = [*under, sys.executable, "-m", "recsys", *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         started.append(subprocess.Popen(command, env=USER_ENVIRONMENT | environment, **pipes))
         return started[-1]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from recsys import config
+from recsys.embedding.spec import Layout, Lookup, TableSpec
 
 # ε and the accumulators are large enough that rounding in the gradient is not magnified.
 OPTIMIZERS = [
@@ -16,6 +17,22 @@ OPTIMIZERS = [
     config.Adadelta(lr=1.0, epsilon=0.05),
     config.Ftrl(lr=0.1, initial_accumulator=0.1, l1=0.05, l2=0.2, epsilon=0.01),
 ]
+KEYS = 12
+
+
+def random_layout(random):
+    lengths = {f"f{i}": int(random.choice([1, 1, 2, 7])) for i in range(3)}
+    tables = [
+        TableSpec(f"t{i}", KEYS + i, int(random.choice([1, 3, 8, 8, 10, 16, 23, 67, 135])), trainable=i != 3)
+        for i in range(random.integers(1, 5))
+    ]
+    lookups = [
+        Lookup(
+            f"f{random.integers(3)}", tables[random.integers(len(tables))].name, random.choice(["sum", "mean", "none"])
+        )
+        for _ in range(random.integers(1, 6))
+    ]
+    return Layout(tables, lookups, lengths)
 
 
 def name_of(optimizer):
@@ -42,7 +59,8 @@ def update(o, w, g, state, t):
         delta = g * (np.sqrt(b) + o.epsilon) / (np.sqrt(a) + o.epsilon)
         b, w = o.rho * b + (1 - o.rho) * delta**2, w - o.lr * delta
     else:
-        # As McMahan et al. (2013) write it. Ours is the same multiplied through by the rate.
+        # As McMahan et al. (2013) write it, but starting from w. Ours is the same multiplied through by the rate.
+        b = state.get("b", -(np.sqrt(a) + o.epsilon) / o.lr * w)
         b = b + g - (np.sqrt(a + g**2) - np.sqrt(a)) / o.lr * w
         a = a + g**2
         w = np.where(np.abs(b) <= o.l1, 0, -(b - np.sign(b) * o.l1) / ((o.epsilon + np.sqrt(a)) / o.lr + o.l2))

@@ -1,6 +1,5 @@
 """The command as a user types it."""
 
-import json
 import os
 import pty
 import subprocess
@@ -9,18 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.toys import TOY, as_text, criteo_rows
-
-
-def result(folder):
-    return json.loads(Path(folder, "result.json").read_text())
+from tests.toys import TOY, as_text, criteo_rows, result_of
 
 
 def test_the_default_run_closes_most_of_the_gap_and_says_nothing_else(recsys):
     done = recsys()
     assert (done.returncode, done.stderr) == (0, "")
     (folder,) = Path("outputs").glob("2*")
-    test = result(folder)["test"]
+    test = result_of(folder)["test"]
     assert test["auc"] - 0.5 >= 0.8 * (test["best_possible_auc"] - 0.5)
     for expected in ("lazy_adam", "rows/s", f"{test['best_possible_auc']:.4f}", "trainer.epochs", "mlflow ui"):
         assert expected in done.stdout
@@ -31,14 +26,14 @@ def test_one_seed_gives_one_digest_in_any_process(recsys):
     options = [*TOY, "model.dropout=0.2", "model.batch_norm=true", "trainer.epochs=2", "trainer.clip_norm=1"]
     assert recsys(*options, "run_dir=a", PYTHONHASHSEED="1").returncode == 0
     assert recsys("-m", *options, "seed=1,0", "run_dir=b${seed}", PYTHONHASHSEED="2").returncode == 0
-    assert result("a")["weights_digest"] == result("b0")["weights_digest"] != result("b1")["weights_digest"]
+    assert result_of("a")["weights_digest"] == result_of("b0")["weights_digest"] != result_of("b1")["weights_digest"]
 
 
 def test_the_portable_kernels_train_the_same_model(recsys):
     options = [*TOY, "optimizer=sgd", "trainer.epochs=3"]
     assert "our kernels (portable)" in recsys(*options, "run_dir=a", RECSYS_ISA="portable").stdout
     recsys(*options, "run_dir=b")
-    assert result("a")["test"]["logloss"] == pytest.approx(result("b")["test"]["logloss"], abs=1e-5)
+    assert result_of("a")["test"]["logloss"] == pytest.approx(result_of("b")["test"]["logloss"], abs=1e-5)
     refused = recsys(*options, RECSYS_ISA="sse9")
     assert refused.stderr.startswith("error: RECSYS_ISA is 'sse9', but this processor runs only:")
     assert refused.stderr.count("\n") == 1

@@ -1,6 +1,7 @@
 """Small runs and files that many tests share."""
 
 import json
+import time
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,33 @@ def all_rows(dataset):
 def curve(run_dir, key):
     lines = map(json.loads, (Path(run_dir) / "metrics.jsonl").read_text().splitlines())
     return {line["step"]: line[key] for line in lines if key in line}
+
+
+def result_of(run_dir):
+    return json.loads(Path(run_dir, "result.json").read_text())
+
+
+def saved_weights(run_dir):
+    """Read as docs/training.md describes them: dense weights by name, and each table's keys and rows in key order."""
+    folder = Path(run_dir, result_of(run_dir)["weights"])
+    weights = dict(np.load(folder / "dense.npz"))
+    for table in json.loads((folder / "manifest.json").read_text())["tables"]:
+        keys, rows = [], []
+        for piece in table["pieces"]:
+            rows.append(np.fromfile(folder / f"{piece['file']}.rows", "<f4").reshape(-1, table["width"]))
+            counted = piece["part"] + piece["parts"] * np.arange(piece["rows"])
+            keys.append(np.fromfile(folder / f"{piece['file']}.keys", "<i8") if piece["keyed"] else counted)
+        order = np.argsort(np.concatenate(keys))
+        weights[f"keys of {table['name']}"] = np.concatenate(keys)[order]
+        weights[f"rows of {table['name']}"] = np.concatenate(rows)[order]
+    return weights
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
 
 
 def criteo_rows(count, seed=0):

@@ -5,6 +5,10 @@ defaults:
   - override /model: dlrm
   - override /optimizer: adagrad
 
+expected_data:
+  rows: 25816
+  table_sizes: 200
+  categorical_features: 26
 data:
   encoding: vocabulary
   min_count: 10

@@ -45,6 +45,7 @@ class KeyDirectory {
   // The key's row, given to it without sightings if it has none. Never evicts: a full partition gives kNoRow.
   uint32_t Place(int64_t key);
 
+  size_t PartitionNumber(int64_t key) const { return Mix(key) % partitions_.size(); }
   const std::vector<int64_t>& keys() const { return keys_; }  // by row
   int64_t admissions() const { return admissions_; }
   int64_t evictions() const { return evictions_; }
@@ -64,7 +65,7 @@ class KeyDirectory {
     std::vector<Rank> in_use;  // taken off the heap for the rest of this batch
   };
 
-  Partition& PartitionOf(int64_t key) { return partitions_[Mix(key) % partitions_.size()]; }
+  Partition& PartitionOf(int64_t key) { return partitions_[PartitionNumber(key)]; }
   bool CountsUses() const { return policy_.capacity && policy_.eviction == Eviction::kLfu; }
   uint32_t NewRow(Partition& partition);
   uint32_t Evict(Partition& partition, uint32_t step);

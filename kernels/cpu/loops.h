@@ -1,4 +1,4 @@
-// The inner loops, built once per instruction set and chosen at run time. They trust their arguments and use one thread.
+// The inner loops, built once per instruction set and chosen at run time. They check nothing and use one thread.
 #pragma once
 
 #include <cstdint>
@@ -48,7 +48,8 @@ struct GradientTask {
 // What stochastic rounding draws from.
 struct Rounding {
   uint64_t seed;
-  const int64_t* keys;  // by row, or null where the row is the key
+  const int64_t* keys;  // by row, or null where the key is first_key + row * key_step
+  int64_t first_key, key_step;
 };
 
 struct DenseTask {

@@ -47,6 +47,8 @@ void FirstValues(const TableSpec& spec, int64_t key, float* out) {
 Table::Table(TableSpec spec, const Optimizer& optimizer, const Threads& threads) : spec_(std::move(spec)) {
   Require(spec_.width >= 1 && spec_.width <= kMaxWidth, "table ", spec_.name, ": the width must be in [1, ", kMaxWidth,
           "], got ", spec_.width);
+  Require(spec_.part >= 0 && spec_.part < spec_.parts, "table ", spec_.name, " has no part ", spec_.part, " of ",
+          spec_.parts);
   state_width_ = spec_.trainable ? StateWidth(optimizer.rule, spec_.width) : 0;
   const int weight_bytes = spec_.width * (spec_.bfloat16 ? 2 : 4);
   state_offset_ = state_width_ ? (weight_bytes + 3) / 4 * 4 : weight_bytes;
@@ -59,10 +61,21 @@ Table::Table(TableSpec spec, const Optimizer& optimizer, const Threads& threads)
   }
   Require(spec_.rows >= 1 && spec_.rows <= kNoRow, "table ", spec_.name, ": the rows must be in [1, ", kNoRow,
           "], got ", spec_.rows);
-  MakeRoom(spec_.rows);
-  threads.RunRanges(spec_.rows, (8 << 20) / stride_, [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) Initialize(row, row);
+  MakeRoom(size());
+  threads.RunRanges(size(), (8 << 20) / stride_, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) Initialize(row, KeyOf(row));
   });
+}
+
+void Table::Find(int64_t* keys, int64_t count, uint32_t* rows, uint32_t step, std::vector<Miss>* misses) {
+  if (spec_.parts > 1) {
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t local = directory_ ? keys[i] : static_cast<uint32_t>(keys[i]) / static_cast<uint32_t>(spec_.parts);
+      keys[i] = keys[i] >= 0 && Holds(keys[i]) ? local : -1;
+    }
+  }
+  if (directory_) return directory_->Find(keys, count, rows, step, misses);
+  std::copy_n(keys, count, rows);  // -1 becomes kNoRow
 }
 
 void Table::Clear() {
@@ -79,7 +92,7 @@ void Table::MakeRoom(int64_t rows) {
 
 void Table::Admit(std::vector<Miss>& misses, uint32_t step) {
   MakeRoom(size() + misses.size());  // first, so that a failure leaves no key without memory
-  for (uint32_t row : directory_->Admit(misses, step)) Initialize(row, directory_->keys()[row]);
+  for (uint32_t row : directory_->Admit(misses, step)) Initialize(row, KeyOf(row));
 }
 
 void Table::Initialize(int64_t row, int64_t key) {
@@ -100,7 +113,7 @@ void Table::Set(int64_t row, const float* weights, const float* state) {
 void Table::Read(int64_t first, int64_t count, int64_t* keys, float* weights, float* state) const {
   for (int64_t i = 0; i < count; ++i, weights += spec_.width) {
     const char* from = record(first + i);
-    keys[i] = directory_ ? directory_->keys()[first + i] : first + i;
+    keys[i] = KeyOf(first + i);
     if (spec_.bfloat16) {
       for (int column = 0; column < spec_.width; ++column) {
         const uint32_t bits = uint32_t{reinterpret_cast<const uint16_t*>(from)[column]} << 16;
@@ -119,7 +132,8 @@ void Table::Write(const int64_t* keys, int64_t count, const float* weights, cons
   }
   if (directory_) MakeRoom(size() + count);
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t row = directory_ ? directory_->Place(keys[i]) : keys[i];
+    if (!Holds(keys[i])) continue;
+    const int64_t row = directory_ ? directory_->Place(keys[i]) : keys[i] / spec_.parts;
     Require(row != kNoRow, "table ", spec_.name, " has no room for key ", keys[i], "; raise its capacity");
     Set(row, weights + i * spec_.width, state ? state + i * state_width_ : nullptr);
   }

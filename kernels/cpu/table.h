@@ -1,5 +1,5 @@
-// One table: its rows, their optimizer state and their first values. A static table's row is its key; a hash table
-// asks its KeyDirectory.
+// One table, or one rank's part of it: its rows, their optimizer state and their first values. A static table's row
+// is its key divided by the number of parts; a hash table asks its KeyDirectory.
 #pragma once
 
 #include <cstdint>
@@ -25,6 +25,8 @@ struct TableSpec {
   bool bfloat16 = false;
   bool trainable = true;
   std::optional<HashPolicy> hash;
+  // It holds the keys, or a hash table the partitions, that equal `part` modulo `parts`. Other keys read zeros.
+  int part = 0, parts = 1;
 };
 
 class Table {
@@ -33,9 +35,15 @@ class Table {
 
   const TableSpec& spec() const { return spec_; }
   int state_width() const { return state_width_; }
-  int64_t size() const { return directory_ ? directory_->keys().size() : spec_.rows; }
+  int64_t size() const {
+    return directory_ ? directory_->keys().size() : (spec_.rows - spec_.part + spec_.parts - 1) / spec_.parts;
+  }
   Records records() const { return {pages_.data(), stride_, state_offset_, spec_.width, spec_.bfloat16}; }
   KeyDirectory* directory() { return directory_ ? &*directory_ : nullptr; }
+
+  // Writes the row of each key, which must be -1 or in range, or kNoRow, and spoils `keys`.
+  // KeyDirectory::Find explains `step` and `misses`.
+  void Find(int64_t* keys, int64_t count, uint32_t* rows, uint32_t step, std::vector<Miss>* misses);
 
   // Gives rows, with their first values, to the missed keys that the directory admits.
   void Admit(std::vector<Miss>& misses, uint32_t step);
@@ -44,6 +52,7 @@ class Table {
   void Read(int64_t first, int64_t count, int64_t* keys, float* weights, float* state) const;
 
   // Overwrites the rows of `keys`, which a hash table inserts. With a null `state`, theirs starts afresh.
+  // The keys of other parts are passed over.
   void Write(const int64_t* keys, int64_t count, const float* weights, const float* state);
 
   // Empties a hash table.
@@ -51,6 +60,10 @@ class Table {
 
  private:
   char* record(int64_t row) const { return pages_.data() + row * stride_; }
+  int64_t KeyOf(int64_t row) const { return directory_ ? directory_->keys()[row] : spec_.part + row * spec_.parts; }
+  bool Holds(int64_t key) const {
+    return static_cast<uint32_t>(directory_ ? directory_->PartitionNumber(key) : key) % spec_.parts == 0u + spec_.part;
+  }
   void MakeRoom(int64_t rows);
   void Initialize(int64_t row, int64_t key);
   void Set(int64_t row, const float* weights, const float* state);

@@ -89,7 +89,7 @@ void TableSet::Resolve(const IdBatch<Key>& batch, Slice& slice, Route& route) {
   const int64_t length = lookup.length, count = slice.samples * length, columns = layout_->columns;
   const int64_t start = slice.first * columns + lookup.column;
   const std::unique_ptr<int64_t[]> keys(new int64_t[count]);
-  const int64_t last = table.directory() ? INT64_MAX : table.size() - 1;
+  const int64_t last = table.directory() ? INT64_MAX : table.spec().rows - 1;
   for (int64_t sample = 0; sample < slice.samples; ++sample) {
     for (int64_t j = 0; j < length; ++j) {
       const int64_t key = keys[sample * length + j] = batch.ids[start + sample * columns + j];
@@ -99,18 +99,15 @@ void TableSet::Resolve(const IdBatch<Key>& batch, Slice& slice, Route& route) {
       }
     }
   }
-  uint32_t* rows = route.rows[slice.lookup].data() + slice.first * length;
-  if (KeyDirectory* directory = table.directory()) {
-    const bool changes = batch.training && table.spec().trainable;
-    directory->Find(keys.get(), count, rows, batch.step, changes ? &slice.misses : nullptr);
-  } else {
-    std::copy_n(keys.get(), count, rows);  // -1 becomes kNoRow
-  }
+  // A mean counts the keys of every part, so that the parts' vectors add up to it.
   std::vector<float>& factors = route.factors[slice.lookup];
   for (int64_t sample = 0; !factors.empty() && sample < slice.samples; ++sample) {
     const float* weights = batch.weights ? batch.weights + start + sample * columns : nullptr;
     BagFactors(lookup, &keys[sample * length], weights, &factors[(slice.first + sample) * length]);
   }
+  const bool changes = batch.training && table.spec().trainable;
+  table.Find(keys.get(), count, route.rows[slice.lookup].data() + slice.first * length, batch.step,
+             changes ? &slice.misses : nullptr);
 }
 
 void TableSet::Admit(std::vector<Slice>& slices, uint32_t step, const Threads& threads) {
@@ -130,8 +127,8 @@ void TableSet::Pool(const Slice& slice, const Route& route, float* vectors) cons
   const int64_t first_id = slice.first * lookup.length;
   loops_.pool({tables_[lookup.table].records(), route.rows[slice.lookup].data() + first_id,
                factors.empty() ? nullptr : factors.data() + first_id, slice.samples, lookup.length,
-               lookup.pooling != Pooling::kNone, vectors + slice.first * layout_->width + layout_->offsets[slice.lookup],
-               layout_->width});
+               lookup.pooling != Pooling::kNone,
+               vectors + slice.first * layout_->width + layout_->offsets[slice.lookup], layout_->width});
 }
 
 // Cuts each table's work between rows, so that the tasks of a table with many ids spread over the threads.
@@ -146,9 +143,10 @@ std::vector<std::pair<int, GradientTask>> TableSet::GradientTasks(Route& route, 
     Require(groups.rows.empty() || groups.rows.back() < table.size(), "table ", table.spec().name,
             " was emptied after this lookup");
     const auto add = [&](int64_t begin, int64_t end, int64_t first_row, int64_t end_row) {
-      tasks.push_back({static_cast<int>(t), {table.records(), groups.rows.data() + begin, groups.starts.data() + begin, end - begin,
-                           groups.offsets.data(), groups.factors.empty() ? nullptr : groups.factors.data(), gradients,
-                           first_row, end_row, optimizer_.table_l2}});
+      tasks.push_back({static_cast<int>(t),
+                       {table.records(), groups.rows.data() + begin, groups.starts.data() + begin, end - begin,
+                        groups.offsets.data(), groups.factors.empty() ? nullptr : groups.factors.data(), gradients,
+                        first_row, end_row, optimizer_.table_l2}});
     };
     const auto position = [](const std::vector<uint32_t>& values, int64_t value) {
       return std::lower_bound(values.begin(), values.end(), value) - values.begin();
@@ -182,7 +180,8 @@ void TableSet::Update(Route& route, const float* gradients, int64_t step, float 
   threads.Run(tasks.size(), [&](int64_t i) {
     Table& table = tables_[tasks[i].first];
     const int64_t* keys = table.directory() ? table.directory()->keys().data() : nullptr;
-    loops_.update(tasks[i].second, constants, {Draw(~table.spec().seed, step), keys});
+    const TableSpec& spec = table.spec();
+    loops_.update(tasks[i].second, constants, {Draw(~spec.seed, step), keys, spec.part, spec.parts});
   });
 }
 

@@ -112,7 +112,10 @@ void UpdateRows(const GradientTask task, const OptimizerStep step, const Roundin
   ForEachGradient<T, true>(task, [&](int64_t row, char* record, const float* gradient) RECSYS_INLINE {
     T* weights = reinterpret_cast<T*>(record);
     float* state = reinterpret_cast<float*>(record + task.table.state_offset);
-    const uint32_t noise = sizeof(T) == 2 ? Draw(rounding.seed, rounding.keys ? rounding.keys[row] : row) : 0;
+    uint32_t noise = 0;
+    if constexpr (sizeof(T) == 2) {
+      noise = Draw(rounding.seed, rounding.keys ? rounding.keys[row] : rounding.first_key + row * rounding.key_step);
+    }
     if constexpr (rule == Rule::kRowwiseAdagrad) {
       OptimizerStep row_step = step;
       row_step.rate = RowwiseRate(step, SumOfSquares(gradient, width) / width, *state);

@@ -29,7 +29,8 @@ RECSYS_KERNEL("RecsysInstructionSet", InstructionSet);
 DotInteraction DotInputs(const Call& call) {
   const tf::Tensor& first = call.Input(0, "first", {Call::kAny, Call::kAny});
   const tf::Tensor& rest = call.Input(1, "rest", {first.dim_size(0), Call::kAny});
-  return {first.flat<float>().data(), rest.flat<float>().data(), first.dim_size(0), first.dim_size(1), rest.dim_size(1)};
+  return {first.flat<float>().data(), rest.flat<float>().data(), first.dim_size(0), first.dim_size(1),
+          rest.dim_size(1)};
 }
 
 REGISTER_OP("RecsysDot").Input("first: float").Input("rest: float").Output("result: float").SetShapeFn(UnknownShape);

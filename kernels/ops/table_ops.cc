@@ -57,6 +57,8 @@ REGISTER_OP("RecsysCreateTables")
     .Attr("admit_after: list(int)")
     .Attr("evictions: list(string)")
     .Attr("partitions: list(int)")
+    .Attr("part: list(int)")
+    .Attr("parts: list(int)")
     .Attr("features: list(string)")
     .Attr("lookup_tables: list(int)")
     .Attr("first_columns: list(int)")
@@ -107,6 +109,8 @@ class CreateTables : public Op {
       spec.hash->eviction = Parse<Eviction>("eviction", v, {"lru", "lfu"});
     });
     Fill<int32_t>(specs, "partitions", [](auto& spec, auto v) { spec.hash->partitions = v; });
+    Fill<int32_t>(specs, "part", [](auto& spec, auto v) { spec.part = v; });
+    Fill<int32_t>(specs, "parts", [](auto& spec, auto v) { spec.parts = v; });
     Fill<int64_t>(specs, "rows", [](auto& spec, auto v) {
       spec.rows = v;
       if (v != -1) spec.hash.reset();

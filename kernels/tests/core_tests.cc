@@ -80,6 +80,8 @@ struct Case {
       if (!plain && Between(0, 1)) {
         spec.hash = {Between(0, 1) * Between(4, 60), Between(1, 3), static_cast<Eviction>(Between(0, 1)), 4};
       }
+      spec.parts = plain ? 1 : Between(1, 5);
+      spec.part = Between(0, spec.parts - 1);
       specs.push_back(spec);
     }
     for (int l = Between(1, 4); l > 0; --l) {
@@ -227,7 +229,8 @@ void PagesKeepTheirContentsAsTheyGrow(const Loops&) {
 }
 
 void DotMatchesPlainLoops(const Loops& loops) {
-  const int64_t samples = Between(0, 70), count = Between(2, 30), width = Between(1, 40), rest_width = (count - 1) * width;
+  const int64_t samples = Between(0, 70), count = Between(2, 30), width = Between(1, 40);
+  const int64_t rest_width = (count - 1) * width;
   const auto first = RandomFloats(samples * width), rest = RandomFloats(samples * rest_width);
   const DotInteraction dot(first.data(), rest.data(), samples, width, rest_width);
   const auto upstream = RandomFloats(samples * dot.result_width());

@@ -29,8 +29,15 @@ CacheFolder = Annotated[Text, execution("Where generated and encoded data is kep
 def per_feature(values: tuple[int, ...], features: int, key: str) -> tuple[int, ...]:
     """One value for each feature, from one for all or one for each."""
     if len(values) not in (1, features):
-        raise ValueError(f"data.{key} needs one value, or one for each of the {features} features; got {len(values)}")
+        raise ValueError(f"{key} needs one value, or one for each of the {features} features; got {len(values)}")
     return values * (features // len(values))
+
+
+def _shapes(data: "Synthetic | ExpectedData", group: str) -> list[tuple[int, int]]:
+    """Each feature's table size and ids per row."""
+    count = data.categorical_features or len(data.table_sizes)
+    sizes = per_feature(data.table_sizes, count, f"{group}.table_sizes")
+    return list(zip(sizes, per_feature(data.ids_per_row, count, f"{group}.ids_per_row"), strict=True))
 
 
 class _Source(Section):
@@ -52,10 +59,7 @@ class Synthetic(_Source):
     cache_dir: CacheFolder = "outputs/cache"
 
     def shapes(self) -> list[tuple[int, int]]:
-        """Each feature's table size and ids per row."""
-        count = self.categorical_features or len(self.table_sizes)
-        sizes = per_feature(self.table_sizes, count, "table_sizes")
-        return list(zip(sizes, per_feature(self.ids_per_row, count, "ids_per_row"), strict=True))
+        return _shapes(self, "data")
 
     @model_validator(mode="after")
     def _lists_fit(self) -> Self:
@@ -64,7 +68,7 @@ class Synthetic(_Source):
 
 
 class FileSource(_Source):
-    path: Annotated[Paths, mathematics("Training data: a file, glob or folder, or a list of them.")]
+    path: Annotated[Paths | None, mathematics("Training data: a file, glob or folder, or a list of them.")] = None
     valid_path: Annotated[Paths | None, mathematics("Validation data; null: held out from `path`.")] = None
     test_path: Annotated[Paths | None, mathematics("Test data.")] = None
     valid_fraction: Annotated[Fraction, mathematics("Share held out when there is no validation data.", gt=0)] = 0.1
@@ -87,7 +91,7 @@ class CriteoTsv(FileSource):
 
     @model_validator(mode="after")
     def _options_apply(self) -> Self:
-        per_feature(self.hash_buckets, CRITEO_CATEGORICAL, "hash_buckets")
+        per_feature(self.hash_buckets, CRITEO_CATEGORICAL, "data.hash_buckets")
         if self.encoding != "vocabulary" and (self.min_count > 1 or self.max_vocabulary_size):
             raise ValueError(
                 "data.min_count and data.max_vocabulary_size need data.encoding=vocabulary; "
@@ -101,6 +105,24 @@ class Binary(FileSource):
     encoding: Annotated[
         Literal["rows", "raw"], mathematics("Stored ids are table rows, or raw keys for hash tables.")
     ] = "rows"
+
+
+class ExpectedData(Section):
+    """The shape of the data that an experiment is meant for. `plan` and rehearsals use it when there is no path."""
+
+    rows: Annotated[Count, execution("Training rows.")]
+    table_sizes: Annotated[TableSizes, execution("Rows of a table: one number, or one per feature.")]
+    ids_per_row: Annotated[BagLengths, execution("Ids in a row: one number, or one per feature.")] = (1,)
+    categorical_features: Annotated[Count | None, execution("How many; null: as many as `table_sizes`.")] = None
+    dense_features: Annotated[CountOrZero, execution("How many numeric features.")] = CRITEO_DENSE
+
+    def shapes(self) -> list[tuple[int, int]]:
+        return _shapes(self, "expected_data")
+
+    @model_validator(mode="after")
+    def _lists_fit(self) -> Self:
+        self.shapes()
+        return self
 
 
 DataSettings = Synthetic | CriteoTsv | Binary

@@ -1,5 +1,6 @@
 """Which class of settings stands behind each option of each group."""
 
+from collections.abc import Iterable
 from typing import Any, get_args
 
 from pydantic_core import to_jsonable_python
@@ -8,9 +9,11 @@ from recsys.config.data import DataSettings
 from recsys.config.embedding import EmbeddingSettings
 from recsys.config.model import MODELS
 from recsys.config.optimizer import OptimizerSettings
-from recsys.config.run import Single, TrackingSettings, TrainerSettings
+from recsys.config.run import TrackingSettings, TrainerSettings
 from recsys.config.schedule import ScheduleSettings
 from recsys.config.section import Section
+from recsys.config.strategy import StrategySettings
+from recsys.errors import did_you_mean
 
 
 def _by_kind(union: Any) -> dict[str, type[Section]]:
@@ -23,10 +26,19 @@ OPTIONS: dict[str, dict[str, type[Section]]] = {
     "embedding": {"embedding": EmbeddingSettings},
     "optimizer": _by_kind(OptimizerSettings),
     "schedule": _by_kind(ScheduleSettings),
-    "strategy": {"single": Single},
+    "strategy": _by_kind(StrategySettings),
     "trainer": {"minibatch": TrainerSettings},
     "tracking": {"tracking": TrackingSettings},
 }
+
+
+def unknown_key(key: str, known: Iterable[str]) -> str:
+    """The message for a key that its section lacks, given those that the section has."""
+    group, _, name = key.rpartition(".")
+    options = OPTIONS.get(group.removeprefix("embedding_"), {})
+    if owners := [f"{group}={option}" for option, section in options.items() if name in section.model_fields]:
+        return f"unknown key {key}; it comes with {' or '.join(owners)}. If an experiment sets it, add '~{key}'"
+    return f"unknown key {key}" + did_you_mean(name, known, prefix=key.removesuffix(name))
 
 
 def defaults(section: type[Section]) -> dict[str, Any]:

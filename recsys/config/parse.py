@@ -5,10 +5,11 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from recsys.config.options import OPTIONS
+from recsys.config.data import ExpectedData
+from recsys.config.options import OPTIONS, unknown_key
 from recsys.config.run import Settings
 from recsys.config.section import Section
-from recsys.errors import RecsysError, did_you_mean
+from recsys.errors import RecsysError
 
 
 def parse_settings(values: dict[str, Any]) -> Settings:
@@ -27,7 +28,7 @@ def _describe(details: ErrorDetails) -> str:
     key = ".".join(path)
     if details["type"] == "extra_forbidden":
         known = (field.alias or name for name, field in section.model_fields.items())
-        return f"unknown key {key}" + did_you_mean(path[-1], known, prefix=key.removesuffix(path[-1]))
+        return unknown_key(key, known)
     if details["type"] == "missing":
         return f"{key} is not set"
     if details["type"] == "union_tag_not_found":
@@ -46,8 +47,11 @@ def _follow(location: tuple[int | str, ...]) -> tuple[list[str], type[Section]]:
     while len(parts) > 1:
         path.append(parts.pop(0))
         inner = section.model_fields[path[-1]].annotation
+        inner = ExpectedData if path[-1] == "expected_data" else inner
         if isinstance(inner, type) and issubclass(inner, Section):
             section = inner
-        else:
+        elif len(path) == 1:
             section = OPTIONS[path[-1].removeprefix("embedding_")].get(parts.pop(0), Section)
+        else:
+            break
     return path + parts, section

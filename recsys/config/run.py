@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from recsys.config import model as models
-from recsys.config.data import DataSettings, Synthetic
+from recsys.config.data import DataSettings, ExpectedData, Synthetic
 from recsys.config.embedding import EmbeddingSettings
 from recsys.config.optimizer import Adam, DenseOptimizerSettings, OptimizerSettings
 from recsys.config.schedule import Constant, Cosine, Plateau, ScheduleSettings, WarmupPoly
@@ -20,12 +20,7 @@ from recsys.config.section import (
     limit,
     mathematics,
 )
-
-
-class Single(Section):
-    kind: Literal["single"] = "single"
-    workers: Annotated[Literal[1], execution("One process.")] = 1
-    device: Annotated[Literal["auto", "cpu"], execution("Both mean the CPU: there is no GPU path.")] = "auto"
+from recsys.config.strategy import StrategySettings
 
 
 class TrainerSettings(Section):
@@ -43,6 +38,9 @@ class TrainerSettings(Section):
     target_auc: Annotated[Annotated[Positive, Field(le=1)] | None, limit("Stop at this validation AUC.")] = None
     keep_best: Annotated[bool, execution("Save and test the best weights; false: the last ones.")] = True
     clip_norm: Annotated[Positive | None, mathematics("Largest global gradient norm, tables included.")] = None
+
+    def total_steps(self, training_rows: int) -> int:
+        return self.max_steps or self.epochs * -(-training_rows // self.global_batch_size)
 
 
 class TrackingSettings(Section):
@@ -63,6 +61,11 @@ _BY_KIND = Discriminator("kind")
 class Settings(Section):
     seed: Annotated[CountOrZero, mathematics("Fixes the first weights, the order of rows and dropout.")]
     run_dir: Annotated[Text | None, execution("The run's folder; null: a fresh one under outputs/.")]
+    rehearsal: Annotated[
+        Literal["auto", True, False],
+        mathematics("Run small, on generated data; `auto`: when only `expected_data` is set."),
+    ] = "auto"
+    expected_data: ExpectedData | None = None
     data: Annotated[DataSettings, _BY_KIND]
     model: Annotated[
         Annotated[models.Dlrm, Tag("dlrm")]
@@ -78,7 +81,7 @@ class Settings(Section):
     embedding_optimizer: Annotated[OptimizerSettings, _BY_KIND]
     schedule: Annotated[ScheduleSettings, _BY_KIND]
     embedding_schedule: Annotated[ScheduleSettings, _BY_KIND]
-    strategy: Single
+    strategy: Annotated[StrategySettings, _BY_KIND]
     trainer: TrainerSettings
     tracking: TrackingSettings
 
@@ -97,6 +100,8 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _groups_agree(self) -> Self:
+        if self.lacks_data and (self.expected_data is None or self.rehearsal is False):
+            raise ValueError("data.path is not set; add data.path=...")
         if self.embedding.l2 and not isinstance(self.embedding_optimizer, Adam):
             raise ValueError("embedding.l2 covers whole tables at every step, so it needs embedding_optimizer=adam")
         if not isinstance(self.data, Synthetic) and self.data.encoding == "raw" and not self.embedding.hash_tables:
@@ -116,6 +121,17 @@ class Settings(Section):
             start = schedule.decay_start_step
             if start is not None and start < schedule.warmup_steps:
                 raise ValueError(f"{key}.decay_start_step ({start}) is inside the {schedule.warmup_steps} of warm-up")
+
+    @property
+    def lacks_data(self) -> bool:
+        return not isinstance(self.data, Synthetic) and self.data.path is None
+
+    def replace(self, **changes: Any) -> "Settings":
+        """Checked settings with these changes. A dict changes some keys of a group."""
+        values = self.as_dict()
+        return self.model_validate(
+            values | {k: values[k] | v if isinstance(v, dict) else v for k, v in changes.items()}
+        )
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values that `parse_settings` turns back into these settings."""

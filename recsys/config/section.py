@@ -1,5 +1,6 @@
 """What every group of settings shares: strict checking, and a role for each key."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -24,6 +25,15 @@ def limit(description: str, **options: Any) -> Any:
 def execution(description: str, **options: Any) -> Any:
     """Marks a key that changes only how a run is carried out or recorded."""
     return Field(description=description, json_schema_extra={"role": "execution"}, **options)
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings by their dotted keys."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def _whole(value: object) -> object:

@@ -16,7 +16,7 @@ _AHEAD = 4
 
 
 class Batch(NamedTuple):
-    """One rank's slice of a global batch. Rows past the end of the data have mask 0 and ids of -1."""
+    """One rank's slice of a global batch. Rows past the end of that batch have mask 0 and ids of -1."""
 
     labels: NDArray[np.float32]
     dense: NDArray[np.float32]
@@ -30,7 +30,7 @@ class Batches:
 
     def __init__(self, dataset: Dataset, global_size: int, seed: int | None = None, rank: int = 0, ranks: int = 1):
         self._dataset, self._global_size, self._seed = dataset, global_size, seed
-        self._size = global_size // ranks
+        self._size = -(-global_size // ranks)
         self._offset = rank * self._size
         self.per_epoch = -(-dataset.rows // global_size)
         self._order = functools.lru_cache(maxsize=1)(functools.partial(ShuffledOrder, dataset.rows))
@@ -39,7 +39,7 @@ class Batches:
         epoch, place = divmod(index, self.per_epoch)
         first = place * self._global_size
         start = first + self._offset
-        stop = min(start + self._size, self._dataset.rows)
+        stop = min(start + self._size, first + self._global_size, self._dataset.rows)
         numbers = np.arange(start, stop) if self._seed is None else self._order(self._seed, epoch).between(start, stop)
         rows = self._dataset.take(numbers)
         return Batch(

@@ -5,7 +5,7 @@ from pathlib import Path
 from recsys.config.data import Binary
 from recsys.data import cache
 from recsys.data.dataset import Dataset
-from recsys.data.paths import KEYS, named_paths
+from recsys.data.paths import KEYS, check_apart, named_paths
 from recsys.data.sok_layout import FILES, Metadata, open_shard
 from recsys.data.splits import Splits, hold_out
 from recsys.errors import RecsysError
@@ -13,6 +13,7 @@ from recsys.errors import RecsysError
 
 def open_binary(settings: Binary) -> Splits:
     folders = _folders(settings)
+    check_apart(folders)
     root = folders["train"][0]
     metadata = Metadata.read(root)
     raw = settings.encoding == "raw"

@@ -9,7 +9,7 @@ import numpy as np
 from recsys.config.data import CRITEO_CATEGORICAL, CRITEO_DENSE, CriteoTsv, per_feature
 from recsys.data import cache, encoding
 from recsys.data.dataset import Dataset
-from recsys.data.paths import KEYS, named_paths, natural_order
+from recsys.data.paths import KEYS, check_apart, named_paths, natural_order
 from recsys.data.schema import Rows, Schema
 from recsys.data.sok_layout import open_encoded, write_rows
 from recsys.data.splits import Splits, hold_out
@@ -20,6 +20,7 @@ _VOCABULARY = "vocabulary.npz"
 
 def open_criteo(settings: CriteoTsv, say: Callable[[str], None]) -> Splits:
     files = {split: _files(paths, KEYS[split]) for split, paths in named_paths(settings).items()}
+    check_apart(files)
     options = {
         "hash": {"hash_buckets"},
         "vocabulary": {"min_count", "max_vocabulary_size", "valid_fraction", "test_fraction"},
@@ -62,7 +63,7 @@ def _build(folder: Path, files: dict[str, list[Path]], settings: CriteoTsv, say:
     from recsys.data.criteo_text import read_criteo  # Polars is slow to import, and a cached run does not need it
 
     warnings: list[str] = []
-    buckets = per_feature(settings.hash_buckets, CRITEO_CATEGORICAL, "hash_buckets")
+    buckets = per_feature(settings.hash_buckets, CRITEO_CATEGORICAL, "data.hash_buckets")
     hashed = settings.encoding == "hash"
 
     def parse(paths: list[Path]) -> Iterator[Rows]:

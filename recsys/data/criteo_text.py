@@ -54,13 +54,16 @@ def _texts(path: Path) -> Iterator[tuple[int, str]]:
     """Runs of whole lines, each with the number of its first."""
     line = 1
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
-        reader = io.TextIOWrapper(stream, "utf-8-sig", "replace")
+        reader = io.TextIOWrapper(stream, "utf-8-sig")
         try:
             while text := reader.read(_CHUNK_CHARACTERS) + reader.readline(MAX_LINE_LENGTH + 1):
-                if line == 1 and "\0" in text[:MAX_LINE_LENGTH]:
-                    raise RecsysError(f"{path} is not UTF-8 text; save it as that, or if it is gzip, name it .gz")
                 yield line, text
                 line += text.count("\n")
+        except UnicodeDecodeError as error:
+            raise RecsysError(
+                f"{path} is not UTF-8 text, at line {line:,} or later (byte {error.object[error.start]:#x}); "
+                "save it as that, or if it is gzip, name it .gz"
+            ) from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise RecsysError(
                 f"{path}: the gzip data is cut off or damaged, at line {line:,} or later ({error})"
@@ -87,7 +90,7 @@ class _Layout:
         fields = [field.strip(_PADDING) for field in first.split(separator)]
         canonical = {name.lower(): name for name in _COLUMNS}
         names = [canonical.get(field.lower(), f"other {i}") for i, field in enumerate(fields)]
-        if "I1" in names:
+        if "I1" in names or "label" in names[1:]:
             if wrong := [name for name in _COLUMNS if names.count(name) != 1]:
                 raise _fault(path, number, f"the header has {names.count(wrong[0]) or 'no'} column named {wrong[0]}")
             return cls(separator, names, True)
@@ -163,13 +166,13 @@ def _check_end(path: Path, fields: pl.DataFrame, layout: _Layout) -> None:
 class _ShortRows:
     """Tells a file whose trailing tabs were stripped from a broken one.
 
-    Stripping shortens every row that ends in missing values. So short rows are accepted only when there are several
-    and no row still ends in a separator.
+    Stripping shortens every row that ends in missing values. So short rows are accepted only when there are several,
+    some row is whole, and no row still ends in a separator.
     """
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._count = 0
+        self._count = self._rows = 0
         self._any_open_ended = False
         self._first: tuple[int, str] | None = None
         self._last_line = 0
@@ -180,7 +183,7 @@ class _ShortRows:
         short = fields.filter(pl.col("count") < len(layout.names))
         if self._first is None and not short.is_empty():
             self._first = short["number"][0], f"{short['count'][0]} fields, expected {len(layout.names)}"
-        self._count += len(short)
+        self._count, self._rows = self._count + len(short), self._rows + len(fields)
         self._any_open_ended |= fields["open_ended"].any()
         self._last_line = fields["number"][-1]
 
@@ -190,6 +193,6 @@ class _ShortRows:
         line, what = self._first
         if line == self._last_line:
             raise _fault(self._path, line, f"{what}, and the file ends here. It looks cut off; fetch it again")
-        if self._count == 1 or self._any_open_ended:
+        if self._count in (1, self._rows) or self._any_open_ended:
             raise _fault(self._path, line, what)
         warn(f"{self._path}: {self._count:,} rows have lost their trailing separators; those values count as missing")

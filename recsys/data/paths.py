@@ -25,6 +25,14 @@ def named_paths(settings: FileSource) -> dict[str, list[Path]]:
     }
 
 
+def check_apart(files: dict[str, list[Path]]) -> None:
+    """A glob or folder that also takes in the held-out files is a mistake. Naming the very same ones is a choice."""
+    resolved = {split: {path.resolve() for path in paths} for split, paths in files.items()}
+    for split, paths in resolved.items():
+        if paths != resolved["train"] and (both := paths & resolved["train"]):
+            raise RecsysError(f"{min(both)} is in both data.path and {KEYS[split]}; leave it out of the training rows")
+
+
 def _expand(pattern: str, key: str) -> list[Path]:
     path = Path(pattern).expanduser()
     if path.exists():

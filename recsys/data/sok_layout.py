@@ -44,7 +44,9 @@ class Metadata(BaseModel, extra="forbid", frozen=True):
         if not path.is_file():
             raise RecsysError(f"{path} is missing; it gives the table sizes and the types of the binary files")
         try:
-            return cls.model_validate_json(path.read_text("utf-8-sig", "replace"))
+            return cls.model_validate_json(path.read_text("utf-8-sig"))
+        except UnicodeDecodeError:
+            raise RecsysError(f"{path} is not UTF-8 text; save it as that") from None
         except ValidationError as error:
             first = error.errors()[0]
             raise RecsysError(": ".join([str(path), *map(str, first["loc"][:1]), first["msg"]])) from None

@@ -1,1 +1,1 @@
-"""How ranks talk to each other."""
+"""How ranks are started and watched, and how they talk to each other."""

@@ -1,17 +1,89 @@
-"""What a step needs from its peers. A strategy supplies it."""
+"""What a step needs from its peers. A strategy supplies the three collectives, and the rest is built on them."""
 
-from collections.abc import Sequence
-from typing import Protocol
+import abc
+import contextlib
+import json
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from recsys.compiled import Compiled
+from recsys.errors import RecsysError
 
-class Communicator(Protocol):
-    rank: int
-    size: int
+# Lifts small gradients out of float16's subnormal range, and leaves room for values up to 1,023.
+_COMPRESSION_SCALE = 64.0
 
-    def all_reduce(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """Each tensor summed over the ranks. Gradients flow through it."""
+
+class Communicator(abc.ABC):
+    """Every rank must make the same calls, in the same order and with the same static shapes."""
+
+    def __init__(self, rank: int, size: int) -> None:
+        self.rank, self.size = rank, size
+        # Entered around whatever blocks on a peer, so that the launcher can time the wait.
+        self.waiting: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+        self._compiled_gather = Compiled(self.all_gather)
+        self._sink = tf.Variable(0.0, trainable=False)
+
+    @abc.abstractmethod
+    def _all_reduce(self, tensor: tf.Tensor) -> tf.Tensor: ...
+
+    @abc.abstractmethod
+    def _all_gather(self, tensor: tf.Tensor) -> tf.Tensor: ...
+
+    @abc.abstractmethod
+    def _all_to_all(self, tensor: tf.Tensor) -> tf.Tensor: ...
+
+    def all_reduce(self, tensors: Sequence[tf.Tensor], compressed: bool = False) -> list[tf.Tensor]:
+        """Each tensor summed over the ranks, in one collective of the first one's type. Gradients flow through it."""
+        if self.size == 1 or not tensors:
+            return list(tensors)
+
+        def total(flat: tf.Tensor) -> tf.Tensor:
+            if not compressed:
+                return self._run(self._all_reduce, flat, flat.shape[0])
+            halves = tf.cast(flat * _COMPRESSION_SCALE, tf.float16)
+            return tf.cast(self._run(self._all_reduce, halves, flat.shape[0]), flat.dtype) / _COMPRESSION_SCALE
+
+        flat = tf.concat([tf.reshape(tf.cast(tensor, tensors[0].dtype), [-1]) for tensor in tensors], axis=0)
+        sums = tf.custom_gradient(lambda x: (total(x), lambda upstream: total(tf.convert_to_tensor(upstream))))(flat)
+        parts = tf.split(sums, [math.prod(tensor.shape) for tensor in tensors])
+        return [tf.cast(tf.reshape(part, like.shape), like.dtype) for part, like in zip(parts, tensors, strict=True)]
 
     def all_gather(self, tensor: tf.Tensor) -> tf.Tensor:
         """The ranks' tensors joined along the first axis, in the order of the ranks."""
+        return tensor if self.size == 1 else self._run(self._all_gather, tensor, self.size * tensor.shape[0])
+
+    def all_to_all(self, tensor: tf.Tensor) -> tf.Tensor:
+        """Cuts the first axis into one equal piece for each rank, and joins the pieces that come back."""
+        return tensor if self.size == 1 else self._run(self._all_to_all, tensor, tensor.shape[0])
+
+    def share(self, value: Any = None) -> list[Any]:
+        """Every rank's value, which JSON must be able to hold. It runs outside graphs, and is also the barrier."""
+        if self.size == 1:
+            return [value]
+        text, room = json.dumps(value).encode(), 1024
+        while True:  # few sizes, because each one is a graph
+            message = np.append(len(text), np.frombuffer(text.ljust(room)[:room], np.int64))
+            with self.waiting():
+                messages = self._compiled_gather(message[None]).numpy()
+            if (longest := int(messages[:, 0].max())) <= room:
+                return [json.loads(one[1:].tobytes()) for one in messages]
+            room = 1 << longest.bit_length()
+
+    def check_order(self, rank: int, size: int) -> None:
+        """An engine that numbers the ranks otherwise than the launcher would give wrong values and no error."""
+        if (gathered := self.share(rank)) != list(range(size)):
+            raise RecsysError(f"{size} ranks were started, but the engine connected {gathered}")
+        with self.waiting():
+            received = Compiled(self.all_to_all)(np.arange(size) + size * rank).numpy()
+        if not all(self.share(received.tolist() == [size * sender + rank for sender in range(size)])):
+            raise RecsysError(f"all-to-all mixes up {size} ranks under this strategy; use fewer, or another strategy")
+
+    def _run(self, collective: Callable[[tf.Tensor], tf.Tensor], tensor: tf.Tensor, rows: int) -> tf.Tensor:
+        result = tf.ensure_shape(collective(tensor), [rows, *tensor.shape[1:]])
+        # A rank with no use for the result must still take part. Without this its graph would prune the collective.
+        self._sink.assign(tf.cast(tf.reshape(result, [-1])[0], tf.float32), read_value=False)
+        return result

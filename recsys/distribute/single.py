@@ -1,16 +1,15 @@
 """`strategy=single`: one rank, with nobody to talk to."""
 
-from collections.abc import Sequence
-
 import tensorflow as tf
 
+from recsys.distribute.communicator import Communicator
 
-class SingleCommunicator:
-    rank = 0
-    size = 1
 
-    def all_reduce(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        return list(tensors)
+class SingleCommunicator(Communicator):
+    def __init__(self) -> None:
+        super().__init__(rank=0, size=1)
 
-    def all_gather(self, tensor: tf.Tensor) -> tf.Tensor:
+    def _alone(self, tensor: tf.Tensor) -> tf.Tensor:
         return tensor
+
+    _all_reduce = _all_gather = _all_to_all = _alone

@@ -23,6 +23,15 @@ class TableRows(NamedTuple):
     state: NDArray[np.float32] | None = None  # [rows, the optimizer's slots side by side]
 
 
+def require_memory(needed: int, available: int, where: str = "") -> None:
+    if needed > available:
+        raise RecsysError(
+            f"the tables and their optimizer state need {needed / 2**30:,.1f} GiB{where}, but {available / 2**30:,.1f} "
+            "GiB are free; use more hosts, fewer or narrower rows, embedding.dtype=bfloat16, "
+            "embedding_optimizer=rowwise_adagrad or embedding.hash_tables=true"
+        )
+
+
 class Backend(abc.ABC):
     """All of a model's tables. A step is `lookup`, `reduce` and `apply`, with clipping between the last two.
 
@@ -34,12 +43,9 @@ class Backend(abc.ABC):
         self.every_row = isinstance(optimizer, Adam)
         if l2 and not self.every_row:
             raise RecsysError("l2 covers whole tables at every step, so it needs the Adam optimizer")
-        if self.static_bytes > (available := available_memory_bytes()):
-            raise RecsysError(
-                f"the tables and their optimizer state need {self.static_bytes / 2**30:,.1f} GiB, but "
-                f"{available / 2**30:,.1f} GiB are free; use fewer or narrower rows, embedding.dtype=bfloat16, "
-                "embedding_optimizer=rowwise_adagrad or embedding.hash_tables=true"
-            )
+        static = (table for table in layout.tables.values() if table.hash is None)
+        needed = sum(len(layout.parts[t.name].keys(t.rows or 0)) * self.rule.row_bytes(t) for t in static)
+        require_memory(needed, available_memory_bytes())
 
     @abc.abstractmethod
     def lookup(
@@ -65,7 +71,7 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def write(self, table: str, rows: TableRows) -> None:
-        """Overwrites rows, which a hash table inserts. If they bring no state, theirs starts afresh."""
+        """Overwrites or inserts rows. Without state, theirs starts afresh. Other parts' are ignored."""
 
     def forget_keys(self) -> None:  # noqa: B027
         """Empties the hash tables."""
@@ -86,15 +92,3 @@ class Backend(abc.ABC):
         if table not in self.layout.tables:
             raise RecsysError(f"there is no table {table}" + did_you_mean(table, self.layout.tables))
         return self.layout.tables[table]
-
-    def state_width(self, table: TableSpec) -> int:
-        return len(self.rule.first_state) * self.rule.slot_width(table.width) if table.trainable else 0
-
-    @property
-    def static_bytes(self) -> int:
-        """Of the static tables and their optimizer state."""
-        return sum(
-            (table.rows or 0) * (table.width * (2 if table.dtype == "bfloat16" else 4) + 4 * self.state_width(table))
-            for table in self.layout.tables.values()
-            if table.hash is None
-        )

@@ -40,6 +40,8 @@ class FusedBackend(Backend):
             admit_after=[policy.admit_after for policy in policies],
             evictions=[policy.eviction for policy in policies],
             partitions=[policy.partitions for policy in policies],
+            part=[part.index for part in layout.parts.values()],
+            parts=[part.count for part in layout.parts.values()],
             features=[lookup.feature for lookup in lookups],
             lookup_tables=[self._index[lookup.table] for lookup in lookups],
             first_columns=[layout.first_columns[lookup.feature] for lookup in lookups],

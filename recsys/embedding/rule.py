@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recsys.config.optimizer import OptimizerSettings
+from recsys.embedding.spec import TableSpec
 
 _SLOTS = {"sgd": 0, "momentum": 1, "adagrad": 1, "rowwise_adagrad": 1}
 
@@ -41,3 +42,10 @@ class Rule:
     def slot_width(self, width: int) -> int:
         """How many values of a slot go with a row of `width` weights."""
         return 1 if self.rule == "rowwise_adagrad" else width
+
+    def state_width(self, table: TableSpec) -> int:
+        return len(self.first_state) * self.slot_width(table.width) if table.trainable else 0
+
+    def row_bytes(self, table: TableSpec) -> int:
+        """Of one row's weights and state."""
+        return table.width * (2 if table.dtype == "bfloat16" else 4) + 4 * self.state_width(table)

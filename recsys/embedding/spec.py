@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -46,6 +46,8 @@ class TableSpec:
             raise RecsysError(f"table {self.name}: there must be at least one row, got {self.rows}")
         _check_choice(f"table {self.name}: the initializer", self.initializer, Initializer)
         _check_choice(f"table {self.name}: the dtype", self.dtype, Dtype)
+        if not isinstance(self.hash, HashPolicy | None):
+            raise RecsysError(f"table {self.name}: hash takes a HashPolicy, got {self.hash!r}")
         if self.initializer == "constant" and self.initial_scale is None:
             raise RecsysError(f"table {self.name}: a constant initializer needs its value in initial_scale")
 
@@ -71,17 +73,55 @@ class Lookup:
         return bag_length if self.pooling == "none" else 1
 
 
-class Layout:
-    """Where each lookup finds its ids in the [rows, columns] matrix, and puts its vectors in the [rows, width] one."""
+@dataclass(frozen=True)
+class Part:
+    """The keys of a static table, or the partitions of a hash table, that equal `index` modulo `count`."""
 
-    def __init__(self, tables: Sequence[TableSpec], lookups: Sequence[Lookup], bag_lengths: Mapping[str, int]) -> None:
+    index: int = 0
+    count: int = 1
+
+    def keys(self, rows: int) -> range:
+        """Of a static table."""
+        return range(self.index, rows, self.count)
+
+
+class Layout:
+    """Where each lookup finds its ids in the [rows, columns] matrix, and puts its vectors in the [rows, width] one.
+
+    Of a table named in `parts` only that part is held. Other keys read zeros, so that parts' vectors add up.
+    """
+
+    def __init__(
+        self,
+        tables: Sequence[TableSpec],
+        lookups: Sequence[Lookup],
+        bag_lengths: Mapping[str, int],
+        parts: Mapping[str, Part] | None = None,
+    ) -> None:
         self.tables = {table.name: table for table in tables}
+        self.parts = {name: (parts or {}).get(name, Part()) for name in self.tables}
         self.lookups = tuple(lookups)
         self.bag_lengths = dict(bag_lengths)
         self._check(tables)
         self.columns = sum(bag_lengths.values())
         self.first_columns = dict(zip(bag_lengths, itertools.accumulate(bag_lengths.values(), initial=0), strict=False))
         self.widths = [self.tables[one.table].width * one.vectors(bag_lengths[one.feature]) for one in lookups]
+        self._readers: dict[str, list[int]] = {name: [] for name in self.tables}
+        for number, lookup in enumerate(lookups):
+            self._readers[lookup.table].append(number)
+
+    def lookups_of(self, tables: Sequence[str]) -> list[int]:
+        """The numbers of the lookups that read these tables, table by table."""
+        return [number for name in tables for number in self._readers[name]]
+
+    def only(self, tables: Sequence[str], parts: Mapping[str, Part] | None = None) -> "Layout":
+        """These tables, with their lookups in the order of `lookups_of`."""
+        lookups = [self.lookups[number] for number in self.lookups_of(tables)]
+        lengths = {lookup.feature: self.bag_lengths[lookup.feature] for lookup in lookups}
+        return Layout([self.tables[name] for name in tables], lookups, lengths, parts)
+
+    def columns_of(self, features: Iterable[str]) -> list[int]:
+        return [self.first_columns[name] + j for name in features for j in range(self.bag_lengths[name])]
 
     def _check(self, tables: Sequence[TableSpec]) -> None:
         if not self.lookups:
@@ -124,4 +164,6 @@ def configure(tables: Sequence[TableSpec], settings: EmbeddingSettings) -> list[
                 hash=table.hash or (settings.hash if settings.hash_tables else None),
             )
         )
+        if configured[-1].hash and not configured[-1].trainable:
+            raise RecsysError(f"table {table.name} is a frozen hash table, which would stay empty; make it static")
     return configured

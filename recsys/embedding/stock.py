@@ -11,6 +11,7 @@ import tensorflow as tf
 from recsys.config.optimizer import OptimizerSettings
 from recsys.embedding import stock_updates
 from recsys.embedding.backend import Backend, TableRows
+from recsys.embedding.id_check import check_ids
 from recsys.embedding.spec import Layout, TableSpec
 from recsys.embedding.stock_table import StockTable, TableRoute
 from recsys.errors import RecsysError
@@ -20,6 +21,12 @@ class _TableGradients(NamedTuple):
     table: StockTable
     rows: tf.Tensor | None  # None: every row
     values: tf.Tensor
+
+
+class _Route(NamedTuple):
+    tables: dict[str, TableRoute]
+    origin: tf.Tensor  # which backend looked it up
+    samples: tf.Tensor
 
 
 class StockBackend(Backend):
@@ -32,9 +39,9 @@ class StockBackend(Backend):
 
     def lookup(
         self, ids: tf.Tensor, step: tf.Tensor, training: bool, weights: tf.Tensor | None = None
-    ) -> tuple[tf.Tensor, dict[str, TableRoute]]:
+    ) -> tuple[tf.Tensor, _Route]:
         ids = tf.cast(tf.ensure_shape(ids, [None, self.layout.columns]), tf.int64)
-        with tf.control_dependencies([self._check(ids)]):
+        with tf.control_dependencies([check_ids(self.layout, ids)]):
             rows = self._by_feature(ids + 1)
         feature_weights = None if weights is None else self._by_feature(weights)
         pieces: dict[int, tf.Tensor] = {}
@@ -46,35 +53,24 @@ class StockBackend(Backend):
                 pieces.update(zip(table.lookups, tf.split(part, widths, axis=1), strict=True))
         vectors = tf.concat([pieces[i] for i in sorted(pieces)], axis=1)
         vectors.set_shape([ids.shape[0], sum(self.layout.widths)])
-        return vectors, routes
+        return vectors, _Route(routes, tf.constant(id(self), tf.int64), tf.shape(ids)[0])
 
     def _by_feature(self, matrix: tf.Tensor) -> dict[str, tf.Tensor]:
         lengths = self.layout.bag_lengths
         return dict(zip(lengths, tf.split(matrix, list(lengths.values()), axis=1), strict=True))
 
-    def _check(self, ids: tf.Tensor) -> tf.Operation:
-        """A failing `tf.gather` would not name the feature, and on a GPU it would not fail."""
-        layout = self.layout
-        reads = [(one, j) for one in layout.lookups for j in range(layout.bag_lengths[one.feature])]
-        columns = [layout.first_columns[one.feature] + j for one, j in reads]
-        last = np.array([self._tables[one.table].size - 1 for one, _ in reads])
-        lowest, highest = (tf.gather(bound(ids, axis=0), columns) for bound in (tf.reduce_min, tf.reduce_max))
-        outside = (lowest < -1) | (highest > last)
-        parts = (
-            [f"feature {one.feature}: id " for one, _ in reads],
-            tf.as_string(tf.where(lowest < -1, lowest, highest)),
-            [f" is outside table {one.table}, which takes 0 to {n}" for (one, _), n in zip(reads, last, strict=True)],
-        )
-        message = tf.strings.join([tf.gather(part, tf.argmax(outside)) for part in parts])
-        return tf.raw_ops.Assert(condition=~tf.reduce_any(outside), data=[message])
-
-    def reduce(self, route: dict[str, TableRoute], gradients: tf.Tensor) -> list[_TableGradients]:
-        pieces = tf.split(gradients, self.layout.widths, axis=1)
+    def reduce(self, route: _Route, gradients: tf.Tensor) -> list[_TableGradients]:
+        width = sum(self.layout.widths)
+        fits = (tf.rank(gradients) == 2) & tf.reduce_all(tf.shape(gradients)[:2] == [route.samples, width])
+        shape = tf.strings.format("gradients must have shape [{},{}]", [route.samples, width])
+        own = tf.raw_ops.Assert(condition=route.origin == id(self), data=["the route comes from other tables"])
+        with tf.control_dependencies([own, tf.raw_ops.Assert(condition=fits, data=[shape])]):
+            pieces = tf.split(gradients, self.layout.widths, axis=1)
         reduced = []
         for name, table in self._tables.items():
             touched = None
             if table.spec.trainable and table.lookups:
-                touched = table.reduce(route[name], tf.concat([pieces[i] for i in table.lookups], axis=1))
+                touched = table.reduce(route.tables[name], tf.concat([pieces[i] for i in table.lookups], axis=1))
             if table.spec.trainable and self.every_row:
                 values = self.l2 * table.weights if self.l2 else tf.zeros(table.weights.shape)
                 values = tf.tensor_scatter_nd_add(values, touched[0][:, None], touched[1]) if touched else values
@@ -99,16 +95,16 @@ class StockBackend(Backend):
 
     def _read(self, table: TableSpec, first: int, count: int, state: bool) -> TableRows:
         stored = self._tables[table.name]
-        keys = np.arange(first, min(first + count, stored.size))
-        weights = tf.gather(stored.weights, keys + 1).numpy()
+        keys = stored.keys(first, count)
+        weights = tf.gather(stored.weights, stored.rows_of(keys)).numpy()
         if not state:
             return TableRows(keys, weights)
-        slots = [tf.gather(slot, keys + 1) for slot in stored.state]
+        slots = [tf.gather(slot, stored.rows_of(keys)) for slot in stored.state]
         return TableRows(keys, weights, np.hstack([weights[:, :0], *slots]))
 
     def write(self, table: str, rows: TableRows) -> None:
         stored, keys = self._tables[self.spec(table).name], rows.keys
-        if (outside := keys[(keys < 0) | (keys >= stored.size)]).size:
+        if (outside := keys[(keys < 0) | (keys >= (stored.spec.rows or 0))]).size:
             raise tf.errors.InvalidArgumentError(None, None, f"key {outside[0]} is outside table {table}")
         stored.assign(stored.weights, keys, rows.weights)
         width = self.rule.slot_width(stored.spec.width)

@@ -1,7 +1,7 @@
 """One table in a `tf.Variable`, with all the lookups that read it.
 
-Key k is row k + 1. Row 0 stays zero, so padding needs no mask. Only `tf.gather` and scatter ops touch the variables:
-after those, any other read would copy the whole table.
+Key k is row k // parts + 1. Row 0 stays zero, so padding and the keys of other parts need no mask. Only `tf.gather` and
+scatter ops touch the variables: after those, any other read would copy the whole table.
 """
 
 from typing import NamedTuple
@@ -26,7 +26,8 @@ class TableRoute(NamedTuple):
 
 class StockTable:
     def __init__(self, spec: TableSpec, layout: Layout, rule: Rule, seed: int) -> None:
-        self.spec, self.size = spec, spec.rows or 0
+        self.spec, self._part = spec, layout.parts[spec.name]
+        self.size = len(self._part.keys(spec.rows or 0))
         self.weights = tf.Variable(tf.zeros([self.size + 1, spec.width]), trainable=False)
         self.state = [
             tf.Variable(tf.fill([self.size + 1, rule.slot_width(spec.width)], value), trainable=False)
@@ -34,10 +35,10 @@ class StockTable:
         ]
         count = max(1, _CHUNK_VALUES // spec.width)
         for first in range(0, self.size, count):
-            keys = np.arange(first, min(first + count, self.size))
+            keys = self.keys(first, count)
             self.assign(self.weights, keys, initial_values(seed, spec, keys))
 
-        self.lookups = [i for i, lookup in enumerate(layout.lookups) if lookup.table == spec.name]
+        self.lookups = layout.lookups_of([spec.name])
         own = [layout.lookups[i] for i in self.lookups]
         self._features = [lookup.feature for lookup in own]
         # For each column that the table reads. A feature that it reads twice has its columns twice.
@@ -46,14 +47,26 @@ class StockTable:
         self._bag_of = np.cumsum([pooling == "none" or j == 0 for pooling, j in columns], dtype=np.int32) - 1
         self._bags = len(set(self._bag_of))
 
-    @staticmethod
-    def assign(variable: tf.Variable, keys: NDArray[np.int64], values: NDArray[np.float32]) -> None:
-        tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=keys + 1, updates=values)
+    def keys(self, first: int, count: int) -> NDArray[np.int64]:
+        """Up to `count` of those held, from place `first` on."""
+        return self._part.index + self._part.count * np.arange(first, min(first + count, self.size))
+
+    def rows_of(self, keys: NDArray[np.int64]) -> NDArray[np.int64]:
+        return keys // self._part.count + 1
+
+    def assign(self, variable: tf.Variable, keys: NDArray[np.int64], values: NDArray[np.float32]) -> None:
+        if self._part.count > 1:
+            held = keys % self._part.count == self._part.index
+            keys, values = keys[held], values[held]
+        tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=self.rows_of(keys), updates=values)
 
     def lookup(self, rows: dict[str, tf.Tensor], weights: dict[str, tf.Tensor] | None) -> tuple[tf.Tensor, TableRoute]:
-        """The vectors of the table's lookups side by side, from each feature's rows (key + 1) and weights."""
+        """The vectors of the table's lookups side by side, from each feature's keys plus one, and weights."""
         matrix = self._select(rows)
         flat, count = tf.reshape(matrix, [-1]), tf.shape(matrix)[0]
+        if self._part.count > 1:
+            held = (flat - 1) % self._part.count == self._part.index
+            flat = tf.where(held, (flat - 1) // self._part.count + 1, 0)
         distinct, places = tf.unique(tf.pad(flat, [[1, 0]]))
         pooled = self._bags < len(self._bag_of)
         bags = tf.reshape(tf.range(count)[:, None] * self._bags + self._bag_of, [-1]) if pooled else None

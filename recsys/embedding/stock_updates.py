@@ -92,7 +92,8 @@ def _formula(
         return w - rate * delta, a, state[1] + (1 - o.beta1) * (delta * delta - state[1])
     if o.rule == "ftrl":
         a = state[0] + g * g
-        z = state[1] + rate * g - (tf.sqrt(a) - tf.sqrt(state[0])) * w
+        z = tf.where(state[1] == 0, -(tf.sqrt(state[0]) + o.epsilon) * w, state[1])
+        z = z + rate * g - (tf.sqrt(a) - tf.sqrt(state[0])) * w
         return (tf.clip_by_value(z, -rate * o.l1, rate * o.l1) - z) / (tf.sqrt(a) + (o.epsilon + rate * o.l2)), a, z
     m = state[0] + (1 - o.beta1) * (g - state[0])
     if o.rule == "adamax":

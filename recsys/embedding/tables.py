@@ -1,5 +1,6 @@
 """The tables, for a training loop of your own."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -48,6 +49,10 @@ class EmbeddingTables:
         seed: int = 0,
         l2: float = 0.0,
     ) -> None:
+        if not isinstance(optimizer, OptimizerSettings):
+            raise RecsysError(f"the optimizer must be one of recsys.config, got {type(optimizer).__name__}")
+        if not l2 >= 0:
+            raise RecsysError(f"l2 must not be negative, got {l2}")
         self._backend = create_backend(backend, Layout(tables, lookups, bag_lengths), optimizer, seed, l2)
         self._lr = optimizer.lr
         self.step = tf.Variable(1, dtype=tf.int64, trainable=False)  # the number of the next update
@@ -71,13 +76,17 @@ class EmbeddingTables:
         bags = {name: _padded(name, ids[name], length, tf.int64, -1) for name, length in lengths.items()}
         factors = None
         if weights:
-            given = {name: _padded(name, weights[name], lengths[name], tf.float32, 0) for name in weights}
+            given = {name: _weights_of(name, weights[name], bags[name]) for name in weights}
             factors = tf.concat([given.get(name, tf.ones_like(bag, tf.float32)) for name, bag in bags.items()], axis=1)
         return self._backend.lookup(tf.concat(list(bags.values()), axis=1), self.step, training, factors)
 
     def apply_gradients(self, route: Any, gradients: tf.Tensor, lr: float | tf.Tensor | None = None) -> None:
         """One optimizer step from the gradient of a lookup's vectors, at the optimizer's rate unless `lr` is given."""
+        if gradients is None:
+            raise RecsysError("the gradient is None; call tape.watch(vectors) before using the vectors")
         rate = tf.cast(self._lr if lr is None else lr, tf.float32)
+        if rate.shape.rank:
+            raise RecsysError(f"lr must be one number, got shape {rate.shape}")
         self._backend.apply(self._backend.reduce(route, gradients), self.step.read_value(), rate)
         self.step.assign_add(1)
 
@@ -93,7 +102,7 @@ class EmbeddingTables:
             np.asarray(weights, np.float32),
             None if state is None else np.asarray(state, np.float32),
         )
-        widths = {"weights": spec.width, "state": self._backend.state_width(spec)}
+        widths = {"weights": spec.width, "state": self._backend.rule.state_width(spec)}
         for (name, width), values in zip(widths.items(), rows[1:], strict=True):
             if values is not None and values.shape != (rows.keys.size, width):
                 raise RecsysError(
@@ -106,12 +115,22 @@ class EmbeddingTables:
         return self._backend.hash_counts()
 
 
-def _padded(feature: str, values: Any, length: int, dtype: tf.DType, filler: int) -> tf.Tensor:
+def _weights_of(feature: str, weights: Any, ids: tf.Tensor) -> tf.Tensor:
+    weights = tf.stop_gradient(_padded(feature, weights, ids.shape[1], tf.float32, math.nan))
+    absent = tf.math.is_nan(weights)
+    complete = ~tf.reduce_any(absent & (ids >= 0))
+    check = tf.raw_ops.Assert(condition=complete, data=[f"feature {feature}: an id has no weight, or one that is NaN"])
+    with tf.control_dependencies([check]):
+        return tf.where(absent, 0.0, weights)
+
+
+def _padded(feature: str, values: Any, length: int, dtype: tf.DType, filler: float) -> tf.Tensor:
     """[rows, length]. A longer bag is an error, never cut."""
-    values = values.to_tensor(filler) if isinstance(values, tf.RaggedTensor) else tf.convert_to_tensor(values)
+    values = values if isinstance(values, tf.RaggedTensor) else tf.convert_to_tensor(values)
     if dtype.is_integer and values.dtype not in (tf.int32, tf.int64):
         raise RecsysError(f"feature {feature}: ids must be int32 or int64, got {values.dtype.name}")
     values = tf.cast(values[:, None] if values.shape.rank == 1 else values, dtype)
+    values = values.to_tensor(filler) if isinstance(values, tf.RaggedTensor) else values
     if values.shape[1] == length:
         return values
     spare = length - tf.shape(values)[1]

@@ -26,13 +26,13 @@ class Context:
 class Block:
     """Turns [rows, width] tensors into one. Subclasses write `call`, and `build` if they have weights.
 
-    Blocks, variables and Keras layers are found among a block's attributes, also inside lists and dicts. Their path
-    from the model is their name, and with the run's seed it fixes their random values.
+    Blocks, variables, modules and Keras layers are found among a block's attributes, also inside lists and dicts. Their
+    path from the model is their name, and with the run's seed it fixes their random values.
     """
 
     path = ""
     seed = 0
-    _built = False
+    _called = False
 
     def build(self, *widths: int) -> None:
         """Creates the weights, given the width of each input. It runs once, before the first `call`."""
@@ -41,16 +41,18 @@ class Block:
     call: Callable[..., tf.Tensor]
 
     def __call__(self, *inputs: tf.Tensor, context: Context) -> tf.Tensor:
-        if not self._built:
+        if not self._called:
+            self._called = True
             self.build(*(x.shape[-1] for x in inputs))
             for path, part in self._parts():
                 if isinstance(part, Block) and not part.path:
                     part.path, part.seed = path, self.seed
-            self._built = True
         return self.call(*inputs, context=context)
 
     def random_weight(self, name: str, shape: Sequence[int], std: float | None = None) -> tf.Variable:
         """Normal values. Unless `std` is given it is Glorot's, √(2 / (inputs + outputs))."""
+        if not self._called:
+            raise RecsysError(f"{type(self).__name__}: call random_weight in `build`; before that a block has no seed")
         std = math.sqrt(2 / (shape[0] + shape[-1])) if std is None else std
         return tf.Variable(generator(self.seed, self.path, name).normal(0, std, shape).astype(np.float32))
 
@@ -62,6 +64,10 @@ class Block:
                 found |= part.variables()
             elif isinstance(part, keras.Layer):
                 found |= _keras_variables(path, part)
+            elif isinstance(part, tf.Module):
+                found |= {f"{path}/{i}": variable for i, variable in enumerate(part.variables)}
+            elif isinstance(part, keras.Variable):
+                found[path] = part.value
             elif isinstance(part, tf.Variable):
                 found[path] = part
         first_names = {id(variable): name for name, variable in reversed(found.items())}
@@ -80,9 +86,6 @@ def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _keras_variables(path: str, layer: keras.Layer) -> dict[str, tf.Variable]:
-    if {"seed_generator_state", "moving_mean"} & {variable.name for variable in layer.variables}:
-        raise RecsysError(
-            f"{path} uses Keras's own dropout, noise or batch norm, whose results depend on how rows are batched and "
-            "divided; use recsys.models.Dropout or recsys.models.BatchNorm"
-        )
+    if layer.losses:
+        raise RecsysError(f"{path} has a Keras regulariser or loss, which recsys would not apply; remove it")
     return {f"{path}/{i}.{variable.name}": variable.value for i, variable in enumerate(layer.variables)}

@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import threading
 
 import keras
 import tensorflow as tf
@@ -13,8 +14,16 @@ from recsys.models.block import Context
 from recsys.models.model import Model
 from recsys.randomness import derive_seed
 
+# Keras's seed is global, and under `mirrored` each rank builds its model in a thread.
+_BUILDING = threading.Lock()
+
 
 def create_model(settings: ModelSettings, schema: Schema, seed: int) -> Model:
+    with _BUILDING:
+        return _build(settings, schema, seed)
+
+
+def _build(settings: ModelSettings, schema: Schema, seed: int) -> Model:
     cls, arguments = _import(settings.target), settings.arguments()
     _check_arguments(cls, set(arguments))
     keras.utils.set_random_seed(derive_seed(seed, "keras") % 2**31)  # for Keras layers in the user's blocks
@@ -22,11 +31,34 @@ def create_model(settings: ModelSettings, schema: Schema, seed: int) -> Model:
     if not model.lookups or not model.blocks:
         raise RecsysError(f"{settings.target} must call `embed` and `add` in its constructor")
     model.seed = seed
-    # One call on a blank row creates the weights.
-    width = sum(model.vector_widths.values())
-    context = Context(False, tf.constant(1, tf.int64), 0, tf.ones([1]), list, stock_ops=True)
-    model(tf.zeros([1, schema.dense_features]), tf.zeros([1, width]), context=context)
+    _call(model, training=False)  # creates the weights
+    _check_state(model)
     return model
+
+
+def _call(model: Model, training: bool) -> None:
+    context = Context(training, tf.constant(1, tf.int64), 0, tf.ones([2]), list, stock_ops=True)
+    model(tf.ones([2, model.schema.dense_features]), tf.ones([2, sum(model.vector_widths.values())]), context=context)
+
+
+def _check_state(model: Model) -> None:
+    """Tries one training call, and undoes it. Every weight that it reads must be one that gets trained and saved."""
+    variables = model.variables()
+    state = {name: variable.numpy() for name, variable in variables.items() if not variable.trainable}
+    with tf.GradientTape() as tape:
+        _call(model, training=True)
+    if lost := [one for one in tape.watched_variables() if not any(one is known for known in variables.values())]:
+        raise RecsysError(
+            f"the model reads a variable of shape {lost[0].shape} that none of its blocks holds, so it would be neither "
+            "trained nor saved; create it in `build` and keep it in an attribute of the block"
+        )
+    for name, before in state.items():
+        if name.endswith((".seed_generator_state", ".moving_variance")) and (variables[name].numpy() != before).any():
+            raise RecsysError(
+                f"{name.rpartition('/')[0]} uses Keras's own dropout, noise or batch norm, whose results depend on how "
+                "rows are batched and divided; use recsys.models.Dropout or recsys.models.BatchNorm"
+            )
+        variables[name].assign(before)
 
 
 def _import(target: str) -> type[Model]:

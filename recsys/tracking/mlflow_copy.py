@@ -12,9 +12,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import yaml
 from filelock import FileLock
@@ -23,19 +21,12 @@ from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 
+from recsys.config.section import flatten
 from recsys.tracking import files
 from recsys.tracking.mlflow_link import without_password
 
 _INTERVAL_SECONDS = 5
 _STATUS = {"finished": "FINISHED", "interrupted": "KILLED"}
-
-
-def _flatten(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def _legal(name: str) -> str:
@@ -67,13 +58,14 @@ class _Copier:
         if self._store and not self._store.exists():
             _create_sqlite_store(self._store)
         client = MlflowClient()
+        settings = yaml.safe_load((self._run_dir / files.CONFIG).read_bytes())
         if self._run_id is None:
             tags = json.loads((self._run_dir / files.PROVENANCE).read_text()) | {"run_dir": str(self._run_dir)}
+            tags["rehearsal"] = str(settings["rehearsal"]).lower()
             run = client.create_run(self._experiment_id(client), self._started_ms, tags, self._run_dir.name)
             self._run_id = run.info.run_id
         if not self._described:
-            settings = yaml.safe_load((self._run_dir / files.CONFIG).read_bytes())
-            params = [Param(_legal(key), str(value)[:MAX_PARAM_VAL_LENGTH]) for key, value in _flatten(settings)]
+            params = [Param(_legal(key), str(value)[:MAX_PARAM_VAL_LENGTH]) for key, value in flatten(settings)]
             client.log_batch(self._run_id, params=params)
         self._copy_metrics(client, self._run_id)
         if last:
@@ -110,7 +102,7 @@ class _Copier:
     def _close(self, client: MlflowClient, run_id: str) -> None:
         path = self._run_dir / files.RESULT
         result = json.loads(path.read_text()) if path.exists() else {"status": "interrupted"}
-        for key in ("stop_reason", "weights_digest", "rehearsal"):
+        for key in ("stop_reason", "weights_digest"):
             if result.get(key) is not None:
                 client.set_tag(run_id, key, result[key])
         client.set_terminated(run_id, _STATUS.get(result["status"], "FAILED"))

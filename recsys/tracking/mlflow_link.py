@@ -46,7 +46,9 @@ class MlflowLink:
         return self
 
     def follow(self, run_dir: Path) -> None:
-        """Starts the copying, once the folder has its settings."""
+        """Starts the copying, once the folder has its settings. Further calls do nothing."""
+        if self._run_dir:
+            return
         self._run_dir = run_dir
         if self._process and self._process.stdin and self._process.poll() is None:
             order = {"run_dir": str(run_dir.resolve()), **self._settings.model_dump()}

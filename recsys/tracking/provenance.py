@@ -1,7 +1,6 @@
 """Which code ran, with which packages."""
 
 import importlib.metadata
-import json
 import platform
 import subprocess
 from pathlib import Path
@@ -20,7 +19,7 @@ def provenance() -> dict[str, str]:
 
 
 def _revision() -> str:
-    """The checkout's commit, with `-dirty` if it has changes, or the commit that pip installed from."""
+    """The checkout's commit, with `-dirty` if it has changes, or the same of the checkout that built the wheel."""
     root = Path(__file__).resolve().parents[2]
     if (root / ".git").exists():
         command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
@@ -28,5 +27,5 @@ def _revision() -> str:
             return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
         except (OSError, subprocess.CalledProcessError):
             return "unknown"
-    origins = (package.read_text("direct_url.json") for package in importlib.metadata.distributions(name="recsys"))
-    return str(json.loads(next(origins, None) or "{}").get("vcs_info", {}).get("commit_id", "unknown"))
+    stamp = root / "recsys/revision.txt"
+    return (stamp.read_text().strip() if stamp.exists() else "") or "unknown"

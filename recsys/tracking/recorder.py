@@ -12,8 +12,10 @@ Values = Mapping[str, float | None]
 
 
 class Recorder:
-    def __init__(self, run_dir: Path, terminal: Terminal) -> None:
-        self._path, self._terminal = run_dir / files.METRICS, terminal
+    """Only the chief has a `run_dir` to write to."""
+
+    def __init__(self, run_dir: Path | None, terminal: Terminal) -> None:
+        self._run_dir, self._terminal = run_dir, terminal
 
     def advanced(self, step: int, loss: float, rows_per_second: float | None) -> None:
         self._terminal.advance(step, loss, rows_per_second)
@@ -30,7 +32,9 @@ class Recorder:
             self._terminal.validated(step, metrics, is_best)
 
     def _append(self, step: int, values: Values) -> None:
-        with self._path.open("a") as file:
+        if self._run_dir is None:
+            return
+        with (self._run_dir / files.METRICS).open("a") as file:
             file.write(json.dumps({"step": step, "time": round(time.time(), 3), **values}) + "\n")
 
 

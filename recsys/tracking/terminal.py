@@ -34,17 +34,23 @@ def _number(value: float | None) -> str:
     return "undefined" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
 
 
-class Terminal:
-    """Shows a progress bar on a terminal, and a plain line now and then anywhere else."""
+def format_bytes(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 10) // 10, 3)
+    return f"{size / 1024**power:,.1f} {' KMG'[power]}iB"
 
-    def __init__(self) -> None:
-        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+class Terminal:
+    """Shows a progress bar on a terminal, and a plain line now and then anywhere else or when not `live`."""
+
+    def __init__(self, quiet: bool = False, live: bool = True) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet)
+        self._live = live and not quiet and self._console.file.isatty()
         self._bar: Progress | None = None
         self._total_steps = 0
         self._next_line = float("inf")
 
     def say(self, text: str) -> None:
-        if text.startswith("warning:"):
+        if text.startswith("warning:") and not self._console.quiet:
             print(text, file=sys.stderr, flush=True)
         else:
             self._console.print(text)
@@ -54,10 +60,16 @@ class Terminal:
             self.say(f"{name:<12}{text}")
         self.say("")
 
+    def table(self, header: list[str], rows: list[list[str]]) -> None:
+        widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+        for first, *rest in (header, *rows):
+            self.say("  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]))
+        self.say("")
+
     @contextlib.contextmanager
     def progress(self, total_steps: int) -> Iterator[None]:
         self._total_steps = total_steps
-        if not self._console.file.isatty():
+        if not self._live:
             self._next_line = 0
             yield
             return
@@ -88,4 +100,5 @@ class Terminal:
                 self.say(f"{label:<28}" + "".join(f"{_number(result[split][key]):>12}" for split in splits))
         speed = f"{result['rows_per_second']:,.0f} rows/s, " if result["rows_per_second"] else ""
         self.say(f"\nStopped after {result['steps']:,} steps: {_STOP_REASONS[result['stop_reason']]}.")
-        self.say(f"{speed}peak memory {result['peak_memory_bytes'] / 2**30:.1f} GiB. Results are in {run_dir}")
+        memory = format_bytes(result["peak_memory_bytes"]) + " in the fullest process" * (result["workers"] > 1)
+        self.say(f"{speed}peak memory {memory}. Results are in {run_dir}")

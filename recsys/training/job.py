@@ -10,13 +10,13 @@ import tensorflow as tf
 from recsys.config.run import Settings
 from recsys.data.encoding import chunks
 from recsys.data.splits import Splits
-from recsys.distribute.single import SingleCommunicator
+from recsys.distribute.communicator import Communicator
 from recsys.errors import RecsysError
 from recsys.evaluation.metrics import Metrics, exact_auc
 from recsys.machine import peak_memory_bytes
 from recsys.tracking.recorder import Recorder
 from recsys.tracking.terminal import Terminal
-from recsys.training.overview import overview
+from recsys.training import overview
 from recsys.training.run_folder import RunFolder
 from recsys.training.step import Step
 from recsys.training.trainer import Diverged, Trainer
@@ -24,23 +24,27 @@ from recsys.training.weights import load_weights, save_weights, weights_digest
 
 
 class Job:
-    def __init__(self, settings: Settings, data: Splits, folder: RunFolder, terminal: Terminal) -> None:
+    def __init__(
+        self, settings: Settings, data: Splits, folder: RunFolder, terminal: Terminal, peers: Communicator
+    ) -> None:
         self._settings, self._data, self._folder, self._terminal = settings, data, folder, terminal
-        self._recorder = Recorder(folder.path, terminal)
+        self._peers, self._chief = peers, peers.rank == 0
+        self._recorder = Recorder(folder.path if self._chief else None, terminal)
         try:
-            self.step = Step(settings, data.schema, SingleCommunicator())
+            self.step = Step(settings, data.schema, peers)
         except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError) as error:
             raise _plain(error) from error
         self.trainer = Trainer(settings, self.step, data, self._recorder, self._keep)
 
     def run(self) -> dict[str, Any]:
-        self._terminal.facts(overview(self._settings, self._data, self.step, self.trainer, self._folder.path))
+        self._terminal.facts(self._facts())
         self._started = time.perf_counter()
         try:
             with self._terminal.progress(self.trainer.total_steps):
                 reason = self.trainer.fit()
-            digest = weights_digest(self.step)
-            result = self._finish("finished", reason, weights_digest=digest, test=self._test())
+            digest, test = weights_digest(self.step), self._test()
+            peak = max(self._peers.share(peak_memory_bytes()))
+            result = self._finish("finished", reason, weights_digest=digest, test=test, peak_memory_bytes=peak)
         except KeyboardInterrupt:
             self._finish("interrupted", "signal")
             raise
@@ -55,9 +59,19 @@ class Job:
         self._terminal.summary(result, self._folder.path)
         return result
 
+    def _facts(self) -> dict[str, str]:
+        settings, data = self._settings, self._data
+        return {
+            "data": f"{settings.data.kind}: {data.describe()}",
+            **overview.of_work(settings, self.step.model, self.step.plan, data.datasets["train"].rows),
+            "runs on": overview.of_machine(settings),
+            "run_dir": str(self._folder.path),
+        }
+
     def _keep(self, step: int) -> None:
         save_weights(self.step, self._folder.weights(step))
-        self._folder.remove_weights_before(step)
+        if self._chief:
+            self._folder.remove_weights_before(step)
 
     def _test(self) -> dict[str, Any] | None:
         kept = self.trainer.kept_step
@@ -71,7 +85,7 @@ class Job:
 
     def _scores(self, split: str, metrics: Metrics) -> dict[str, Any]:
         scores = dataclasses.asdict(metrics)
-        if path := self._data.true_logits.get(split):
+        if self._chief and (path := self._data.true_logits.get(split)):
             clicked = np.concatenate([rows.labels == 1 for rows in chunks(self._data.datasets[split])])
             scores["best_possible_auc"] = exact_auc(clicked, np.fromfile(path, np.float32))
         return scores
@@ -82,7 +96,8 @@ class Job:
             "status": status,
             "stop_reason": stop_reason,
             "steps": self.trainer.steps,
-            "rehearsal": False,
+            "rehearsal": self._settings.rehearsal is True,
+            "workers": self._peers.size,
             "seconds": time.perf_counter() - self._started,
             "rows_per_second": self.trainer.rows_per_second,
             "peak_memory_bytes": peak_memory_bytes(),
@@ -92,7 +107,8 @@ class Job:
             "valid": self._scores("valid", metrics) if metrics else None,
             "test": None,
         } | more
-        self._folder.write_result(result)
+        if self._chief:
+            self._folder.write_result(result)
         return result
 
 

@@ -2,39 +2,56 @@
 
 import math
 import os
-from pathlib import Path
 
 from recsys import kernels
 from recsys.config.run import Settings
-from recsys.data.splits import Splits
-from recsys.training.step import Step
-from recsys.training.trainer import Trainer
+from recsys.embedding.plan import Plan
+from recsys.models.model import Model
+from recsys.tracking.terminal import format_bytes
+from recsys.training.schedules import create_schedules
 
 
-def overview(settings: Settings, data: Splits, step: Step, trainer: Trainer, run_dir: Path) -> dict[str, str]:
-    weights = sum(math.prod(variable.shape) for variable in step.variables.values() if variable.trainable)
-    engine = f"our kernels ({kernels.instruction_set()})" if settings.embedding.kind == "sok" else "stock ops"
+def dense_weights(model: Model) -> int:
+    return sum(math.prod(variable.shape) for variable in model.variables().values() if variable.trainable)
+
+
+def of_work(settings: Settings, model: Model, plan: Plan, training_rows: int) -> dict[str, str]:
+    steps = settings.trainer.total_steps(training_rows)
+    schedule, table_schedule = create_schedules(settings, steps)
     lazy = settings.optimizer.kind == "adam" and settings.embedding_optimizer.kind == "lazy_adam"
     table_optimizer = settings.embedding_optimizer.kind + (" (adam on the batch's rows only)" if lazy else "")
-    return {
-        "data": f"{settings.data.kind}: {data.describe()}",
-        "model": f"{type(step.model).__name__}: {', '.join(step.model.blocks)}; {weights:,} dense weights",
-        "tables": _tables(step),
-        "optimizer": f"{settings.optimizer.kind}, {trainer.schedule.describe()}",
-        "for tables": f"{table_optimizer}, {trainer.table_schedule.describe()}",
-        "length": f"{trainer.total_steps:,} steps of {settings.trainer.global_batch_size:,} rows",
-        "runs on": f"the CPU, {len(os.sched_getaffinity(0))} cores, with {engine}",
-        "run_dir": str(run_dir),
+    facts = {
+        "model": f"{type(model).__name__}: {', '.join(model.blocks)}; {dense_weights(model):,} dense weights",
+        "tables": _tables(plan),
+        "optimizer": f"{settings.optimizer.kind}, {schedule.describe()}",
+        "for tables": f"{table_optimizer}, {table_schedule.describe()}",
+        "length": f"{steps:,} steps of {settings.trainer.global_batch_size:,} rows",
     }
+    if plan.ranks > 1:
+        counts = {"row-wise": plan.row_wise, "table-wise": plan.owners, "replicated": plan.replicated}
+        placed = ", ".join(f"{len(tables)} {kind}" for kind, tables in counts.items() if tables)
+        facts["strategy"] = (
+            f"{settings.strategy.kind}: {plan.ranks} ranks of {plan.rows_per_rank:,} rows; tables {placed}"
+        )
+    return facts
 
 
-def _tables(step: Step) -> str:
-    tables = step.tables.layout.tables.values()
+def of_machine(settings: Settings) -> str:
+    engine = f"our kernels ({kernels.instruction_set()})" if settings.embedding.kind == "sok" else "stock ops"
+    cores, whose = (
+        len(os.sched_getaffinity(0)),
+        "" if settings.strategy.kind in ("single", "mirrored") else " for rank 0",
+    )
+    return f"the CPU, {cores} core{'s' * (cores > 1)}{whose}, with {engine}"
+
+
+def _tables(plan: Plan) -> str:
+    tables = plan.layout.tables.values()
     static = [table for table in tables if table.hash is None]
     parts = []
     if static:
-        rows, size = sum(table.rows or 0 for table in static), step.tables.static_bytes / 2**20
-        parts.append(f"{len(static)} static, {rows:,} rows, {size:,.0f} MiB with optimizer state")
+        rows, size = sum(table.rows or 0 for table in static), sum(plan.table_bytes(table.name) for table in static)
+        parts.append(f"{len(static)} static, {rows:,} rows, {format_bytes(size)} with optimizer state")
     if hashed := len(tables) - len(static):
         parts.append(f"{hashed} hash tables, which grow with their keys")
     if frozen := sum(not table.trainable for table in tables):

@@ -6,31 +6,63 @@ from typing import Any
 from recsys.config.run import Settings
 from recsys.data.sources import open_data
 from recsys.data.splits import Splits
+from recsys.distribute.cluster import find_cluster
+from recsys.distribute.launcher import check_engine
 from recsys.errors import RecsysError
-from recsys.machine import start_tensorflow
+from recsys.machine import reset_peak_memory, start_tensorflow
 from recsys.tracking.mlflow_link import MlflowLink
 from recsys.tracking.terminal import Terminal
+from recsys.training import rehearsal
 from recsys.training.run_folder import RunFolder
+from recsys.training.workers import run_workers
 
 
 def train(settings: Settings) -> dict[str, Any]:
-    """Returns what result.json holds."""
-    terminal = Terminal()
+    """Returns what result.json holds. On a cluster, the commands of the other ranks return nothing."""
+    reset_peak_memory()
+    cluster = None
+    if settings.strategy.kind != "single":
+        cluster = find_cluster(settings.strategy)
+        check_engine(settings.strategy, cluster)
+        settings = settings.replace(strategy={"workers": cluster.size})
+    chief = cluster is None or cluster.rank == 0
+    terminal = Terminal(quiet=not chief)
     folder = RunFolder(settings.run_dir)
-    _check_model_module(settings.model.target)
+    if chief:
+        folder.check_free()
+    check_model_module(settings.model.target)
+    settings, notice = rehearsal.resolve(settings, terminal.say)
+    if settings.strategy.device == "gpu":
+        raise RecsysError("strategy.device=gpu: recsys has no GPU kernels; set strategy.device=cpu to train on CPUs")
+    if notice:
+        terminal.say(notice)
     data = open_data(settings.data, terminal.say)
     _check_classes(settings, data)
-    with MlflowLink(settings.tracking, terminal.say) as mlflow:
-        start_tensorflow()
-        from recsys.training.job import Job
+    tracking = settings.tracking.model_copy(update={"mlflow": settings.tracking.mlflow and chief})
+    with MlflowLink(tracking, terminal.say) as mlflow:
+        if cluster:
+            result = run_workers(settings, cluster, folder, mlflow)
+        else:
+            result = _run_here(settings, data, folder, terminal, mlflow)
+    if notice:
+        terminal.say(notice)
+    return result
 
-        job = Job(settings, data, folder, terminal)
-        folder.create(settings, data)
-        mlflow.follow(folder.path)
-        return job.run()
+
+def _run_here(
+    settings: Settings, data: Splits, folder: RunFolder, terminal: Terminal, mlflow: MlflowLink
+) -> dict[str, Any]:
+    start_tensorflow()
+    from recsys.distribute.single import SingleCommunicator
+    from recsys.training.job import Job
+
+    job = Job(settings, data, folder, terminal, SingleCommunicator())
+    folder.create(settings, data)
+    mlflow.follow(folder.path)
+    return job.run()
 
 
-def _check_model_module(target: str) -> None:
+def check_model_module(target: str) -> None:
     package = target.replace(":", ".").partition(".")[0]
     if not package or importlib.util.find_spec(package) is None:
         raise RecsysError(f"model._target_: there is no module {package!r} in the current folder or on PYTHONPATH")

@@ -18,11 +18,13 @@ from recsys.tracking.provenance import provenance
 
 
 class RunFolder:
-    """Checks its place at once, but writes nothing until `create`, so that a run that never starts leaves no trace."""
+    """It writes nothing until `create`, so that a run that never starts leaves no trace."""
 
     def __init__(self, run_dir: str | None) -> None:
         fresh = f"outputs/{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         self.path = Path(run_dir or fresh).expanduser()
+
+    def check_free(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise RecsysError(f"run_dir: {self.path} is a file")
         if any((self.path / name).exists() for name in (*files.ALL, "checkpoints", "encoding")):
@@ -51,6 +53,36 @@ class RunFolder:
 
     def write_result(self, result: dict[str, Any]) -> None:
         self._write_json(files.RESULT, result)
+
+    def read_result(self) -> dict[str, Any]:
+        return dict(json.loads((self.path / files.RESULT).read_text()))
+
+    def close_unfinished(self, status: str, stop_reason: str, error: str | None = None) -> None:
+        """Once the workers are gone. The chief may have died before it could write a result, or have blamed wrongly."""
+        for partial in (self.path / "checkpoints").glob("*.partial"):
+            shutil.rmtree(partial)
+        result = self.read_result() if (self.path / files.RESULT).exists() else self._result_from_files()
+        if result["status"] not in ("finished", "diverged"):
+            self.write_result(
+                result | {"status": status, "stop_reason": stop_reason} | ({"error": error} if error else {})
+            )
+
+    def _result_from_files(self) -> dict[str, Any]:
+        settings = yaml.safe_load((self.path / files.CONFIG).read_bytes())
+        text = (self.path / files.METRICS).read_text() if (self.path / files.METRICS).exists() else ""
+        lines = [json.loads(line) for line in text.split("\n")[:-1]]
+        kept = max((int(path.name.partition("-")[2]) for path in self.path.glob("checkpoints/weights-*")), default=None)
+        at_kept = (item for line in lines if line["step"] == kept for item in line.items())
+        return dict.fromkeys(
+            ("status", "seconds", "rows_per_second", "peak_memory_bytes", "weights_digest", "test")
+        ) | {
+            "steps": max((line["step"] for line in lines), default=0),
+            "rehearsal": settings["rehearsal"],
+            "workers": settings["strategy"]["workers"],
+            "weights_step": kept,
+            "weights": str(self.weights(kept).relative_to(self.path)) if kept else None,
+            "valid": {key.removeprefix("valid/"): value for key, value in at_kept if key.startswith("valid/")} or None,
+        }
 
     def _write_json(self, name: str, values: dict[str, Any]) -> None:
         partial = self.path / f"{name}.partial"

@@ -2,6 +2,7 @@
 
 import math
 
+from recsys.config.run import Settings
 from recsys.config.schedule import Constant, Cosine, Plateau, ScheduleSettings, WarmupPoly
 
 
@@ -24,7 +25,7 @@ class Schedule:
 class _WarmupDecay(Schedule):
     def __init__(self, settings: WarmupPoly | Cosine, peak: float, total_steps: int, batch_size: int) -> None:
         super().__init__(peak)
-        self._settings = settings
+        self._settings, self._total_steps = settings, total_steps
 
         def rescaled(steps: int) -> int:
             return steps * (settings.reference_batch_size or batch_size) // batch_size
@@ -45,6 +46,7 @@ class _WarmupDecay(Schedule):
 
     def describe(self) -> str:
         decay = f"decay over steps {self._start:,} to {self._start + self._length:,}"
+        decay = "which the run does not finish" if self._warmup > self._total_steps else decay
         return f"{self._settings.kind} with peak {self._peak:g}, {self._warmup:,} steps of warm-up, {decay}"
 
 
@@ -63,6 +65,15 @@ class _Plateau(Schedule):
 
     def describe(self) -> str:
         return f"{self._peak:g}, times {self._settings.factor:g} at each plateau"
+
+
+def create_schedules(settings: Settings, total_steps: int) -> tuple[Schedule, Schedule]:
+    """Of the dense weights, and of the tables."""
+    length = total_steps, settings.trainer.global_batch_size
+    return (
+        create_schedule(settings.schedule, settings.optimizer.lr, *length),
+        create_schedule(settings.embedding_schedule, settings.embedding_optimizer.lr, *length),
+    )
 
 
 def create_schedule(settings: ScheduleSettings, peak: float, total_steps: int, batch_size: int) -> Schedule:

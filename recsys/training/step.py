@@ -1,21 +1,39 @@
 """One step of training, and one of scoring, on one rank."""
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from recsys.compiled import Compiled
 from recsys.config.run import Settings
 from recsys.data.batches import Batch
 from recsys.data.schema import Schema
 from recsys.distribute.communicator import Communicator
+from recsys.embedding.backend import Backend
+from recsys.embedding.plan import Plan
+from recsys.embedding.planner import make_plan
+from recsys.embedding.rule import Rule
+from recsys.embedding.sharded import ShardedTables
 from recsys.embedding.spec import Layout, configure
 from recsys.embedding.tables import create_backend
 from recsys.models.block import Context
 from recsys.models.factory import create_model
-from recsys.training.compiled import Compiled
+from recsys.models.model import Model
 from recsys.training.dense_optimizer import DenseOptimizer
+
+
+class Outcome(NamedTuple):
+    loss: float  # the mean over the global batch, before the update
+    stop: bool  # some rank asked to
+
+
+def plan_tables(settings: Settings, model: Model, ranks: int) -> Plan:
+    layout = Layout(configure(model.tables, settings.embedding), model.lookups, model.schema.bag_lengths)
+    rule = Rule.of(settings.embedding_optimizer)
+    return make_plan(layout, rule, settings.strategy, ranks, settings.trainer.global_batch_size)
 
 
 class Step:
@@ -26,8 +44,14 @@ class Step:
         self.model = create_model(settings.model, schema, settings.seed)
         self.variables = self.model.variables()
         embedding = settings.embedding
-        layout = Layout(configure(self.model.tables, embedding), self.model.lookups, schema.bag_lengths)
-        self.tables = create_backend(embedding.kind, layout, settings.embedding_optimizer, settings.seed, embedding.l2)
+        self.plan = plan_tables(settings, self.model, peers.size)
+        create = functools.partial(
+            create_backend, embedding.kind, optimizer=settings.embedding_optimizer, seed=settings.seed, l2=embedding.l2
+        )
+        self.tables: Backend | ShardedTables = (
+            create(self.plan.layout) if peers.size == 1 else ShardedTables(self.plan, peers, create)
+        )
+        self._compress = settings.strategy.kind != "single" and settings.strategy.compress_gradients
         self._stock_ops = embedding.kind == "tf"
         self._weights = [variable for variable in self.variables.values() if variable.trainable]
         self._optimizer = DenseOptimizer(settings.optimizer, self._weights, self._stock_ops)
@@ -35,31 +59,40 @@ class Step:
         self._compiled_train = Compiled(self._train)
         self._compiled_score = Compiled(self._score)
 
-    def train(self, batch: Batch, step: int, rate: float, table_rate: float) -> float:
-        """Makes update number `step`, and returns the mean loss before it."""
-        numbers = np.array([step, batch.global_rows, rate, table_rate])  # one argument converts faster than four
-        return float(self._compiled_train(batch.labels, batch.dense, batch.ids, batch.mask, numbers))
+    def train(self, batch: Batch, step: int, rate: float, table_rate: float, stop: bool = False) -> Outcome:
+        """Makes update number `step`. A wish to `stop` travels with the gradients, so all ranks learn of it at once."""
+        numbers = np.array([step, batch.global_rows, rate, table_rate, stop])  # one argument converts faster than five
+        with self.peers.waiting():
+            loss, stops = self._compiled_train(batch.labels, batch.dense, batch.ids, batch.mask, numbers).numpy()
+        return Outcome(float(loss), bool(stops))
 
     def score(self, batch: Batch) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """The labels and logits of the real rows of the global batch."""
-        both = self._compiled_score(batch.labels, batch.dense, batch.ids, batch.mask).numpy()[: batch.global_rows]
+        with self.peers.waiting():
+            both = self._compiled_score(batch.labels, batch.dense, batch.ids, batch.mask).numpy()[: batch.global_rows]
         return both[:, 0], both[:, 1]
 
     def _train(self, labels: tf.Tensor, dense: tf.Tensor, ids: tf.Tensor, mask: tf.Tensor, numbers: tf.Tensor) -> Any:
         step = tf.cast(numbers[0], tf.int64)
-        global_rows, rate, table_rate = tf.unstack(tf.cast(numbers[1:], tf.float32))
+        global_rows, rate, table_rate, stop = tf.unstack(tf.cast(numbers[1:], tf.float32))
         vectors, route = self.tables.lookup(ids, step, training=True)
         with tf.GradientTape() as tape:
             tape.watch(vectors)
             logits = self.model(dense, vectors, context=self._context(True, step, mask))
             loss = tf.reduce_sum(mask * tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)) / global_rows
         *gradients, vector_gradients = tape.gradient(loss, [*self._weights, vectors], unconnected_gradients="zero")
-        loss, *gradients = self.peers.all_reduce([loss, *map(tf.convert_to_tensor, gradients)])
+        outcome, gradients = self._sum_over_ranks(tf.stack([loss, stop]), [*map(tf.convert_to_tensor, gradients)])
         row_gradients = self.tables.reduce(route, vector_gradients)
         scale = self._clipping_scale(gradients, row_gradients)
         self._optimizer.apply(gradients, step, rate, scale)
         self.tables.apply(row_gradients, step, table_rate, scale)
-        return loss
+        return outcome
+
+    def _sum_over_ranks(self, outcome: tf.Tensor, gradients: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        if self._compress:
+            return self.peers.all_reduce([outcome])[0], self.peers.all_reduce(gradients, compressed=True)
+        *gradients, outcome = self.peers.all_reduce([*gradients, outcome])
+        return outcome, gradients
 
     def _score(self, labels: tf.Tensor, dense: tf.Tensor, ids: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
         step = tf.constant(1, tf.int64)

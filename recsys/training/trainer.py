@@ -17,7 +17,7 @@ from recsys.errors import RecsysError
 from recsys.evaluation.metrics import Metrics, measure
 from recsys.tracking.recorder import Recorder
 from recsys.training.early_stopping import EarlyStopping
-from recsys.training.schedules import create_schedule
+from recsys.training.schedules import create_schedules
 from recsys.training.step import Step
 
 
@@ -48,10 +48,8 @@ class Trainer:
         self._recorder, self._keep = recorder, keep
         self._log_every = settings.tracking.log_every_steps
         self._batches = self._batches_of(data.datasets["train"], settings.seed if settings.data.shuffle else None)
-        self.total_steps = self._settings.max_steps or self._settings.epochs * self._batches.per_epoch
-        length = self.total_steps, self._settings.global_batch_size
-        self.schedule = create_schedule(settings.schedule, settings.optimizer.lr, *length)
-        self.table_schedule = create_schedule(settings.embedding_schedule, settings.embedding_optimizer.lr, *length)
+        self.total_steps = self._settings.total_steps(data.datasets["train"].rows)
+        self.schedule, self.table_schedule = create_schedules(settings, self.total_steps)
         self._stopping = EarlyStopping(self._settings)
         self._whole_run, self._since_log = _Tally(), _Tally()
         self.steps = 0
@@ -71,41 +69,48 @@ class Trainer:
         deadline = time.perf_counter() + (settings.max_seconds or math.inf)
         reason = None
         while reason is None:
-            self.train(min(interval, self.total_steps - self.steps), deadline)
-            reason = self._validate() or self._limit(deadline)
+            late = self.train(min(interval, self.total_steps - self.steps), deadline)
+            reason = self._validate() or self._limit(late)
             if self._stopping.is_best if settings.keep_best else reason is not None:
                 self._keep(self.steps)
                 self.kept_step, self.kept_metrics = self.steps, self._latest
         return reason
 
-    def train(self, steps: int, deadline: float = math.inf) -> None:
-        """Takes this many steps, or fewer if the deadline passes."""
+    def train(self, steps: int, deadline: float = math.inf) -> bool:
+        """Takes this many steps. One that any rank starts after the deadline is the last, and then it returns True."""
         stop, clock = self.steps + steps, time.perf_counter()
         with contextlib.closing(self._batches.stream(self.steps, stop)) as batches:
             for batch in batches:
                 number = self.steps + 1
-                loss = self._step.train(batch, number, self.schedule.rate(number), self.table_schedule.rate(number))
+                rates = self.schedule.rate(number), self.table_schedule.rate(number)
+                loss, late = self._step.train(batch, number, *rates, stop=clock >= deadline)
                 self.steps = number
                 if not math.isfinite(loss):
                     raise Diverged(f"the loss is {loss}", number)
                 before, clock = clock, time.perf_counter()
                 self._count(batch, loss, clock - before)
-                if number % self._log_every == 0 or number == stop or clock >= deadline:
+                if number % self._log_every == 0 or number == stop or late:
                     self._log()
-                if clock >= deadline:
-                    return
+                if late:
+                    return True
+        return False
 
     def evaluate(self, dataset: Dataset) -> Metrics:
-        clicked, logits = np.empty(dataset.rows, bool), np.empty(dataset.rows, np.float32)
-        batches, at = self._batches_of(dataset, None), 0
-        for batch in batches.stream(0, batches.per_epoch):
-            end = at + batch.global_rows
-            clicked[at:end], logits[at:end] = self._step.score(batch)
-            at = end
+        """The chief alone keeps the scores and measures them, so every rank decides on the very same numbers."""
+        peers, batches, at = self._step.peers, self._batches_of(dataset, None), 0
+        kept = dataset.rows if peers.rank == 0 else 0
+        clicked, logits = np.empty(kept, bool), np.empty(kept, np.float32)
         # A ReLU can turn NaN into 0, so finite scores alone do not prove finite weights.
-        if not all(np.isfinite(values).all() for values in (logits, *self._step.variables.values())):
+        finite = all(np.isfinite(values).all() for values in self._step.variables.values())
+        for batch in batches.stream(0, batches.per_epoch):
+            labels, scores = self._step.score(batch)
+            finite &= bool(np.isfinite(scores).all())
+            if kept:
+                clicked[at : at + len(labels)], logits[at : at + len(labels)] = labels, scores
+            at += len(labels)
+        if not finite:
             raise Diverged("the weights or their scores are not finite", self.steps)
-        return measure(clicked, logits)
+        return Metrics(**peers.share(dataclasses.asdict(measure(clicked, logits)) if kept else None)[0])
 
     def _batches_of(self, dataset: Dataset, seed: int | None) -> Batches:
         return Batches(dataset, self._settings.global_batch_size, seed, self._step.peers.rank, self._step.peers.size)
@@ -118,10 +123,10 @@ class Trainer:
         self._recorder.evaluated(self.steps, "valid", dataclasses.asdict(self._latest), self._stopping.is_best)
         return self._stopping.reason
 
-    def _limit(self, deadline: float) -> str | None:
+    def _limit(self, late: bool) -> str | None:
         if self.steps == self.total_steps:
             return "max_steps" if self._settings.max_steps else "epochs"
-        return "max_seconds" if time.perf_counter() >= deadline else None
+        return "max_seconds" if late else None
 
     def _count(self, batch: Batch, loss: float, seconds: float) -> None:
         for tally in (self._whole_run, self._since_log):

@@ -13,10 +13,11 @@ def create(workload: Workload, system: str) -> dict[str, Measure]:
     import numpy as np
     import tensorflow as tf
 
+    from recsys.compiled import Compiled
     from recsys.data.batches import Batch
     from recsys.data.sources import open_data
+    from recsys.distribute.single import SingleCommunicator
     from recsys.tracking.terminal import Terminal
-    from recsys.training.compiled import Compiled
     from recsys.training.job import Job
     from recsys.training.run_folder import RunFolder
 
@@ -30,7 +31,7 @@ def create(workload: Workload, system: str) -> dict[str, Measure]:
     }[system]
     settings = compose([*workload.overrides, *variant])
     data, folder = open_data(settings.data, print), RunFolder(str(workload.folder / f"run-{system}"))
-    job = Job(settings, data, folder, Terminal())
+    job = Job(settings, data, folder, Terminal(), SingleCommunicator())
     folder.path.mkdir(exist_ok=True)
     rows = workload.batches()
     if system == "sok_small":

@@ -18,7 +18,7 @@ def test_each_epoch_has_every_row_once_on_any_number_of_ranks(seed, monkeypatch)
     monkeypatch.setattr(order, "BLOCK_ROWS", 8)
     monkeypatch.setattr(order, "WINDOW_BLOCKS", 4)
     random = np.random.default_rng(seed)
-    rows, size = int(random.integers(20, 400)), 6 * int(random.integers(1, 20))
+    rows, size = int(random.integers(20, 400)), int(random.integers(2, 120))
     dataset = numbered(rows)
     batches = Batches(dataset, size, seed)
     streamed = list(batches.stream(0, 2 * batches.per_epoch))
@@ -31,8 +31,9 @@ def test_each_epoch_has_every_row_once_on_any_number_of_ranks(seed, monkeypatch)
         batch = streamed[index]
         assert batch.global_rows == batch.mask.sum() == (batch.ids >= 0).sum()
         np.testing.assert_array_equal(batch.labels, batch.ids[:, 0] % 2 * batch.mask)
-        slices = [Batches(dataset, size, seed, rank, 3)[index] for rank in range(3)]
-        np.testing.assert_array_equal(np.concatenate([part.ids for part in slices]), batch.ids)
+        joined = np.concatenate([Batches(dataset, size, seed, rank, 7)[index].ids for rank in range(7)])
+        np.testing.assert_array_equal(joined[:size], batch.ids)
+        assert (joined[size:] == -1).all()
 
 
 def test_without_a_seed_rows_keep_their_order():

@@ -100,6 +100,8 @@ FAULTS = {
     "line 1: the label is missing": as_text(row[1:] for row in ROWS),
     "line 1: the header has no column named label": as_text(row[1:] for row in [HEADER, *ROWS]),
     "line 1: expected 40 fields between tabs or commas": as_text(ROWS, " "),
+    "line 1: 14 fields, expected 40": as_text(row[:14] for row in WHOLE),
+    "line 1: the header has no column named I1": as_text([["a", "label", *(f"x{i}" for i in range(38))], *ROWS]),
     "holds no rows": as_text([HEADER]),
     "log.tsv holds no rows": "",
     "is not UTF-8 text": as_text(ROWS).encode("utf-16"),
@@ -113,6 +115,13 @@ def test_a_fault_is_named_by_file_and_line_and_leaves_no_cache(message):
         read(FAULTS[message])
     assert str(caught.value).startswith("log.tsv")
     assert not [path for path in Path("outputs/cache").iterdir() if path.is_dir()]
+
+
+def test_a_glob_that_takes_in_the_test_file_is_refused():
+    for day in range(3):
+        Path(f"day_{day}").write_text(as_text(ROWS))
+    with pytest.raises(RecsysError, match=r"day_2 is in both data\.path and data\.test_path"):
+        load("data=criteo_tsv", "data.path=day_*", "data.test_path=day_2")
 
 
 def test_a_cut_gzip_is_refused():

@@ -11,26 +11,10 @@ from recsys.embedding.initial_values import initial_values
 from recsys.embedding.spec import Layout, Lookup, TableSpec
 from recsys.embedding.tables import create_backend
 from tests import reference
-from tests.reference import OPTIMIZERS, contents, name_of
+from tests.reference import KEYS, OPTIMIZERS, contents, name_of, random_layout
 
 both = pytest.mark.parametrize("backend", ["sok", "tf"])
 ONE = tf.constant(1, tf.int64)
-KEYS = 12
-
-
-def random_layout(random):
-    lengths = {f"f{i}": int(random.choice([1, 1, 2, 7])) for i in range(3)}
-    tables = [
-        TableSpec(f"t{i}", KEYS + i, int(random.choice([1, 3, 8, 8, 10, 16, 23, 67, 135])), trainable=i != 3)
-        for i in range(random.integers(1, 5))
-    ]
-    lookups = [
-        Lookup(
-            f"f{random.integers(3)}", tables[random.integers(len(tables))].name, random.choice(["sum", "mean", "none"])
-        )
-        for _ in range(random.integers(1, 6))
-    ]
-    return Layout(tables, lookups, lengths)
 
 
 def single(table, length=1, pooling="sum"):
@@ -64,7 +48,9 @@ def test_lookup_norm_and_update_match_the_reference(backend, optimizer, seed):
 
 
 @both
-@pytest.mark.parametrize("optimizer", [config.Adagrad(lr=0.5), config.LazyAdam(lr=0.5)], ids=name_of)
+@pytest.mark.parametrize(
+    "optimizer", [config.Adagrad(lr=0.5), config.LazyAdam(lr=0.5), config.Ftrl(lr=0.5)], ids=name_of
+)
 def test_the_first_step_from_no_state_is_the_rate_and_a_zero_gradient_is_no_step(backend, optimizer):
     tables = create_backend(backend, single(TableSpec("t", 2, 3, "constant", 1.0)), optimizer, 0)
     _, route = tables.lookup(tf.constant([[1], [1]]), ONE, True)

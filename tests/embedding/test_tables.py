@@ -45,6 +45,9 @@ def test_ragged_weighted_bags_in_a_function_of_any_batch_size(backend):
         (lambda t: t.lookup({"item": [0]}, training=False), "the features are"),
         (lambda t: t.lookup({"item": [0.5], "tags": [0]}, training=False), "ids must be int32 or int64"),
         (lambda t: t.write("t", [0], [[1, 2]]), r"weights must have shape \(1, 1\)"),
+        (lambda t: t.apply_gradients(None, None), "tape.watch"),
+        (lambda t: TableSpec("t", 3, 1, hash=True), "hash takes a HashPolicy"),
+        (lambda t: EmbeddingTables([], [], {}, "adam"), "must be one of recsys.config"),
         (lambda t: list(t.read("u")), "there is no table u"),
         (lambda t: TableSpec("t", 3, 0), "the width must be 1 to 4096"),
         (lambda t: Lookup("f", "t", "avg"), "pooling cannot be 'avg'"),
@@ -55,15 +58,28 @@ def test_mistakes_are_named(mistake, message):
         mistake(small())
 
 
-def test_the_ops_check_shapes_and_routes():
-    tables, ids = small(), {"item": [0], "tags": [1]}
+@pytest.mark.parametrize("backend", ["sok", "tf"])
+def test_weights_cover_every_id_and_get_no_gradient(backend):
+    tables, ids = small(backend), {"item": [0], "tags": [[0, 1, -1]]}
+    for short in ([2.0], tf.ragged.constant([[1]])):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="feature tags: an id has no weight"):
+            tables.lookup(ids, {"tags": short}, training=False)
+    weights = tf.Variable([[3.0, 1.0]])
+    with tf.GradientTape() as tape:
+        vectors, _ = tables.lookup(ids, {"tags": weights}, training=False)
+    assert (vectors[0, 0], tape.gradient(vectors, weights)) == (13 / 4, None)
+
+
+@pytest.mark.parametrize("backend", ["sok", "tf"])
+def test_the_ops_check_shapes_and_routes(backend):
+    tables, ids = small(backend), {"item": [0], "tags": [1]}
     _, route = tables.lookup(ids, training=True)
     for shape in ([2, 2], [1, 3], [2]):
         with pytest.raises(tf.errors.InvalidArgumentError, match=r"gradients must have shape \[1,2\]"):
             tables.apply_gradients(route, tf.ones(shape))
     with pytest.raises(tf.errors.InvalidArgumentError, match="other tables"):
-        small().apply_gradients(route, tf.ones([1, 2]))
-    with pytest.raises(tf.errors.InvalidArgumentError, match="rate must have shape"):
+        small(backend).apply_gradients(route, tf.ones([1, 2]))
+    with pytest.raises(RecsysError, match="lr must be one number"):
         tables.apply_gradients(route, tf.ones([1, 2]), lr=[1.0, 2.0])
     assert contents(tables, "t")[1].tolist() == [[1], [10], [100]]
 

@@ -1,6 +1,7 @@
 """Models as a user would write them."""
 
 import keras
+import tensorflow as tf
 
 from recsys.models import MLP, Block, Concatenate, Dense, DotInteraction, Model
 
@@ -31,3 +32,36 @@ class WithKeras(Model):
         super().__init__(schema)
         self.embed(3)
         self.add("keras", _Wrapped(keras.layers.Dropout(0.5) if layer == "Dropout" else getattr(keras.layers, layer)()))
+
+
+class _Holding(Block):
+    """Keeps its weight in the named way."""
+
+    def __init__(self, way):
+        self.way = way
+        if way == "early":
+            self.random_weight("kernel", [3, 1])
+
+    def build(self, width):
+        weight, self.module = tf.Variable(tf.ones([width, 1])), tf.Module()
+        self.apply = lambda x: x @ weight
+        if self.way == "module":
+            self.module.weight = weight
+        elif self.way == "keras variable":
+            self.weight = keras.Variable(tf.ones([width, 1]))
+            self.apply = lambda x: x @ self.weight.value
+        elif self.way == "regularised":
+            self.apply = keras.layers.Dense(1, kernel_regularizer="l2")
+        elif self.way == "recurrent":
+            self.gru = keras.layers.GRU(1)
+            self.apply = lambda x: self.gru(x[:, None], training=True)
+
+    def call(self, x, *, context):
+        return self.apply(x)
+
+
+class Holding(Model):
+    def __init__(self, schema, way, **unused):
+        super().__init__(schema)
+        self.embed(3)
+        self.add("own", _Holding(way))

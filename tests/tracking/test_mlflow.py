@@ -7,23 +7,15 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
 
-from tests.toys import TOY_DATA, TOY_MODEL, curve
+from tests.toys import TOY_DATA, TOY_MODEL, curve, wait_for
 
 RUN = [*TOY_DATA, *TOY_MODEL, "tracking.timeout_seconds=200"]
 ENDLESS = [*RUN, "run_dir=run", "trainer.epochs=1000000"]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 200
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.2)
 
 
 def local_client():

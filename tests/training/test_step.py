@@ -40,7 +40,7 @@ def test_the_backends_agree_after_50_steps_on_heavily_repeated_ids(overrides):
     (sok, batches), (stock, _) = create(f"{overrides} embedding=sok"), create(f"{overrides} embedding=tf")
     first = weights(sok)
     for number in range(1, 51):
-        losses = [step.train(batches[number - 1], number, 0.02, 0.1) for step in (sok, stock)]
+        losses = [step.train(batches[number - 1], number, 0.02, 0.1).loss for step in (sok, stock)]
         assert losses[0] == pytest.approx(losses[1], abs=1e-4)
     ids, one = tf.constant(batches[0].ids), tf.constant(1, tf.int64)
     np.testing.assert_allclose(*(step.tables.lookup(ids, one, False)[0] for step in (sok, stock)), atol=1e-4, rtol=0)
@@ -67,7 +67,7 @@ def test_the_padding_of_a_short_batch_changes_nothing():
     results = []
     for size in (1000, 1700):
         step, batches = create(f"optimizer=sgd model=dcnv2 model.batch_norm=true trainer.global_batch_size={size}")
-        loss = step.train(batches[0], 1, 1.0, 1.0)
+        loss = step.train(batches[0], 1, 1.0, 1.0).loss
         results.append({"loss": loss, "scores": step.score(batches[0])[1], **weights(step)})
     for name, values in results[0].items():
         np.testing.assert_allclose(values, results[1][name], atol=1e-5, err_msg=name)

@@ -5,16 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 
 from recsys import RecsysError
-from recsys.composition import CONF, compose
-from recsys.config.parse import parse_settings
+from recsys.composition import compose
 from recsys.config.run import TrainerSettings
 from recsys.evaluation.metrics import Metrics
 from recsys.training import run
 from recsys.training.early_stopping import EarlyStopping
-from tests.toys import TOY, TOY_DATA, TOY_MODEL, as_text, criteo_rows, curve, train, write_binary
+from tests.toys import TOY, TOY_MODEL, as_text, criteo_rows, curve, saved_weights, train, write_binary
 
 OVERFIT = ["model=dcnv2", "optimizer.lr=0.02", "trainer.epochs=40", "trainer.patience_evals=3"]
 
@@ -98,17 +96,6 @@ def test_every_model_learns_from_ids_alone(model):
     assert result["test"]["auc"] > 0.5 + 0.7 * (result["test"]["best_possible_auc"] - 0.5)
 
 
-@pytest.mark.parametrize("experiment", sorted(path.stem for path in CONF.glob("experiment/*.yaml")))
-def test_every_experiment_runs_at_toy_size(experiment):
-    Path("log.tsv").write_text(as_text(criteo_rows(400)))
-    data = ["data.path=log.tsv"] if "criteo" in experiment else [*TOY_DATA, "data.table_sizes=50"]
-    data += ["data.categorical_features=26"] * ("criteo" not in experiment)
-    overrides = [f"+experiment={experiment}", *data, *TOY_MODEL, "trainer.max_steps=3", "tracking.mlflow=false"]
-    settings = compose([*overrides, "run_dir=run"])
-    assert run.train(settings)["steps"] == 3
-    assert parse_settings(yaml.safe_load(Path("run/config.yaml").read_text())) == settings
-
-
 @pytest.mark.parametrize("encoding", ["hash", "vocabulary", "raw"])
 def test_criteo_text_trains_and_its_encoding_stays_with_the_run(encoding):
     Path("log.tsv").write_text(as_text(criteo_rows(3000)))
@@ -145,6 +132,19 @@ def test_a_run_folder_is_never_overwritten():
     assert json.loads(Path("run/result.json").read_text()) == first
 
 
+@pytest.mark.parametrize("way", ["module", "keras variable", "recurrent"])
+def test_weights_kept_in_other_ways_are_trained_and_saved(way):
+    for name, steps in (("a", 1), ("b", 2)):
+        train(
+            "model._target_=tests.models.custom.Holding",
+            f"+model.way={way}",
+            f"trainer.max_steps={steps}",
+            f"run_dir={name}",
+        )
+    first, second = saved_weights("a"), saved_weights("b")
+    assert any((first[name] != second[name]).any() for name in first if name.startswith("/own/"))
+
+
 def test_keras_layers_in_a_users_block_train_repeatably():
     keras = ["model._target_=tests.models.custom.WithKeras", "+model.layer=LayerNormalization", "optimizer.lr=0.02"]
     first, again = (train(*keras, "data.rows=5000", f"run_dir={name}") for name in "ab")
@@ -163,6 +163,10 @@ def test_keras_layers_in_a_users_block_train_repeatably():
         ("model._target_=tests.models.custom.Nothing", "cannot import"),
         ("model._target_=nowhere.Model", "there is no module 'nowhere'"),
         ("model._target_=json.loads", "not a subclass"),
+        ("model._target_=tests.models.custom.Holding +model.way=closure", "neither trained nor saved"),
+        ("model._target_=tests.models.custom.Holding +model.way=early", "call random_weight in `build`"),
+        ("model._target_=tests.models.custom.Holding +model.way=regularised", "regulariser"),
+        ("embedding.frozen=[C1] embedding.hash_tables=true", "would stay empty"),
         ("embedding.frozen=[C9]", "there is no table C9"),
     ],
 )

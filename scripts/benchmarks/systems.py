@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from spread import spread
 
 from recsys.composition import compose
 from recsys.data.sources import open_data
@@ -105,10 +106,6 @@ def write_workload(overrides: list[str], folder: Path) -> Path:
 
 
 def report(name: str, measure: str, seconds: list[float], reference: list[float]) -> None:
-    def spread(values: list[float], digits: int) -> str:
-        low, middle, high = statistics.quantiles(values, method="inclusive")
-        return f"{middle:9.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
-
     ratios = [own / ours for own, ours in zip(seconds, reference, strict=True)]
     print(f"{measure:<12}{name:<14}{spread([1000 * s for s in seconds], 1):<32}{spread(ratios, 2)}", flush=True)
 
@@ -152,7 +149,7 @@ def run_command(sok: System, overrides: list[str], data_folder: Path, folder: Pa
 
 def main() -> None:
     everyone = [name for heat in HEATS for name in heat]
-    parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
+    parser = argparse.ArgumentParser("scripts/benchmark systems", description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--systems", nargs="+", choices=everyone, default=everyone, help="to compare with sok")
     parser.add_argument("--rounds", type=int, default=11, help="turns of each system; keras and command get a third")

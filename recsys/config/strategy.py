@@ -1,0 +1,74 @@
+"""Settings of the `strategy` group. docs/distributed.md explains them."""
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import AfterValidator, Field, model_validator
+
+from recsys.config.section import Count, OneOrMore, Positive, Section, Text, execution, mathematics
+
+Sharding = Literal["auto", "row_wise", "table_wise", "replicated"]
+Device = Annotated[
+    Literal["auto", "cpu", "gpu"], execution("`auto` is the CPU; `gpu` is refused, for lack of kernels.")
+]
+
+
+def _placements(wishes: dict[str, Any]) -> dict[str, Any]:
+    for name, wish in wishes.items():
+        if wish not in get_args(Sharding) and not (type(wish) is int and wish >= 0):
+            raise ValueError(
+                f"strategy.table_sharding.{name} must be a rank or one of {', '.join(get_args(Sharding))}, got {wish!r}"
+            )
+    return wishes
+
+
+def _one(workers: int) -> int:
+    if workers != 1:
+        raise ValueError(
+            f"strategy=single has one worker, not {workers}; use strategy=multiworker or strategy.workers=1"
+        )
+    return workers
+
+
+class Single(Section):
+    kind: Literal["single"] = "single"
+    workers: Annotated[Count, AfterValidator(_one), execution("Always 1.")] = 1
+    device: Device = "auto"
+
+
+class _Parallel(Section):
+    workers: Annotated[
+        Annotated[Count, Field(le=4096)] | None, execution("Ranks; null: as many as the cluster has, or else 2.")
+    ] = None
+    device: Device = "auto"
+    sharding: Annotated[Sharding, execution("How tables are placed.")] = "auto"
+    table_sharding: Annotated[
+        dict[str, Any], AfterValidator(_placements), execution("By table: a `sharding`, or the rank to hold it whole.")
+    ] = {}  # noqa: RUF012 (Pydantic copies it)
+    compress_gradients: Annotated[bool, mathematics("All-reduce the dense gradients in float16.")] = False
+    timeout_seconds: Annotated[Positive, execution("How long a rank waits for the others, also at the start.")] = 300.0
+
+
+class Mirrored(_Parallel):
+    kind: Literal["mirrored"] = "mirrored"
+
+    @model_validator(mode="after")
+    def _within_limit(self) -> Self:
+        if (self.workers or 0) > 11:  # TensorFlow's all-to-all mixes up more devices than that in one process
+            raise ValueError(f"strategy=mirrored takes at most 11 workers, got {self.workers}; use multiworker")
+        return self
+
+
+class Multiworker(_Parallel):
+    kind: Literal["multiworker"] = "multiworker"
+    hosts: Annotated[
+        tuple[Text, ...], OneOrMore, execution("Under Open MPI: the hosts in order, each with as many ranks.")
+    ] = ()
+    port: Annotated[Count, execution("Under Open MPI or Slurm: a host's first port.", ge=1024, le=60000)] = 24500
+
+
+class Horovod(_Parallel):
+    kind: Literal["horovod"] = "horovod"
+
+
+ParallelSettings = Mirrored | Multiworker | Horovod
+StrategySettings = Single | ParallelSettings

@@ -1,0 +1,68 @@
+"""A private folder through which workers tell their launcher how they are, in a way that outlasts their death."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from recsys.distribute.cluster import Cluster
+
+FOLDER_VARIABLE, RANK_VARIABLE = "RECSYS_BOARD", "RECSYS_RANK"
+Cause = Literal["own", "signal", "peer", "collective"]
+_SLOT = np.dtype([("pid", np.int64), ("waits", np.int64), ("done", np.int64)])
+
+
+class Order(BaseModel, frozen=True):
+    """What a worker needs to reach its peers."""
+
+    engine: Literal["mirrored", "multiworker", "horovod"]
+    cluster: Cluster
+    timeout_seconds: float
+    launcher_pid: int
+
+
+class Report(BaseModel, frozen=True):
+    """Why a rank gave up: a fault of its own, a signal, a peer that it can name, or a collective that broke."""
+
+    cause: Cause
+    message: str
+    time: float
+
+
+class Board:
+    """`waits` rises by one as a rank starts to wait for its peers, and again as it stops: it is odd while it waits."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.order = Order.model_validate_json((folder / "order.json").read_bytes())
+        self.slots = np.memmap(folder / "slots", _SLOT, "r+")
+
+    @classmethod
+    def create(cls, folder: Path, order: Order) -> "Board":
+        (folder / "order.json").write_text(order.model_dump_json())
+        np.zeros(order.cluster.size, _SLOT).tofile(folder / "slots")
+        return cls(folder)
+
+    @contextlib.contextmanager
+    def waiting(self, rank: int) -> Iterator[None]:
+        self.slots["waits"][rank] += 1
+        try:
+            yield
+        finally:
+            self.slots["waits"][rank] += 1
+
+    def report(self, rank: int, cause: Cause, message: str) -> None:
+        partial = self.folder / f"{rank}.{os.urandom(8).hex()}.partial"
+        partial.write_text(Report(cause=cause, message=message, time=time.time()).model_dump_json())
+        partial.rename(partial.with_suffix(".report"))
+
+    def reports(self) -> list[tuple[int, Report]]:
+        """With their ranks, the earliest first."""
+        paths = self.folder.glob("*.report")
+        found = [(int(path.name.split(".")[0]), Report.model_validate_json(path.read_bytes())) for path in paths]
+        return sorted(found, key=lambda item: item[1].time)

@@ -1,0 +1,116 @@
+"""Starts this command's workers, and makes sure that none outlives it. It never imports TensorFlow."""
+
+import contextlib
+import importlib.util
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from recsys.config.strategy import ParallelSettings
+from recsys.distribute.board import FOLDER_VARIABLE, RANK_VARIABLE, Board, Order
+from recsys.distribute.cluster import Cluster
+from recsys.distribute.supervisor import Supervisor
+from recsys.errors import RecsysError
+from recsys.machine import die_with_parent, library_folder
+
+_HOROVOD = {
+    "HOROVOD_FUSION_THRESHOLD": "0",  # we fuse; its own fusion would let timing change the order of a sum
+    "HOROVOD_CYCLE_TIME": "0.2",
+}
+
+
+def check_engine(strategy: ParallelSettings, cluster: Cluster) -> None:
+    if strategy.kind == "horovod" and not (importlib.util.find_spec("horovod") and (cluster.source or _mpirun())):
+        raise RecsysError("strategy=horovod needs Horovod and MPI: run scripts/install-horovod, or use multiworker")
+
+
+def launch(
+    command: Sequence[str], strategy: ParallelSettings, cluster: Cluster, on_poll: Callable[[], object] = lambda: None
+) -> None:
+    """Runs `command`, which calls `rank.serve`, for each local rank. Raises unless all of them finish."""
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="recsys-", ignore_cleanup_errors=True)))
+        if strategy.kind == "multiworker" and not cluster.source:
+            addresses = [stack.enter_context(_reserved_address()) for _ in range(cluster.size)]
+            cluster = cluster.model_copy(update={"addresses": addresses})
+        order = Order(
+            engine=strategy.kind, cluster=cluster, timeout_seconds=strategy.timeout_seconds, launcher_pid=os.getpid()
+        )
+        board = Board.create(folder, order)
+        supervisor = Supervisor(board)
+        stack.callback(supervisor.end_all)
+        environment = _environment(board)
+        if strategy.kind == "horovod" and not cluster.source:
+            supervisor.mpirun = _start_mpirun(command, board, environment)
+        elif strategy.kind == "mirrored":
+            supervisor.adopt(_start(command, environment), cluster.local_ranks)
+        else:
+            for rank in cluster.local_ranks:
+                supervisor.adopt(_start(command, environment | {RANK_VARIABLE: str(rank)}), [rank])
+        supervisor.watch(on_poll)
+
+
+def loopback_environment() -> dict[str, str]:
+    """Makes a process listen on loopback wherever it asks for every interface."""
+    # By name and folder, because LD_PRELOAD cannot hold a path with a space.
+    values = {"LD_PRELOAD": "librecsys_loopback.so", "LD_LIBRARY_PATH": str(library_folder())}
+    return {name: ":".join(filter(None, (os.environ.get(name), value))) for name, value in values.items()}
+
+
+def _environment(board: Board) -> dict[str, str]:
+    order = board.order
+    # gRPC would send a step's tensors through the proxy that is meant for the web.
+    environment = {k: v for k, v in os.environ.items() if k not in ("http_proxy", "https_proxy", "grpc_proxy")}
+    if order.engine == "horovod":
+        environment = (
+            _HOROVOD | {"HOROVOD_STALL_CHECK_TIME_SECONDS": f"{order.timeout_seconds // 2 + 1:.0f}"} | environment
+        )
+    if order.cluster.one_host and order.engine != "mirrored":
+        environment |= loopback_environment()
+    return environment | {FOLDER_VARIABLE: str(board.folder)}
+
+
+@contextlib.contextmanager
+def _reserved_address() -> Iterator[str]:
+    """While this socket is bound but not listening, only a server that names its port can take it."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+def _in_child() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the launcher
+    die_with_parent()
+
+
+def _start(command: Sequence[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, preexec_fn=_in_child)
+
+
+def _mpirun() -> str | None:
+    return shutil.which("mpirun", path=Path(sys.executable).parent) or shutil.which("mpirun")
+
+
+def _start_mpirun(command: Sequence[str], board: Board, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    size = board.order.cluster.size
+    options = ["-n", str(size), "--host", f"localhost:{size}", "--bind-to", "none", "--allow-run-as-root"]
+    defaults = {
+        "OMPI_MCA_pml": "ob1",
+        "OMPI_MCA_btl": "^tcp",  # shared memory only
+        "OMPI_MCA_mpi_yield_when_idle": "1",
+        "OMPI_MCA_btl_sm_backing_directory": str(board.folder),  # so that nothing stays behind after a kill
+    }
+    return subprocess.Popen(
+        [_mpirun() or "mpirun", *options, *command],
+        env=defaults | environment | {"PRTE_MCA_prte_tmpdir_base": str(board.folder)},
+        stdin=subprocess.DEVNULL,
+        start_new_session=True,  # it would answer Ctrl-C with advice of its own
+        preexec_fn=_in_child,
+    )

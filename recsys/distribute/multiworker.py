@@ -1,0 +1,72 @@
+"""`strategy=multiworker`: a process for each rank, with TensorFlow's gRPC server and its collectives.
+
+The server is started through TensorFlow's context. `MultiWorkerMirroredStrategy` would do the same, but it hangs on a
+worker that never starts, cannot say which one that is, and takes over SIGTERM.
+"""
+
+import os
+import time
+
+import tensorflow as tf
+from tensorflow.python.distribute.cluster_resolver import slurm_cluster_resolver as slurm
+from tensorflow.python.eager import context
+
+from recsys.distribute.cluster import Cluster, name_ranks
+from recsys.distribute.collectives import CollectiveCommunicator
+from recsys.errors import PeerError
+
+_PROBE_INTERVAL_SECONDS = 1.0
+
+
+class MultiworkerCommunicator(CollectiveCommunicator):
+    def __init__(self, rank: int, cluster: Cluster, timeout_seconds: float) -> None:
+        numbers = sorted(range(cluster.size), key=str)  # TensorFlow ranks its tasks by name: 0, 1, 10, 11, 2, ...
+        self._tasks = [f"/job:worker/replica:0/task:{number}" for number in numbers]
+        self._addresses, self._timeout_seconds = cluster.addresses or _slurm_addresses(cluster), timeout_seconds
+        runtime = context.context()
+        runtime.configure_collective_ops(self._tasks[0], (), device_filters=(self._tasks[rank],))
+        tasks = tf.train.ClusterSpec({"worker": dict(zip(numbers, self._addresses, strict=True))}).as_cluster_def()
+        runtime.enable_collective_ops(
+            tf.train.ServerDef(
+                cluster=tasks,
+                default_session_config=runtime.config,
+                job_name="worker",
+                task_index=numbers[rank],
+                protocol="grpc",
+            )
+        )
+        try:
+            runtime.ensure_initialized()
+        except tf.errors.UnknownError as error:
+            raise OSError(f"cannot listen at {self._addresses[rank]}; is the port in use? ({error.message})") from None
+        super().__init__(rank, cluster.size, f"{self._tasks[rank]}/device:CPU:0")
+        deadline = time.monotonic() + timeout_seconds
+        while absent := self._silent():
+            if time.monotonic() > deadline:
+                raise PeerError(f"{self._name(absent)} did not start within strategy.timeout_seconds")
+            time.sleep(0.2)
+
+    def check_health(self) -> None:
+        """Raises if a peer fails two probes in a row."""
+        time.sleep(_PROBE_INTERVAL_SECONDS)
+        if (suspects := self._silent()) and (silent := [rank for rank in self._silent() if rank in suspects]):
+            raise PeerError(f"no answer from {self._name(silent)}")
+
+    def _silent(self) -> list[int]:
+        silent = []
+        for rank, task in enumerate(self._tasks):
+            try:
+                if rank != self.rank:
+                    context.context().check_collective_ops_peer_health(task, int(self._timeout_seconds * 1000 / 4) + 1)
+            except tf.errors.OpError:
+                silent.append(rank)
+        return silent
+
+    def _name(self, ranks: list[int]) -> str:
+        return f"{name_ranks(ranks)} ({', '.join(self._addresses[rank] for rank in ranks)})"
+
+
+def _slurm_addresses(cluster: Cluster) -> list[str]:
+    hosts = slurm.expand_hostlist(os.environ["SLURM_STEP_NODELIST"])
+    counts = slurm.expand_tasks_per_node(os.environ["SLURM_STEP_TASKS_PER_NODE"])
+    return [f"{host}:{cluster.port + i}" for host, count in zip(hosts, counts, strict=True) for i in range(count)]

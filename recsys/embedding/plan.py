@@ -1,0 +1,102 @@
+"""Which rank holds which rows, and what that costs in memory and in traffic."""
+
+import functools
+from dataclasses import dataclass
+
+from recsys.config.data import MAX_BAG_LENGTH
+from recsys.embedding.rule import Rule
+from recsys.embedding.spec import Layout, Part
+
+# An entry of the index, which is a quarter to half full, and the key stored by row.
+_HASH_ROW_BYTES = 56
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A table is whole on one rank (`owners`), divided among all (`row_wise`), or whole on all (`replicated`)."""
+
+    layout: Layout
+    rule: Rule
+    ranks: int
+    rows_per_rank: int  # of a batch
+    owners: dict[str, int]
+    row_wise: tuple[str, ...]
+    replicated: tuple[str, ...]
+
+    def part(self, table: str, rank: int) -> Part | None:
+        """What the rank holds of the table."""
+        if table in self.row_wise:
+            return Part(rank, self.ranks)
+        return Part() if self.owners.get(table, rank) == rank else None
+
+    def speaks_for(self, table: str, rank: int) -> bool:
+        """Whether the rank's rows are the ones to save and count. Of a table's replicas, the first is."""
+        return rank == 0 if table in self.replicated else self.part(table, rank) is not None
+
+    def served_by(self, rank: int) -> list[str]:
+        """The tables in which the rank looks up everyone's ids. Row-wise ones lead, so they line up across ranks."""
+        return [*self.row_wise, *(name for name, owner in self.owners.items() if owner == rank)]
+
+    @functools.cached_property
+    def summed(self) -> list[str]:
+        """Replicas whose whole gradient is all-reduced, which is cheaper than gathering the batch's."""
+        return [name for name in self.replicated if self.ranks > 1 and self.is_summable(name)]
+
+    @functools.cached_property
+    def gathered(self) -> list[str]:
+        """Replicas that each train on the ids and gradients of the global batch."""
+        return [name for name in self.replicated if self.layout.tables[name].trainable and name not in self.summed]
+
+    def is_summable(self, name: str) -> bool:
+        table = self.layout.tables[name]
+        if table.hash or not table.trainable or (table.rows or 0) > MAX_BAG_LENGTH:
+            return False
+        return 2 * self.all_reduced_values(name) <= self.ranks * self.rows_per_rank * self.vector_width(name)
+
+    def all_reduced_values(self, name: str) -> int:
+        """A gradient for each row, and a count that tells whether the row was touched."""
+        table = self.layout.tables[name]
+        return (table.rows or 0) * (table.width + 1)
+
+    def vector_width(self, *tables: str) -> int:
+        return sum(self.layout.widths[number] for number in self.layout.lookups_of(tables))
+
+    def id_columns(self, *tables: str) -> int:
+        features = {self.layout.lookups[number].feature for number in self.layout.lookups_of(tables)}
+        return sum(self.layout.bag_lengths[feature] for feature in features)
+
+    def most_rows(self, name: str) -> int | None:
+        """None for a hash table that nothing bounds."""
+        table = self.layout.tables[name]
+        return min(filter(None, (table.rows, table.hash.capacity if table.hash else None)), default=None)
+
+    def table_bytes(self, name: str, part: Part | None = Part()) -> int:  # noqa: B008
+        """With optimizer state. A hash table counts as full, or as nothing if it has no bound."""
+        table, rows = self.layout.tables[name], self.most_rows(name) or 0
+        if part is None:
+            return 0
+        if table.hash is None:
+            return len(part.keys(rows)) * self.rule.row_bytes(table)
+        held = rows * len(part.keys(table.hash.partitions)) // table.hash.partitions
+        return held * (self.rule.row_bytes(table) + _HASH_ROW_BYTES)
+
+    def rank_bytes(self, rank: int, static_only: bool = False) -> int:
+        names = (name for name, table in self.layout.tables.items() if not (static_only and table.hash))
+        return sum(self.table_bytes(name, self.part(name, rank)) for name in names)
+
+    def sent_bytes(self, id_bytes: int) -> dict[str, int]:
+        """By one rank in one training step. All-to-all pads each message to the longest."""
+        served = [self.served_by(rank) for rank in range(self.ranks)]
+        columns = max(self.id_columns(*tables) for tables in served)
+        width = max(self.vector_width(*tables) for tables in served)
+        rows = self.rows_per_rank * (self.ranks - 1)
+        gathered = rows * (id_bytes * self.id_columns(*self.gathered) + 4 * self.vector_width(*self.gathered))
+        return {
+            "ids": rows * columns * id_bytes,
+            "vectors and their gradients": 2 * rows * width * 4,
+            "replicas": gathered + self.ring_bytes(4 * sum(map(self.all_reduced_values, self.summed))),
+        }
+
+    def ring_bytes(self, size: int) -> int:
+        """What each rank sends to all-reduce `size` bytes."""
+        return 2 * size * (self.ranks - 1) // self.ranks

@@ -1,0 +1,112 @@
+"""Tables that every rank holds whole. All replicas get the same row gradients, and so keep the same bits."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from recsys.distribute.communicator import Communicator
+from recsys.embedding.backend import Backend
+from recsys.embedding.group import CreateBackend, Group, Pieces, split
+from recsys.embedding.id_check import check_ids
+from recsys.embedding.spec import Layout, Lookup
+
+
+class GatheredReplicas(Group):
+    """Each rank trains on the ids and gradients of the global batch. It suits any table, hash tables included.
+
+    Frozen tables form a group of their own, which sends nothing.
+    """
+
+    backend: Backend
+
+    def __init__(self, layout: Layout, tables: list[str], peers: Communicator, create: CreateBackend) -> None:
+        self._layout, self._lookups, self._peers = layout, layout.lookups_of(tables), peers
+        self._trained = any(layout.tables[name].trainable for name in tables)
+        self.backend = create(layout.only(tables))
+
+    def lookup(self, ids: tf.Tensor, step: tf.Tensor, training: bool) -> tuple[Pieces, Any]:
+        ids = tf.gather(ids, self._layout.columns_of(self.backend.layout.bag_lengths), axis=1)
+        gather = training and self._trained
+        vectors, route = self.backend.lookup(self._peers.all_gather(ids) if gather else ids, step, training)
+        own = tf.split(vectors, self._peers.size)[self._peers.rank] if gather else vectors
+        return split(own, self._layout, self._lookups), route
+
+    def reduce(self, route: Any, gradients: Pieces) -> Any:
+        own = tf.concat([gradients[number] for number in self._lookups], axis=1)
+        return self.backend.reduce(route, self._peers.all_gather(own) if self._trained else own)
+
+
+class SummedReplicas(Group):
+    """Small static tables, whose whole gradients are all-reduced. The traffic does not grow with the batch.
+
+    To the backend each table is one unpooled bag of all its keys, so its vectors are the tables laid end to end. For
+    the update, keys that no rank touched become padding, and lazy optimizers leave their rows alone.
+    """
+
+    backend: Backend
+
+    def __init__(self, layout: Layout, tables: list[str], peers: Communicator, create: CreateBackend) -> None:
+        self._layout, self._own, self._peers = layout, layout.only(tables), peers
+        specs = sorted(self._own.tables.values(), key=lambda table: table.width)
+        by_width = itertools.groupby(specs, key=lambda table: table.width)
+        self._stacks = [_Stack(layout, [table.name for table in same]) for _, same in by_width]
+        sizes = {table.name: table.rows or 0 for table in specs}
+        self._keys = np.concatenate([np.arange(size) for size in sizes.values()])[None]
+        self.backend = create(Layout(specs, [Lookup(name, name, "none") for name in sizes], sizes))
+
+    def lookup(self, ids: tf.Tensor, step: tf.Tensor, training: bool) -> tuple[Pieces, Any]:
+        check = check_ids(self._own, tf.gather(ids, self._layout.columns_of(self._own.bag_lengths), axis=1))
+        with tf.control_dependencies([check]):
+            ids = tf.identity(tf.cast(ids, tf.int32))
+        everything, _ = self.backend.lookup(tf.constant(self._keys), step, training=False)
+        parts = tf.split(everything[0], [stack.rows * stack.width for stack in self._stacks])
+        found = [stack.lookup(weights, ids) for stack, weights in zip(self._stacks, parts, strict=True)]
+        return {n: piece for pieces, _ in found for n, piece in pieces.items()}, (step, [route for _, route in found])
+
+    def reduce(self, route: Any, gradients: Pieces) -> Any:
+        step, routes = route
+        local = [stack.reduce(own, gradients) for stack, own in zip(self._stacks, routes, strict=True)]
+        sums, counts = self._peers.all_reduce([tf.concat(parts, axis=0)[None] for parts in zip(*local, strict=True)])
+        _, touched = self.backend.lookup(tf.where(counts > 0, self._keys, -1), step, training=True)
+        return self.backend.reduce(touched, sums)
+
+
+class _Stack:
+    """Tables of one width as one matrix, below a row of zeros for padding."""
+
+    def __init__(self, layout: Layout, tables: list[str]) -> None:
+        self._layout, self._lookups = layout, layout.lookups_of(tables)
+        sizes = [layout.tables[name].rows or 0 for name in tables]
+        self.rows, self.width = sum(sizes), layout.tables[tables[0]].width
+        first_rows = dict(zip(tables, itertools.accumulate(sizes, initial=1), strict=False))
+        lookups = [layout.lookups[number] for number in self._lookups]
+        reads = [(one, j) for one in lookups for j in range(layout.bag_lengths[one.feature])]
+        self._columns = layout.columns_of(one.feature for one in lookups)
+        self._first_rows = np.array([first_rows[one.table] for one, _ in reads], np.int32)
+        starts = np.array([one.pooling == "none" or j == 0 for one, j in reads])
+        self._bag_of = np.cumsum(starts, dtype=np.int32) - 1
+        self._averaged = np.array([one.pooling == "mean" for one, _ in reads])[starts]
+
+    def lookup(self, weights: tf.Tensor, ids: tf.Tensor) -> tuple[Pieces, Any]:
+        ids, count = tf.gather(ids, self._columns, axis=1), ids.shape[0]
+        rows = tf.reshape(tf.where(ids < 0, 0, ids + self._first_rows), [-1])
+        bags = tf.reshape(tf.range(count)[:, None] * len(self._averaged) + self._bag_of, [-1])
+        vectors = tf.sparse.segment_sum(tf.pad(tf.reshape(weights, [-1, self.width]), [[1, 0], [0, 0]]), rows, bags)
+        factors = None
+        if self._averaged.any():
+            lengths = tf.math.segment_sum(tf.cast(rows > 0, tf.float32), bags)
+            factors = 1 / tf.where(tf.tile(self._averaged, [count]), tf.maximum(lengths, 1), 1)[:, None]
+            vectors *= factors
+        vectors = tf.reshape(vectors, [count, len(self._averaged) * self.width])
+        return split(vectors, self._layout, self._lookups), (rows, bags, factors)
+
+    def reduce(self, route: Any, gradients: Pieces) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each row's gradient, flattened, and how often it was read."""
+        rows, bags, factors = route
+        by_bag = tf.reshape(tf.concat([gradients[number] for number in self._lookups], axis=1), [-1, self.width])
+        by_bag = by_bag if factors is None else by_bag * factors
+        sums = tf.raw_ops.SparseSegmentSumGrad(grad=by_bag, indices=rows, segment_ids=bags, output_dim0=self.rows + 1)
+        counts = tf.math.unsorted_segment_sum(tf.ones_like(rows, tf.float32), rows, self.rows + 1)
+        return tf.reshape(sums[1:], [self.rows * self.width]), counts[1:]

@@ -1,0 +1,28 @@
+"""Ranks that were started apart must have the same settings, data and version before they train together."""
+
+import importlib.metadata
+from typing import TYPE_CHECKING
+
+from recsys.config.run import Settings
+from recsys.config.section import flatten
+from recsys.data.splits import Splits
+from recsys.errors import RecsysError
+
+if TYPE_CHECKING:
+    from recsys.distribute.communicator import Communicator
+
+# Every other key counts, whatever its role: most of those for execution decide which collectives a rank calls.
+_LOCAL = ("run_dir", "data.path", "data.valid_path", "data.test_path", "data.cache_dir", "strategy.timeout_seconds")
+
+
+def check_agreement(settings: Settings, data: Splits, peers: "Communicator") -> None:
+    own = {key: value for key, value in flatten(settings.as_dict()) if key not in _LOCAL}
+    own |= {f"{name}'s version": importlib.metadata.version(name) for name in ("recsys", "tensorflow")}
+    own["the data's fingerprint"] = data.fingerprint
+    chief, *others = peers.share(own)
+    for rank, other in enumerate(others, 1):
+        for key in chief | other:
+            if chief.get(key) != other.get(key):
+                raise RecsysError(
+                    f"the ranks differ: {key} is {chief.get(key)} on rank 0, {other.get(key)} on rank {rank}"
+                )

@@ -1,0 +1,65 @@
+"""The `plan` command: what a run would hold and send, for any number of workers, without its hardware or its data."""
+
+import statistics
+
+from recsys.config.run import Settings
+from recsys.data.sources import data_shape
+from recsys.distribute.cluster import find_cluster
+from recsys.machine import start_tensorflow
+from recsys.tracking.terminal import Terminal, format_bytes
+from recsys.training.rehearsal import is_rehearsal
+from recsys.training.run import check_model_module
+
+
+def print_plan(settings: Settings) -> None:
+    terminal, strategy = Terminal(), settings.strategy
+    check_model_module(settings.model.target)
+    schema, rows = data_shape(settings.data, settings.expected_data, terminal.say)
+    ranks = 1 if strategy.kind == "single" else strategy.workers or find_cluster(strategy).size
+    start_tensorflow()
+    from recsys.embedding.rule import Rule
+    from recsys.models.factory import create_model
+    from recsys.training import overview
+    from recsys.training.step import plan_tables
+
+    model = create_model(settings.model, schema, settings.seed)
+    plan = plan_tables(settings, model, ranks)
+    source = "as expected_data describes them" if settings.lacks_data else f"of {settings.data.kind}"
+    terminal.facts({"data": f"{rows:,} training rows {source}", **overview.of_work(settings, model, plan, rows)})
+
+    def placement(name: str) -> str:
+        return (
+            f"rank {plan.owners[name]}"
+            if name in plan.owners
+            else "row_wise"
+            if name in plan.row_wise
+            else "replicated"
+        )
+
+    tables = [
+        [
+            name,
+            f"{most:,}" if (most := plan.most_rows(name)) else "unbounded",
+            str(table.width),
+            str(plan.id_columns(name)),
+            format_bytes(plan.table_bytes(name)),
+            placement(name),
+        ]
+        for name, table in plan.layout.tables.items()
+    ]
+    terminal.table(["table", "rows", "width", "ids a row", "memory", "placement"], tables)
+    held = [plan.rank_bytes(rank) for rank in range(ranks)]
+    dense = overview.dense_weights(model) * 4
+    dense_held = format_bytes(dense * (1 + len(Rule.of(settings.optimizer).first_state)))
+    terminal.table(
+        ["rank", "tables", "dense"], [[str(r), format_bytes(size), dense_held] for r, size in enumerate(held)]
+    )
+    if strategy.kind != "single" and ranks > 1:
+        sent = plan.sent_bytes(id_bytes=4 if schema.features[0].size else 8)
+        sent["dense gradients"] = plan.ring_bytes(dense // (2 if strategy.compress_gradients else 1))
+        sent["all"] = sum(sent.values())
+        terminal.table(["each rank sends", "a step"], [[name, format_bytes(size)] for name, size in sent.items()])
+        terminal.say(f"The fullest rank holds {max(held) / (statistics.mean(held) or 1):.3f} times the mean.")
+    terminal.say("Memory includes optimizer state and counts hash tables as full. Activations come on top.")
+    if is_rehearsal(settings):
+        terminal.say("This is the real run. With these settings `train` would only rehearse it.")

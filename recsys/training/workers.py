@@ -1,0 +1,77 @@
+"""A run on several ranks: the launcher's side, and as `python -m recsys.training.workers FOLDER` each worker's."""
+
+import functools
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from recsys.config.parse import parse_settings
+from recsys.config.run import Settings
+from recsys.data.sources import open_data
+from recsys.distribute.cluster import Cluster
+from recsys.distribute.launcher import launch
+from recsys.distribute.rank import serve
+from recsys.errors import RecsysError
+from recsys.tracking import files
+from recsys.tracking.mlflow_link import MlflowLink
+from recsys.tracking.terminal import Terminal
+from recsys.training.agreement import check_agreement
+from recsys.training.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from recsys.distribute.communicator import Communicator
+
+_CREATED, _LIVE = "created", "live"  # empty files: the chief has made the run folder; it may draw a progress bar
+
+
+def run_workers(settings: Settings, cluster: Cluster, folder: RunFolder, mlflow: MlflowLink) -> dict[str, Any]:
+    assert settings.strategy.kind != "single"
+    with tempfile.TemporaryDirectory(prefix="recsys-") as name:
+        handover = Path(name)
+        (handover / files.CONFIG).write_text(yaml.safe_dump(settings.as_dict() | {"run_dir": str(folder.path)}))
+        if sys.stdout.isatty() and not cluster.source:  # mpirun makes a terminal of any output
+            (handover / _LIVE).touch()
+
+        def created() -> bool:
+            if found := (handover / _CREATED).exists():
+                mlflow.follow(folder.path)
+            return found
+
+        try:
+            launch([sys.executable, "-m", __spec__.name, name], settings.strategy, cluster, created)
+        except KeyboardInterrupt:
+            if created():
+                folder.close_unfinished("interrupted", "signal")
+            raise
+        except RecsysError as error:
+            if created():
+                folder.close_unfinished("failed", "error", str(error))
+            raise
+        return folder.read_result() if created() else {}
+
+
+def train_rank(handover: Path, peers: "Communicator") -> None:
+    from recsys.training.job import Job
+
+    settings = parse_settings(yaml.safe_load((handover / files.CONFIG).read_bytes()))
+    data = open_data(settings.data, lambda _: None)
+    check_agreement(settings, data, peers)
+    own = RunFolder(settings.run_dir)
+    chief_path = peers.share(str(own.path.resolve()))[0]
+    folder = own if peers.rank == 0 else RunFolder(chief_path)
+    job = Job(settings, data, folder, Terminal(peers.rank > 0, (handover / _LIVE).exists()), peers)
+    peers.share()  # a run that some rank cannot build leaves no folder
+    if peers.rank == 0:
+        folder.create(settings, data)
+        (handover / _CREATED).touch()
+    peers.share()
+    if not (folder.path / files.CONFIG).exists():
+        raise RecsysError(f"cannot see {folder.path}; put run_dir on a file system that all hosts share")
+    job.run()
+
+
+if __name__ == "__main__":
+    serve(functools.partial(train_rank, Path(sys.argv[1])))

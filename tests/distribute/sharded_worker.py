@@ -1,0 +1,80 @@
+"""On each rank: random layouts and placements, sharded, against the same tables whole."""
+
+import functools
+import random as choices
+import sys
+import threading
+
+import numpy as np
+
+from recsys.distribute.rank import serve
+
+
+def compare(peers):
+    import tensorflow as tf
+
+    from recsys.config.strategy import Mirrored
+    from recsys.embedding.planner import make_plan
+    from recsys.embedding.rule import Rule
+    from recsys.embedding.sharded import ShardedTables
+    from recsys.embedding.tables import create_backend
+    from tests.reference import KEYS, OPTIMIZERS, contents, random_layout
+
+    for seed in range(36):
+        random, optimizer = np.random.default_rng(seed), OPTIMIZERS[seed % len(OPTIMIZERS)]
+        layout = random_layout(random)
+        layout = layout.only([name for name in layout.tables if layout.lookups_of([name])])
+        pick = choices.Random(seed).choice
+        wishes = {name: pick(["row_wise", "table_wise", "replicated", "replicated", 2]) for name in layout.tables}
+        rows = pick([1, 20])
+        plan = make_plan(layout, Rule.of(optimizer), Mirrored(table_sharding=wishes), peers.size, rows * peers.size)
+        l2 = 0.3 * (optimizer.kind == "adam")
+        create = functools.partial(create_backend, ["sok", "tf"][seed % 2], optimizer=optimizer, seed=seed, l2=l2)
+        whole, sharded = create(layout), ShardedTables(plan, peers, create)
+        own = slice(peers.rank * rows, (peers.rank + 1) * rows)
+        for step in tf.range(1, 4, dtype=tf.int64):
+            ids = tf.constant(random.integers(-1, KEYS, (rows * peers.size, layout.columns)))
+            gradients = tf.constant(random.normal(size=(len(ids), sum(layout.widths))), tf.float32)
+            (expected, route), (found, routes) = whole.lookup(ids, step, True), sharded.lookup(ids[own], step, True)
+            np.testing.assert_allclose(found, expected[own], atol=1e-4, err_msg=f"seed {seed}")
+            reduced = whole.reduce(route, gradients), sharded.reduce(routes, gradients[own])
+            np.testing.assert_allclose(sharded.squared_norm(reduced[1]), whole.squared_norm(reduced[0]), rtol=1e-4)
+            for tables, row_gradients in zip((whole, sharded), reduced, strict=True):
+                tables.apply(row_gradients, step, tf.constant(optimizer.lr), tf.constant(0.5))
+        for name, table in layout.tables.items():
+            part, held = plan.part(name, peers.rank), list(sharded.read(name))
+            assert [key for chunk in held for key in chunk.keys] == list(part.keys(table.rows) if part else [])
+            for chunk in held:
+                np.testing.assert_allclose(chunk.weights, contents(whole, name)[1][chunk.keys], atol=1e-4)
+
+
+def count_collectives(peers):
+    import tensorflow as tf
+
+    from recsys.composition import compose
+    from recsys.data.schema import Schema
+    from recsys.training.step import Step
+
+    counts = []
+    for copies in (1, 5):
+        wishes = ",".join(f"C{4 * i + 1}:row_wise,C{4 * i + 2}:table_wise" for i in range(copies))
+        with COMPOSING:
+            settings = compose(
+                ["strategy=mirrored", "strategy.sharding=replicated", f"+strategy.table_sharding={{{wishes}}}"]
+            )
+        step = Step(settings, Schema.numbered(2, [(50, 1), (50, 2), (5, 1), (70000, 1)] * copies), peers)
+        shapes = [([8], "float32"), ([8, 2], "float32"), ([8, 5 * copies], "int32"), ([8], "float32"), ([5], "float64")]
+        graph = (
+            tf.function(step._train, autograph=False).get_concrete_function(*(tf.TensorSpec(*s) for s in shapes)).graph
+        )
+        counts.append(sorted(op.type for op in graph.get_operations() if op.type.startswith("Collective")))
+    expected = ["CollectiveAllToAllV2"] * 3 + ["CollectiveGatherV2"] * 2 + ["CollectiveReduceV2"] * 2
+    assert counts == [expected, expected], counts
+
+
+def share_long_values(peers):
+    assert peers.share("x" * 3000 * peers.rank) == ["x" * 3000 * rank for rank in range(peers.size)]
+
+
+COMPOSING = threading.Lock()  # Hydra's state is global
+serve(globals()[sys.argv[1]])

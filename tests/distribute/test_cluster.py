@@ -1,0 +1,70 @@
+import json
+import re
+
+import pytest
+
+from recsys import RecsysError
+from recsys.config.strategy import Horovod, Mirrored, Multiworker
+from recsys.distribute import launcher, multiworker
+from recsys.distribute.cluster import Cluster, find_cluster
+
+MPI = {"OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"}
+
+
+def tf_config(kind="worker", index=0, **jobs):
+    return {"TF_CONFIG": json.dumps({"cluster": jobs, "task": {"type": kind, "index": index}})}
+
+
+@pytest.fixture
+def find(monkeypatch):
+    def find(strategy, environment):
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        return find_cluster(strategy)
+
+    return find
+
+
+def test_a_chief_is_rank_0_and_the_workers_follow(find):
+    cluster = find(Multiworker(), tf_config("worker", 1, chief=["a:1"], worker=["b:1", "b:2"]))
+    assert (cluster.rank, cluster.addresses, cluster.one_host) == (2, ["a:1", "b:1", "b:2"], False)
+
+
+def test_open_mpi_on_several_hosts_takes_them_from_the_settings(find):
+    cluster = find(Multiworker(hosts=("a", "b"), port=5000), MPI)
+    assert (cluster.local_ranks, cluster.addresses) == ([3], ["a:5000", "a:5001", "b:5000", "b:5001"])
+
+
+def test_slurm_on_several_hosts_is_expanded(find):
+    step = {"NUM_TASKS": "3", "NUM_NODES": "2", "NODELIST": "n[09-10]", "TASKS_PER_NODE": "2,1"}
+    cluster = find(Multiworker(port=5000), {f"SLURM_STEP_{k}": v for k, v in step.items()} | {"SLURM_PROCID": "2"})
+    assert (cluster.rank, cluster.one_host) == (2, False)
+    assert multiworker._slurm_addresses(cluster) == ["n09:5000", "n09:5001", "n10:5000"]
+
+
+def test_a_batch_script_without_srun_starts_its_own_workers(find):
+    assert find(Multiworker(workers=3), {"SLURM_NTASKS": "8", "SLURM_PROCID": "0"}).local_ranks == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("strategy", "environment", "message"),
+    [
+        (Multiworker(), {"TF_CONFIG": "{'cluster'"}, "TF_CONFIG: Invalid JSON"),
+        (Multiworker(), tf_config(worker=["a:1"], ps=["a:2"]), "TF_CONFIG.cluster.ps"),
+        (Multiworker(), tf_config(index=1, worker=["a:1"]), "the cluster has no worker 1"),
+        (Multiworker(), tf_config(worker=["a:1", "a:1"]), "a HOST:PORT of its own, got 'a:1'"),
+        (Multiworker(), MPI, "strategy.hosts"),
+        (Multiworker(hosts=("a",)), {}, "strategy.hosts needs mpirun"),
+        (Horovod(workers=8), MPI, "strategy.workers is 8, but Open MPI has 4 ranks"),
+        (Mirrored(), MPI, "mirrored is one"),
+    ],
+)
+def test_a_cluster_that_cannot_work_is_refused(find, strategy, environment, message):
+    with pytest.raises(RecsysError, match=re.escape(message)):
+        find(strategy, environment)
+
+
+def test_a_missing_horovod_names_its_script(monkeypatch):
+    monkeypatch.setattr("sys.path", [])
+    with pytest.raises(RecsysError, match="scripts/install-horovod"):
+        launcher.check_engine(Horovod(), Cluster(size=2))

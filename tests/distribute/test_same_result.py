@@ -1,0 +1,133 @@
+"""The number of workers changes the speed, not the result."""
+
+import contextlib
+import functools
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from recsys.composition import compose
+from recsys.distribute.cluster import find_cluster
+from recsys.distribute.launcher import launch
+from recsys.training import run
+from tests.toys import TOY, curve, result_of, saved_weights, write_binary
+
+# 100 rows do not divide by 3, and the 950 of an epoch leave a last batch in which one rank has no row.
+COMMON = (
+    "data.rows=950 trainer.global_batch_size=100 trainer.max_steps=20 trainer.keep_best=false model.dropout=0.2 "
+    "model.batch_norm=true optimizer=adagrad optimizer.initial_accumulator=0.1 optimizer.lr=0.1"
+)
+MIXED = "+strategy.table_sharding={C1:replicated,C2:table_wise,C3:row_wise,C4:row_wise}"
+# The settings of the mathematics, and then those that only several workers have.
+CASES = {
+    "bags": ("data.ids_per_row=[2,3,1,8] model.pooling=mean model.bottom_hidden=[8] trainer.clip_norm=0.3", MIXED),
+    "stock ops": (
+        "embedding=tf model._target_=tests.models.custom.TwoWidths data.ids_per_row=[1,3,1,8] trainer.clip_norm=0.3",
+        f"{MIXED} strategy.table_sharding.C4=replicated",
+    ),
+    "hash tables": (
+        "model=dcnv2 data.table_sizes=[300,300,300,300] embedding.hash_tables=true embedding.hash.capacity=40 "
+        "embedding.hash.partitions=4 embedding.hash.admit_after=2",
+        MIXED,
+    ),
+    "true adam": (
+        "model=dcn embedding_optimizer=adam embedding_optimizer.epsilon=0.1 embedding_optimizer.lr=0.02 "
+        "embedding.l2=0.05 embedding.frozen=C2 trainer.clip_norm=0.3",
+        f"{MIXED} strategy.table_sharding.C2=replicated",
+    ),
+    "one table": ("model=dense_demo data.ids_per_row=2", "+strategy.table_sharding.vectors=1"),
+    "best weights": (
+        "model=dcn trainer.keep_best=true trainer.max_steps=90 trainer.patience_evals=1 data.rows=200",
+        MIXED,
+    ),
+    "sorted labels": ("", "strategy.sharding=row_wise"),
+    "out of time": ("trainer.max_seconds=1e-9", ""),
+    "compressed": ("trainer.max_steps=2", "strategy.compress_gradients=true"),
+}
+LAUNCHES = {
+    ("multiworker", 3): list(CASES),
+    ("multiworker", 2): ["bags", "sorted labels"],
+    ("horovod", 2): ["stock ops", "hash tables", "one table", "compressed"],
+    ("horovod", 3): ["bags", "sorted labels"],
+    ("mirrored", 3): ["stock ops", "hash tables", "one table"],
+    ("mirrored", 2): ["bags", "true adam"],
+    ("multiworker", 1): ["bags"],
+    ("multiworker", 12): ["bags"],
+    ("mirrored", 11): ["bags"],
+}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """The folder of a case's run under a strategy. A launch trains all its cases when the first is asked for."""
+    root = tmp_path_factory.mktemp("runs")
+    random = np.random.default_rng(0)
+    labels = np.int32(np.arange(10_007) >= 7000)
+    ids = random.integers(0, 4, (10_007, 2), dtype=np.int32) + labels[:, None]
+    write_binary(root / "sorted", labels, random.integers(0, 9, (10_007, 13), np.int32), ids, vocab_sizes=[5, 5])
+
+    def settings(case, name, *more):
+        overrides = [*TOY, *COMMON.split(), *CASES[case][0].split()]
+        if case == "sorted labels":
+            overrides = [item for item in overrides if not item.startswith("data.")]
+            overrides += ["data=binary", "data.path=sorted", "data.valid_path=sorted", "data.test_path=sorted"]
+        return compose([*overrides, *more, f"run_dir='{root / name / case}'"])
+
+    @functools.cache
+    def alone(case):
+        run.train(settings(case, "single"))
+
+    @functools.cache
+    def together(kind, workers):
+        folders = []
+        for case in LAUNCHES[kind, workers]:
+            strategy = [f"strategy={kind}", f"strategy.workers={workers}", *CASES[case][1].split()]
+            own = settings(case, f"{kind}{workers}", *strategy)
+            folders.append(root / f"{kind}{workers}" / f"handover of {case}")
+            folders[-1].mkdir(parents=True)
+            (folders[-1] / "config.yaml").write_text(yaml.safe_dump(own.as_dict()))
+        command = [sys.executable, "-m", "tests.distribute.batch_worker", *folders]
+        launch(command, own.strategy, find_cluster(own.strategy))
+
+    def folders(kind, workers, case):
+        with contextlib.chdir(root):
+            alone(case)
+            together(kind, workers)
+        return root / f"{kind}{workers}" / case, root / "single" / case
+
+    return folders
+
+
+@pytest.mark.parametrize(
+    ("kind", "workers", "case"), [(*key, case) for key, cases in LAUNCHES.items() for case in cases]
+)
+def test_several_workers_give_the_result_of_one(runs, kind, workers, case):
+    several, one = runs(kind, workers, case)
+    tolerance = 1e-3 if case == "compressed" else 1e-4
+    found, expected = saved_weights(several), saved_weights(one)
+    assert found.keys() == expected.keys()
+    for name, values in found.items():
+        np.testing.assert_allclose(values, expected[name], atol=tolerance, rtol=0, err_msg=name)
+    result, reference = result_of(several), result_of(one)
+    assert result["workers"] == workers
+    for key in ("status", "stop_reason", "steps", "weights_step"):
+        assert result[key] == reference[key]
+    for split in ("valid", "test"):
+        assert result[split] == pytest.approx(reference[split], abs=tolerance)
+    assert curve(several, "train/loss") == pytest.approx(curve(one, "train/loss"), abs=tolerance)
+    assert len(Path(several, "metrics.jsonl").read_text().splitlines()) == len(
+        Path(one, "metrics.jsonl").read_text().splitlines()
+    )
+    if case == "hash tables":
+        for key in (f"tables/C{n}/{count}" for n in (1, 2, 3) for count in ("size", "admissions", "evictions")):
+            assert curve(several, key) == curve(one, key)
+            assert curve(one, key)[20] > 0
+    if case == "sorted labels":
+        assert (result["test"]["rows"], result["test"]["mean_label"]) == (10_007, 3007 / 10_007)
+    if case == "best weights":
+        assert result["weights_step"] < result["steps"] < 90
+    if case == "compressed":
+        assert any(np.abs(values - expected[name]).max() > 1e-6 for name, values in found.items())

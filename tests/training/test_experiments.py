@@ -1,0 +1,77 @@
+"""The shipped experiments, their rehearsals and their plans."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from mlflow import MlflowClient
+
+from recsys import RecsysError
+from recsys.composition import CONF, compose
+from recsys.config.parse import parse_settings
+from recsys.training import rehearsal, run
+from recsys.training.planning import print_plan
+from recsys.training.schedules import create_schedules
+from tests.toys import TOY_MODEL, result_of, write_binary
+
+ALONE = ["strategy=single", "strategy.workers=1", "tracking.mlflow=false"]
+
+
+@pytest.mark.parametrize("experiment", sorted(path.stem for path in CONF.glob("experiment/*.yaml")))
+def test_every_experiment_runs_at_toy_size_and_stores_what_it_ran(experiment):
+    settings = compose(
+        [f"+experiment={experiment}", *ALONE, *TOY_MODEL, "trainer.max_steps=3", "rehearsal=true", "run_dir=run"]
+    )
+    assert run.train(settings)["steps"] == 3
+    stored = parse_settings(yaml.safe_load(Path("run/config.yaml").read_text()))
+    assert stored == rehearsal.resolve(settings, print)[0] == rehearsal.resolve(stored, print)[0]
+
+
+def test_dlrm_8gpu_rehearses_on_8_ranks_and_learns(recsys):
+    done = recsys("+experiment=dlrm_8gpu", "run_dir=run")
+    assert (done.returncode, done.stderr) == (0, "")
+    lines = done.stdout.splitlines()
+    assert lines[0] == lines[-1]
+    assert re.match("REHEARSAL.* add data.path=", lines[0])
+    result = result_of("run")
+    assert (result["rehearsal"], result["workers"]) == (True, 8)
+    assert result["test"]["auc"] > 0.57
+    client = MlflowClient(f"sqlite:///{Path.cwd()}/outputs/mlflow.db")
+    (tracked,) = client.search_runs([client.get_experiment_by_name("recsys").experiment_id])
+    assert (tracked.data.tags["rehearsal"], tracked.info.status) == ("true", "FINISHED")
+
+
+def test_a_rehearsal_keeps_the_model_the_strategy_and_the_shape_of_the_schedule():
+    real = compose(["+experiment=dlrm_8gpu", "strategy=horovod"])
+    small, _ = rehearsal.resolve(real, print)
+    assert (small.model, small.strategy.kind, small.strategy.workers) == (real.model, "horovod", 8)
+    assert small.optimizer.lr == pytest.approx(24 * 1024 / 55296)
+    long, short = create_schedules(real, 75869)[0], create_schedules(small, 60)[0]
+    for step in (20, 39, 50, 60):
+        assert short.rate(step) / small.optimizer.lr == pytest.approx(long.rate(step * 75869 // 60) / 24, abs=0.06)
+    assert short.rate(1) < short.rate(3)
+
+
+def test_with_data_nothing_is_scaled_down():
+    write_binary(
+        "set", np.int32([0, 1] * 50), np.zeros((100, 13), np.int32), np.zeros(100, np.int32), vocab_sizes=[2**31 - 3]
+    )
+    overrides = ["+experiment=dlrm_8gpu", "data.path=set", "tracking.mlflow=false", "strategy.workers=2"]
+    with pytest.raises(RecsysError, match=r"strategy\.device=cpu"):
+        run.train(compose(overrides))
+    with pytest.raises(RecsysError, match=r"^the tables and their optimizer state need 1,024\.0 GiB on"):
+        run.train(compose([*overrides, "strategy.device=cpu"]))
+
+
+@pytest.mark.parametrize(("workers", "experiment", "size"), [(8, "dlrm_8gpu", 89.5), (64, "dlrm_dcnv2_8gpu", 194.7)])
+def test_the_plan_places_the_full_tables_evenly_and_writes_nothing(capsys, workers, experiment, size):
+    print_plan(compose([f"+experiment={experiment}", f"strategy.workers={workers}"]))
+    shown = capsys.readouterr().out
+    assert f"{size} GiB with optimizer state" in shown
+    held = [float(gib) for gib in re.findall(r"^\d+ +([\d.]+) GiB", shown, re.MULTILINE)]
+    assert len(held) == workers
+    assert sum(held) == pytest.approx(size, rel=0.03)
+    assert max(held) <= 1.15 * size / workers
+    assert not list(Path().iterdir())
