@@ -49,8 +49,8 @@ def _check_state(model: Model) -> None:
         _call(model, training=True)
     if lost := [one for one in tape.watched_variables() if not any(one is known for known in variables.values())]:
         raise RecsysError(
-            f"the model reads a variable of shape {lost[0].shape} that none of its blocks holds, so it would be neither "
-            "trained nor saved; create it in `build` and keep it in an attribute of the block"
+            f"the model reads a variable of shape {lost[0].shape} that none of its blocks holds, so it would be "
+            "neither trained nor saved; create it in `build` and keep it in an attribute of the block"
         )
     for name, before in state.items():
         if name.endswith((".seed_generator_state", ".moving_variance")) and (variables[name].numpy() != before).any():

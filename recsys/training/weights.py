@@ -58,8 +58,8 @@ def _save_piece(step: Step, name: str, folder: Path, number: int) -> dict[str, A
     with contextlib.ExitStack() as stack:
         files = [stack.enter_context(path.open("wb")) for path in paths]
         for rows in step.tables.read(name):
-            for file, values in zip(files, (rows.weights, rows.keys), strict=False):
-                file.write(values.data)
+            for file, values in zip(files, (rows.weights.data, rows.keys.data), strict=False):
+                file.write(values)
             count += len(rows.keys)
     _sync(*paths)
     return {"file": stem.name, "rows": count, "keyed": keyed, "part": part.index, "parts": part.count}

@@ -52,9 +52,7 @@ def main() -> None:
     for number in range(options.rounds):
         for system in systems[:: -1 if number % 2 else 1]:
             results[system].append(run(*system, options.steps))
-    print(
-        f"{'strategy':<13}{'workers':<9}{'rows a second (quartiles)':<32}{'over single':<28}tables in the fullest process"
-    )
+    print(f"{'strategy':<13}{'workers':<9}{'rows a second (quartiles)':<32}{'over single':<28}table memory")
     for system, runs in results.items():
         speeds = [result["rows_per_second"] for result in runs]
         ratios = [own / single["rows_per_second"] for own, single in zip(speeds, results["single", 1], strict=True)]
