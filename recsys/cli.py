@@ -46,7 +46,9 @@ def _split_command(arguments: list[str]) -> tuple[Callable[[Settings], None], li
 def main() -> None:
     # The user's model classes import from the current folder under `recsys` as they do under `python -m recsys`.
     sys.path.append(str(Path.cwd()))
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
     if sys.argv[1:] == ["--version"]:  # Hydra would print its own
         print("recsys", importlib.metadata.version("recsys"))
         return

@@ -5,6 +5,6 @@
 
 namespace recsys {
 
-extern const Loops RECSYS_LOOPS = {RECSYS_LOOPS_NAME, Pool, SquaredNorm, Update, UpdateDense, Dot, DotGradient};
+extern const Loops RECSYS_LOOPS = {RECSYS_LOOPS_NAME, Pool, Tally, SquaredNorm, Update, UpdateDense, Dot, DotGradient};
 
 }  // namespace recsys

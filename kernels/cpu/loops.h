@@ -45,6 +45,19 @@ struct GradientTask {
   float l2;
 };
 
+// Adds each id's gradient to its row of `sums` and marks the row. The fields mirror PoolTask's.
+struct TallyTask {
+  const uint32_t* rows;
+  const float* factors;
+  int64_t samples;
+  int length, width;
+  bool pooled;
+  const float* gradients;
+  int64_t gradient_stride;
+  float* sums;
+  uint16_t* touched;
+};
+
 // What stochastic rounding draws from.
 struct Rounding {
   uint64_t seed;
@@ -72,6 +85,7 @@ struct DotTask {
 struct Loops {
   const char* name;
   void (*pool)(const PoolTask&);
+  void (*tally)(const TallyTask&);
   double (*squared_norm)(const GradientTask&);
   void (*update)(const GradientTask&, const OptimizerStep&, const Rounding&);
   void (*update_dense)(const DenseTask&, const OptimizerStep&);

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "checks.h"
-#include "cpu/loops.h"
 
 namespace recsys {
 namespace {
@@ -35,7 +34,7 @@ uint64_t* SortByUpperHalf(uint64_t* items, uint64_t* spare, size_t count, int bi
 }  // namespace
 
 Route::Route(std::shared_ptr<const Layout> shared_layout, int64_t samples, bool weighted)
-    : layout(std::move(shared_layout)), samples(samples) {
+    : layout(std::move(shared_layout)), samples(samples), tallied_rows_(layout->table_widths.size()) {
   int64_t ids = 0;
   for (const Lookup& lookup : layout->lookups) ids += lookup.length;
   const int64_t most = kNoRow / std::max(ids, layout->width);
@@ -53,6 +52,31 @@ int64_t Route::IdCount(int table) const {
   return count;
 }
 
+void Route::ChooseMethod(int table, int64_t table_rows) {
+  constexpr int64_t kMostValues = 1 << 16, kIdsPerRow = 64;
+  const bool cached = table_rows * layout->table_widths[table] <= kMostValues;
+  tallied_rows_[table] = cached && IdCount(table) >= kIdsPerRow * table_rows ? table_rows : 0;
+}
+
+Sums Route::Tally(int table, const float* gradients, const Loops& loops) const {
+  const int width = layout->table_widths[table];
+  Sums sums{{{}, {0}, {}, {}}, std::vector<float>(tallied_rows_[table] * width)};
+  std::vector<uint16_t> touched(tallied_rows_[table]);
+  for (int l : layout->trained_lookups[table]) {
+    const Lookup& lookup = layout->lookups[l];
+    loops.tally({rows[l].data(), factors[l].empty() ? nullptr : factors[l].data(), samples, lookup.length, width,
+                 lookup.pooling != Pooling::kNone, gradients + layout->offsets[l], layout->width, sums.values.data(),
+                 touched.data()});
+  }
+  for (uint32_t row = 0; row < touched.size(); ++row) {
+    if (!touched[row]) continue;
+    sums.groups.rows.push_back(row);
+    sums.groups.offsets.push_back(row * width);
+    sums.groups.starts.push_back(sums.groups.rows.size());
+  }
+  return sums;
+}
+
 const std::vector<Groups>& Route::Sort(const Threads& threads) {
   const std::lock_guard lock(mutex_);
   if (!groups_.empty()) return groups_;
@@ -60,7 +84,9 @@ const std::vector<Groups>& Route::Sort(const Threads& threads) {
   std::vector<int> longest_first(groups.size());
   std::iota(longest_first.begin(), longest_first.end(), 0);
   std::sort(longest_first.begin(), longest_first.end(), [&](int a, int b) { return IdCount(a) > IdCount(b); });
-  threads.Run(groups.size(), [&](int64_t i) { groups[longest_first[i]] = SortTable(longest_first[i]); });
+  threads.Run(groups.size(), [&](int64_t i) {
+    if (!IsTallied(longest_first[i])) groups[longest_first[i]] = SortTable(longest_first[i]);
+  });
   return groups_ = std::move(groups);
 }
 

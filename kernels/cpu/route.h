@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cpu/loops.h"
 #include "cpu/threads.h"
 
 namespace recsys {
@@ -36,9 +37,21 @@ struct Groups {
   std::vector<float> factors;
 };
 
+// One table's gradients, already summed by row. `groups` points into `values`.
+struct Sums {
+  Groups groups;
+  std::vector<float> values;
+};
+
 class Route {
  public:
   Route(std::shared_ptr<const Layout> layout, int64_t samples, bool weighted);
+
+  // A table that fits in the cache and has many ids for each row is cheaper to tally than to sort. Both add a row's
+  // gradients in the same order. Call it for each table before Sort, which then leaves the tallied ones empty.
+  void ChooseMethod(int table, int64_t table_rows);
+  bool IsTallied(int table) const { return tallied_rows_[table]; }
+  Sums Tally(int table, const float* gradients, const Loops& loops) const;
 
   // By table. The first call sorts; it reads no table, so it can run beside the dense layers.
   const std::vector<Groups>& Sort(const Threads& threads);
@@ -53,6 +66,7 @@ class Route {
   int64_t IdCount(int table) const;
   Groups SortTable(int table) const;
 
+  std::vector<int64_t> tallied_rows_;  // by table; 0 for one that is sorted
   std::mutex mutex_;
   std::vector<Groups> groups_;
 };

@@ -76,6 +76,7 @@ std::unique_ptr<Route> TableSet::Find(const IdBatch<Key>& batch, float* vectors,
     Admit(slices, batch.step, threads);
     threads.Run(slices.size(), [&](int64_t i) { Pool(slices[i], *route, vectors); });
   }
+  for (size_t t = 0; t < tables_.size(); ++t) route->ChooseMethod(t, tables_[t].size());
   return route;
 }
 
@@ -133,19 +134,24 @@ void TableSet::Pool(const Slice& slice, const Route& route, float* vectors) cons
 
 // Cuts each table's work between rows, so that the tasks of a table with many ids spread over the threads.
 std::vector<std::pair<int, GradientTask>> TableSet::GradientTasks(Route& route, const float* gradients,
-                                                                 const Threads& threads) {
+                                                                  std::vector<Sums>& sums, const Threads& threads) {
   Require(route.layout == layout_, "the route comes from a lookup in other tables");
   const std::vector<Groups>& sorted = route.Sort(threads);
+  sums.resize(tables_.size());
+  threads.Run(tables_.size(), [&](int64_t t) {
+    if (route.IsTallied(t)) sums[t] = route.Tally(t, gradients, loops_);
+  });
   std::vector<std::pair<int, GradientTask>> tasks;
   for (size_t t = 0; t < tables_.size(); ++t) {
-    const Groups& groups = sorted[t];
+    const Groups& groups = route.IsTallied(t) ? sums[t].groups : sorted[t];
+    const float* source = route.IsTallied(t) ? sums[t].values.data() : gradients;
     const Table& table = tables_[t];
     Require(groups.rows.empty() || groups.rows.back() < table.size(), "table ", table.spec().name,
             " was emptied after this lookup");
     const auto add = [&](int64_t begin, int64_t end, int64_t first_row, int64_t end_row) {
       tasks.push_back({static_cast<int>(t),
                        {table.records(), groups.rows.data() + begin, groups.starts.data() + begin, end - begin,
-                        groups.offsets.data(), groups.factors.empty() ? nullptr : groups.factors.data(), gradients,
+                        groups.offsets.data(), groups.factors.empty() ? nullptr : groups.factors.data(), source,
                         first_row, end_row, optimizer_.table_l2}});
     };
     const auto position = [](const std::vector<uint32_t>& values, int64_t value) {
@@ -167,7 +173,8 @@ std::vector<std::pair<int, GradientTask>> TableSet::GradientTasks(Route& route, 
 }
 
 double TableSet::SquaredNorm(Route& route, const float* gradients, const Threads& threads) {
-  const auto tasks = GradientTasks(route, gradients, threads);
+  std::vector<Sums> tallies;
+  const auto tasks = GradientTasks(route, gradients, tallies, threads);
   std::vector<double> sums(tasks.size());
   threads.Run(tasks.size(), [&](int64_t i) { sums[i] = loops_.squared_norm(tasks[i].second); });
   return std::accumulate(sums.begin(), sums.end(), 0.0);
@@ -176,7 +183,8 @@ double TableSet::SquaredNorm(Route& route, const float* gradients, const Threads
 void TableSet::Update(Route& route, const float* gradients, int64_t step, float rate, float scale,
                       const Threads& threads) {
   const OptimizerStep constants = AtStep(optimizer_, step, rate, scale);
-  const auto tasks = GradientTasks(route, gradients, threads);
+  std::vector<Sums> tallies;
+  const auto tasks = GradientTasks(route, gradients, tallies, threads);
   threads.Run(tasks.size(), [&](int64_t i) {
     Table& table = tables_[tasks[i].first];
     const int64_t* keys = table.directory() ? table.directory()->keys().data() : nullptr;

@@ -55,7 +55,9 @@ class TableSet {
   void Resolve(const IdBatch<Key>& batch, Slice& slice, Route& route);
   void Admit(std::vector<Slice>& slices, uint32_t step, const Threads& threads);
   void Pool(const Slice& slice, const Route& route, float* vectors) const;
-  std::vector<std::pair<int, GradientTask>> GradientTasks(Route& route, const float* gradients, const Threads& threads);
+  // The tasks, each with the number of its table, point into `sums`.
+  std::vector<std::pair<int, GradientTask>> GradientTasks(Route& route, const float* gradients, std::vector<Sums>& sums,
+                                                          const Threads& threads);
 
   std::vector<Table> tables_;
   std::shared_ptr<const Layout> layout_;

@@ -29,6 +29,27 @@ RECSYS_INLINE inline void SumGradients(const GradientTask& task, uint32_t begin,
   });
 }
 
+template <bool kScaled>
+void TallyRows(const TallyTask task) {
+  const int advance = task.pooled ? 0 : task.width;
+  const int64_t bytes = Min<int64_t>(512, (task.width + advance * (task.length - 1)) * sizeof(float));
+  for (int64_t sample = 0, i = 0; sample < task.samples; ++sample) {
+    const float* from = task.gradients + sample * task.gradient_stride;
+    if (sample + 8 < task.samples) Prefetch(from + 8 * task.gradient_stride, bytes);
+    for (int j = 0; j < task.length; ++j, ++i, from += advance) {
+      if (task.rows[i] == kNoRow) continue;
+      float* sum = task.sums + int64_t{task.rows[i]} * task.width;
+      const float factor = kScaled ? task.factors[i] : 1.0f;
+      task.touched[task.rows[i]] = 1;
+      ForTiles<1>(task.width, [&](auto tile, int at) RECSYS_INLINE {
+        Store(sum + at, Load<tile.lanes>(sum + at) + factor * Load<tile.lanes>(from + at));
+      });
+    }
+  }
+}
+
+void Tally(const TallyTask& task) { task.factors ? TallyRows<true>(task) : TallyRows<false>(task); }
+
 // Calls visit(row, its record, its gradient) for each row of the task.
 template <class T, bool kPrefetch, class Visit>
 RECSYS_INLINE inline void ForEachGradient(const GradientTask& task, Visit visit) {

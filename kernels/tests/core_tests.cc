@@ -69,7 +69,7 @@ struct Case {
   std::vector<TableSpec> specs;
   std::vector<Lookup> lookups;
   int columns = Between(1, 9);
-  int64_t keys = Between(1, 3000);
+  int64_t keys = Between(1, Between(0, 1) ? 12 : 3000);  // few enough to be tallied, or so many as to be sorted
 
   explicit Case(bool plain) {
     for (int t = Between(1, 3); t > 0; --t) {

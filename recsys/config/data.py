@@ -76,6 +76,8 @@ class FileSource(_Source):
 
     @model_validator(mode="after")
     def _rows_remain(self) -> Self:
+        if self.path is None and (self.valid_path or self.test_path):
+            raise ValueError("data.path is not set; add data.path=...")
         if self.valid_fraction + self.test_fraction >= 1:
             raise ValueError("data.valid_fraction and data.test_fraction leave no rows to train on")
         return self

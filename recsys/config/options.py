@@ -35,6 +35,8 @@ OPTIONS: dict[str, dict[str, type[Section]]] = {
 def unknown_key(key: str, known: Iterable[str]) -> str:
     """The message for a key that its section lacks, given those that the section has."""
     group, _, name = key.rpartition(".")
+    if group == "strategy.table_sharding":
+        return f"{key} is a new entry, so write +{key}=..."
     options = OPTIONS.get(group.removeprefix("embedding_"), {})
     if owners := [f"{group}={option}" for option, section in options.items() if name in section.model_fields]:
         return f"unknown key {key}; it comes with {' or '.join(owners)}. If an experiment sets it, add '~{key}'"

@@ -45,6 +45,12 @@ def find_cluster(strategy: ParallelSettings) -> Cluster:
     return joined
 
 
+def ignored_cluster() -> str | None:
+    """For a run that has joined none: what in the environment suggests that it was meant to."""
+    sizes = (name for name in ("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS") if os.environ.get(name, "1") != "1")
+    return next(sizes, "TF_CONFIG" if '"cluster"' in os.environ.get("TF_CONFIG", "") else None)
+
+
 class _Jobs(BaseModel, extra="forbid"):
     chief: list[str] = []
     worker: list[str] = []
@@ -81,7 +87,8 @@ def _from_tf_config() -> Cluster | None:
 
 
 def _from_open_mpi(strategy: ParallelSettings) -> Cluster | None:
-    if (size := int(os.environ.get("OMPI_COMM_WORLD_SIZE", 1))) == 1:
+    size = int(os.environ.get("OMPI_COMM_WORLD_SIZE", 0))
+    if size == 0 or (size == 1 and strategy.kind == "mirrored"):
         return None
     rank, local_size = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "LOCAL_SIZE"))
     addresses = []
@@ -97,7 +104,7 @@ def _from_open_mpi(strategy: ParallelSettings) -> Cluster | None:
 
 
 def _from_slurm(strategy: ParallelSettings) -> Cluster | None:
-    """Only inside `srun`. A batch script is one process, which starts its own workers."""
+    """Only inside an `srun` of several tasks. A batch script or a shell starts its own workers."""
     if (size := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) == 1:
         return None
     rank, one_host = int(os.environ["SLURM_PROCID"]), os.environ["SLURM_STEP_NUM_NODES"] == "1"

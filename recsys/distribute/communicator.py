@@ -37,7 +37,7 @@ class Communicator(abc.ABC):
     def _all_to_all(self, tensor: tf.Tensor) -> tf.Tensor: ...
 
     def all_reduce(self, tensors: Sequence[tf.Tensor], compressed: bool = False) -> list[tf.Tensor]:
-        """Each tensor summed over the ranks, in one collective of the first one's type. Gradients flow through it."""
+        """Each tensor summed over the ranks, in one collective. Gradients flow through it."""
         if self.size == 1 or not tensors:
             return list(tensors)
 
@@ -47,7 +47,8 @@ class Communicator(abc.ABC):
             halves = tf.cast(flat * _COMPRESSION_SCALE, tf.float16)
             return tf.cast(self._run(self._all_reduce, halves, flat.shape[0]), flat.dtype) / _COMPRESSION_SCALE
 
-        flat = tf.concat([tf.reshape(tf.cast(tensor, tensors[0].dtype), [-1]) for tensor in tensors], axis=0)
+        dtype = tf.float32 if all(tensor.dtype == tf.float32 for tensor in tensors) else tf.float64
+        flat = tf.concat([tf.reshape(tf.cast(tensor, dtype), [-1]) for tensor in tensors], axis=0)
         sums = tf.custom_gradient(lambda x: (total(x), lambda upstream: total(tf.convert_to_tensor(upstream))))(flat)
         parts = tf.split(sums, [math.prod(tensor.shape) for tensor in tensors])
         return [tf.cast(tf.reshape(part, like.shape), like.dtype) for part, like in zip(parts, tensors, strict=True)]

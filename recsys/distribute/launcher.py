@@ -73,7 +73,8 @@ def _environment(board: Board) -> dict[str, str]:
         )
     if order.cluster.one_host and order.engine != "mirrored":
         environment |= loopback_environment()
-    return environment | {FOLDER_VARIABLE: str(board.folder)}
+    # With one hash seed, a model that walks a set is at least the same model on every rank.
+    return {"PYTHONHASHSEED": "0"} | environment | {FOLDER_VARIABLE: str(board.folder)}
 
 
 @contextlib.contextmanager

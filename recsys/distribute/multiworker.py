@@ -41,26 +41,25 @@ class MultiworkerCommunicator(CollectiveCommunicator):
             raise OSError(f"cannot listen at {self._addresses[rank]}; is the port in use? ({error.message})") from None
         super().__init__(rank, cluster.size, f"{self._tasks[rank]}/device:CPU:0")
         deadline = time.monotonic() + timeout_seconds
-        while absent := self._silent():
+        self._others = absent = [other for other in range(cluster.size) if other != rank]
+        while absent := [other for other in absent if not self._answers(other, _PROBE_INTERVAL_SECONDS)]:
             if time.monotonic() > deadline:
-                raise PeerError(f"{self._name(absent)} did not start within strategy.timeout_seconds")
+                raise PeerError(f"{self._name(absent)} did not start within strategy.timeout_seconds; see its output")
             time.sleep(0.2)
 
     def check_health(self) -> None:
         """Raises if a peer fails two probes in a row."""
         time.sleep(_PROBE_INTERVAL_SECONDS)
-        if (suspects := self._silent()) and (silent := [rank for rank in self._silent() if rank in suspects]):
-            raise PeerError(f"no answer from {self._name(silent)}")
+        for rank in self._others:
+            if not any(self._answers(rank, self._timeout_seconds / 4) for _ in range(2)):
+                raise PeerError(f"no answer from {self._name([rank])}; its own output may say why")
 
-    def _silent(self) -> list[int]:
-        silent = []
-        for rank, task in enumerate(self._tasks):
-            try:
-                if rank != self.rank:
-                    context.context().check_collective_ops_peer_health(task, int(self._timeout_seconds * 1000 / 4) + 1)
-            except tf.errors.OpError:
-                silent.append(rank)
-        return silent
+    def _answers(self, rank: int, seconds: float) -> bool:
+        try:
+            context.context().check_collective_ops_peer_health(self._tasks[rank], int(1000 * seconds) + 1)
+        except tf.errors.OpError:
+            return False
+        return True
 
     def _name(self, ranks: list[int]) -> str:
         return f"{name_ranks(ranks)} ({', '.join(self._addresses[rank] for rank in ranks)})"

@@ -119,10 +119,16 @@ def _die_with_launcher(board: Board) -> None:
 
 def _take_cores(rank: int, ranks: int) -> int:
     """Pins this rank to its share of the cores, if each gets one, and returns how many threads it should use."""
-    cores = sorted(os.sched_getaffinity(0))
+    cores = sorted(os.sched_getaffinity(0), key=_place_of)
     if share := len(cores) // ranks:
         os.sched_setaffinity(0, cores[rank * share : (rank + 1) * share])
     return max(share, 1)
+
+
+def _place_of(core: int) -> list[int]:
+    """Orders the threads of a core, and the cores of a socket, next to each other."""
+    paths = [Path(f"/sys/devices/system/cpu/cpu{core}/topology", name) for name in ("physical_package_id", "core_id")]
+    return [*(int(path.read_text()) for path in paths if path.exists()), core]
 
 
 @contextlib.contextmanager

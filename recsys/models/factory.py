@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import re
 import threading
 
 import keras
@@ -33,6 +34,7 @@ def _build(settings: ModelSettings, schema: Schema, seed: int) -> Model:
     model.seed = seed
     _call(model, training=False)  # creates the weights
     _check_state(model)
+    _check_randomness(model)
     return model
 
 
@@ -59,6 +61,16 @@ def _check_state(model: Model) -> None:
                 "rows are batched and divided; use recsys.models.Dropout or recsys.models.BatchNorm"
             )
         variables[name].assign(before)
+
+
+def _check_randomness(model: Model) -> None:
+    graph = tf.function(lambda: _call(model, training=True), autograph=False).get_concrete_function().graph
+    for op in graph.get_operations():
+        if op.op_def.is_stateful and re.search("Random|Normal|Multinomial|Uniform|Rng", op.type):
+            raise RecsysError(
+                f"the model draws random numbers with {op.type}, which depend on how rows are divided among workers; "
+                "use recsys.models.Dropout, or a stateless op keyed by the context's step and first_row"
+            )
 
 
 def _import(target: str) -> type[Model]:

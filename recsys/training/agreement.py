@@ -1,7 +1,8 @@
-"""Ranks that were started apart must have the same settings, data and version before they train together."""
+"""Ranks must have the same settings, data, versions and model before they train together."""
 
+import hashlib
 import importlib.metadata
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from recsys.config.run import Settings
 from recsys.config.section import flatten
@@ -10,15 +11,38 @@ from recsys.errors import RecsysError
 
 if TYPE_CHECKING:
     from recsys.distribute.communicator import Communicator
+    from recsys.training.step import Step
 
 # Every other key counts, whatever its role: most of those for execution decide which collectives a rank calls.
-_LOCAL = ("run_dir", "data.path", "data.valid_path", "data.test_path", "data.cache_dir", "strategy.timeout_seconds")
+_LOCAL = (
+    "tracking.mlflow",
+    "tracking.experiment",
+    "tracking.timeout_seconds",
+    "run_dir",
+    "data.path",
+    "data.valid_path",
+    "data.test_path",
+    "data.cache_dir",
+    "strategy.timeout_seconds",
+)
 
 
 def check_agreement(settings: Settings, data: Splits, peers: "Communicator") -> None:
     own = {key: value for key, value in flatten(settings.as_dict()) if key not in _LOCAL}
     own |= {f"{name}'s version": importlib.metadata.version(name) for name in ("recsys", "tensorflow")}
     own["the data's fingerprint"] = data.fingerprint
+    _compare(own, peers)
+
+
+def check_same_model(step: "Step") -> None:
+    """Each rank builds the model for itself, and the user's code may differ between hosts or draw random numbers."""
+    model = step.model
+    parts = {"the tables": repr((model.tables, model.lookups)).encode(), "the blocks": repr(model.inputs).encode()}
+    parts |= {f"the first {name}": variable.numpy().tobytes() for name, variable in step.variables.items()}
+    _compare({f"the hash of {name}": hashlib.sha256(part).hexdigest()[:8] for name, part in parts.items()}, step.peers)
+
+
+def _compare(own: dict[str, Any], peers: "Communicator") -> None:
     chief, *others = peers.share(own)
     for rank, other in enumerate(others, 1):
         for key in chief | other:

@@ -60,6 +60,9 @@ def print_plan(settings: Settings) -> None:
         sent["all"] = sum(sent.values())
         terminal.table(["each rank sends", "a step"], [[name, format_bytes(size)] for name, size in sent.items()])
         terminal.say(f"The fullest rank holds {max(held) / (statistics.mean(held) or 1):.3f} times the mean.")
+    policies = [policy for name in plan.row_wise if (policy := plan.layout.tables[name].hash)]
+    if uneven := [policy.partitions for policy in policies if policy.partitions % ranks]:
+        terminal.say(f"{uneven[0]} hash partitions do not divide by {ranks} ranks; see embedding.hash.partitions.")
     terminal.say("Memory includes optimizer state and counts hash tables as full. Activations come on top.")
     if is_rehearsal(settings):
         terminal.say("This is the real run. With these settings `train` would only rehearse it.")

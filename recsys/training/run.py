@@ -6,7 +6,7 @@ from typing import Any
 from recsys.config.run import Settings
 from recsys.data.sources import open_data
 from recsys.data.splits import Splits
-from recsys.distribute.cluster import find_cluster
+from recsys.distribute.cluster import find_cluster, ignored_cluster
 from recsys.distribute.launcher import check_engine
 from recsys.errors import RecsysError
 from recsys.machine import reset_peak_memory, start_tensorflow
@@ -27,6 +27,8 @@ def train(settings: Settings) -> dict[str, Any]:
         settings = settings.replace(strategy={"workers": cluster.size})
     chief = cluster is None or cluster.rank == 0
     terminal = Terminal(quiet=not chief)
+    if not (cluster and cluster.source) and (variable := ignored_cluster()):
+        terminal.say(f"warning: {variable} describes a cluster, but this run stays out of it; see `strategy`")
     folder = RunFolder(settings.run_dir)
     if chief:
         folder.check_free()

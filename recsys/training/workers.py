@@ -18,7 +18,7 @@ from recsys.errors import RecsysError
 from recsys.tracking import files
 from recsys.tracking.mlflow_link import MlflowLink
 from recsys.tracking.terminal import Terminal
-from recsys.training.agreement import check_agreement
+from recsys.training.agreement import check_agreement, check_same_model
 from recsys.training.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def train_rank(handover: Path, peers: "Communicator") -> None:
     chief_path = peers.share(str(own.path.resolve()))[0]
     folder = own if peers.rank == 0 else RunFolder(chief_path)
     job = Job(settings, data, folder, Terminal(peers.rank > 0, (handover / _LIVE).exists()), peers)
-    peers.share()  # a run that some rank cannot build leaves no folder
+    check_same_model(job.step)  # also a barrier: a run that some rank cannot build leaves no folder
     if peers.rank == 0:
         folder.create(settings, data)
         (handover / _CREATED).touch()

@@ -75,6 +75,8 @@ def test_every_key_has_a_role_and_a_description():
             "+experiment=dlrm_8gpu +expected_data.row=1",
             "unknown key expected_data.row; did you mean expected_data.rows",
         ),
+        ("+experiment=dlrm_8gpu data.valid_path=day_23", "data.path is not set"),
+        ("strategy=horovod strategy.table_sharding.C1=0", "write +strategy.table_sharding.C1"),
         ("rehearsal=yes", "rehearsal must be 'auto', True or False"),
         ("embedding.l2=0.1", "needs embedding_optimizer=adam"),
         ("schedule=cosine schedule.min_lr=1", "schedule.min_lr (1.0) is above"),

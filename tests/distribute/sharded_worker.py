@@ -72,7 +72,11 @@ def count_collectives(peers):
     assert counts == [expected, expected], counts
 
 
-def share_long_values(peers):
+def share_long_values_and_sum_mixed_types(peers):
+    import tensorflow as tf
+
+    count, share = peers.all_reduce([tf.constant(2**25 + 1), tf.constant([0.25])])
+    assert (count.numpy(), share.numpy().tolist()) == (peers.size * (2**25 + 1), [peers.size / 4])
     assert peers.share("x" * 3000 * peers.rank) == ["x" * 3000 * rank for rank in range(peers.size)]
 
 

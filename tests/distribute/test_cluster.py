@@ -7,6 +7,7 @@ from recsys import RecsysError
 from recsys.config.strategy import Horovod, Mirrored, Multiworker
 from recsys.distribute import launcher, multiworker
 from recsys.distribute.cluster import Cluster, find_cluster
+from tests.toys import train
 
 MPI = {"OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"}
 
@@ -40,6 +41,17 @@ def test_slurm_on_several_hosts_is_expanded(find):
     cluster = find(Multiworker(port=5000), {f"SLURM_STEP_{k}": v for k, v in step.items()} | {"SLURM_PROCID": "2"})
     assert (cluster.rank, cluster.one_host) == (2, False)
     assert multiworker._slurm_addresses(cluster) == ["n09:5000", "n09:5001", "n10:5000"]
+
+
+def test_mpirun_with_one_rank_is_one_worker(find):
+    one = {"OMPI_COMM_WORLD_SIZE": "1", "OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_LOCAL_SIZE": "1"}
+    assert (find(Horovod(), one).size, find(Mirrored(workers=3), one).size) == (1, 3)
+
+
+def test_a_run_that_stays_out_of_a_cluster_says_so(monkeypatch, capsys):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "32")
+    train("trainer.max_steps=1")
+    assert capsys.readouterr().err.startswith("warning: SLURM_STEP_NUM_TASKS describes a cluster")
 
 
 def test_a_batch_script_without_srun_starts_its_own_workers(find):

@@ -12,7 +12,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from recsys.distribute.launcher import loopback_environment
+from recsys import RecsysError
+from recsys.config.strategy import Horovod
+from recsys.distribute.cluster import Cluster
+from recsys.distribute.launcher import launch, loopback_environment
 from tests.toys import TOY, as_text, criteo_rows, result_of, wait_for
 
 RUN = [*TOY, "model=dcn", "run_dir=run"]
@@ -91,6 +94,18 @@ def test_a_mistake_that_all_ranks_meet_gets_one_line_and_leaves_no_folder(recsys
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert done.stderr.startswith("error: strategy.table_sharding: there is no table C9")
     assert not Path("run").exists()
+
+
+def test_ranks_that_build_different_models_refuse_to_start(recsys):
+    done = recsys(*RUN, "strategy=mirrored", "model._target_=tests.models.custom.Holding", "+model.way=unseeded")
+    assert (done.returncode, "the ranks differ: the hash of the first own/weight" in done.stderr) == (1, True)
+
+
+def test_a_horovod_rank_that_never_starts_is_named():
+    late = "import os, time; time.sleep(999 * int(os.environ['OMPI_COMM_WORLD_RANK']))"
+    command = [sys.executable, "-c", f"{late}; from recsys.distribute.rank import serve; serve(print)"]
+    with pytest.raises(RecsysError, match="rank 1 kept the others waiting"):
+        launch(command, Horovod(timeout_seconds=2), Cluster(size=2))
 
 
 def finish(commands):

@@ -136,6 +136,22 @@ def test_tables_larger_than_memory_are_refused_before_allocation(backend):
         create_backend(backend, single(TableSpec("t", 2**31, 4096)), OPTIMIZERS[0], 0)
 
 
+@pytest.mark.parametrize("pooling", ["sum", "mean", "none"])
+@pytest.mark.parametrize("width", [4, 23])
+def test_a_crowded_table_learns_the_bits_of_a_roomy_one(pooling, width):
+    """The kernels tally the gradients of the first, and sort those of the second."""
+    random, learnt = np.random.default_rng(width), []
+    ids = tf.constant(random.integers(-1, 5, (500, 3)))
+    gradients = tf.constant(random.normal(size=(500, width * (3 if pooling == "none" else 1))), tf.float32)
+    for rows in (6, 600):
+        layout = single(TableSpec("t", rows, width, initial_scale=1.0), 3, pooling)
+        tables = create_backend("sok", layout, config.Sgd(lr=0.1, momentum=0.5), 0)
+        for batch in (tf.where(ids == 0, np.int64(5), ids), ids):
+            tables.apply(tables.reduce(tables.lookup(batch, ONE, True)[1], gradients), ONE, tf.constant(0.1))
+        learnt.append(contents(tables, "t")[1][:6])
+    np.testing.assert_array_equal(*learnt)
+
+
 def test_no_op_of_a_lazy_stock_step_makes_a_tensor_the_size_of_the_table():
     tables = create_backend("tf", single(TableSpec("t", 4999, 3), length=2), config.LazyAdam(lr=0.1), 0)
 

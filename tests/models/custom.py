@@ -1,6 +1,7 @@
 """Models as a user would write them."""
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from recsys.models import MLP, Block, Concatenate, Dense, DotInteraction, Model
@@ -52,6 +53,11 @@ class _Holding(Block):
             self.apply = lambda x: x @ self.weight.value
         elif self.way == "regularised":
             self.apply = keras.layers.Dense(1, kernel_regularizer="l2")
+        elif self.way == "noisy":
+            self.apply = lambda x: tf.nn.dropout(x[:, :1], 0.5)
+        elif self.way == "unseeded":
+            self.weight = tf.Variable(np.random.default_rng().normal(size=(width, 1)), dtype=tf.float32)
+            self.apply = lambda x: x @ self.weight
         elif self.way == "recurrent":
             self.gru = keras.layers.GRU(1)
             self.apply = lambda x: self.gru(x[:, None], training=True)

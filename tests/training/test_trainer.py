@@ -166,6 +166,7 @@ def test_keras_layers_in_a_users_block_train_repeatably():
         ("model._target_=tests.models.custom.Holding +model.way=closure", "neither trained nor saved"),
         ("model._target_=tests.models.custom.Holding +model.way=early", "call random_weight in `build`"),
         ("model._target_=tests.models.custom.Holding +model.way=regularised", "regulariser"),
+        ("model._target_=tests.models.custom.Holding +model.way=noisy", "draws random numbers with RandomUniform"),
         ("embedding.frozen=[C1] embedding.hash_tables=true", "would stay empty"),
         ("embedding.frozen=[C9]", "there is no table C9"),
     ],
