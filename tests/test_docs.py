@@ -53,6 +53,7 @@ def test_links_between_pages_lead_somewhere():
     assert links
     for path, anchor in links:
         headings = [
-            title.lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            re.sub(r"[^\w ]", "", title.lower()).replace(" ", "-")
+            for title in re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
         ]
         assert anchor in ["", *headings], path

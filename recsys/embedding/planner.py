@@ -79,8 +79,9 @@ def _place_whole_tables(
 def _most_to_blame(
     plan: Plan, wishes: dict[str, str | int], loads: dict[str, NDArray[np.float64]], totals: NDArray[np.float64]
 ) -> str | None:
-    limits = _BYTES_FACTOR * totals[:, _BYTES].mean() + _BYTES_SLACK, _READS_FACTOR * totals[:, _READS].mean()
-    for kind, limit in zip((_BYTES, _READS), limits, strict=True):
+    # Reads come first: a table of long bags crowds the others off its rank, and so unbalances memory too.
+    limits = _READS_FACTOR * totals[:, _READS].mean(), _BYTES_FACTOR * totals[:, _BYTES].mean() + _BYTES_SLACK
+    for kind, limit in zip((_READS, _BYTES), limits, strict=True):
         free = [name for name, rank in plan.owners.items() if wishes[name] == "auto" and totals[rank, kind] > limit]
         if kind == _READS:  # dividing short bags would send more than it saves in reading
             free = [name for name in free if loads[name][_READS] > plan.ranks * loads[name][_WIDTH]]
