@@ -5,6 +5,7 @@ failure. When its input ends, also because the trainer was killed, it copies the
 """
 
 import contextlib
+import importlib
 import json
 import os
 import re
@@ -109,6 +110,8 @@ class _Copier:
 
 
 def main() -> None:
+    # MLflow would import this on first use, during the first steps. Now the trainer is still starting, on one core.
+    importlib.import_module("mlflow.store.tracking.sqlalchemy_store")
     if not (line := sys.stdin.readline()):
         return
     order = json.loads(line)
