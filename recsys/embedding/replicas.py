@@ -82,12 +82,11 @@ class _Stack:
         self.rows, self.width = sum(sizes), layout.tables[tables[0]].width
         first_rows = dict(zip(tables, itertools.accumulate(sizes, initial=1), strict=False))
         lookups = [layout.lookups[number] for number in self._lookups]
-        reads = [(one, j) for one in lookups for j in range(layout.bag_lengths[one.feature])]
         self._columns = layout.columns_of(one.feature for one in lookups)
-        self._first_rows = np.array([first_rows[one.table] for one, _ in reads], np.int32)
-        starts = np.array([one.pooling == "none" or j == 0 for one, j in reads])
-        self._bag_of = np.cumsum(starts, dtype=np.int32) - 1
-        self._averaged = np.array([one.pooling == "mean" for one, _ in reads])[starts]
+        lengths = [layout.bag_lengths[one.feature] for one in lookups]
+        self._first_rows = np.repeat(np.array([first_rows[one.table] for one in lookups], np.int32), lengths)
+        self._bag_of, averaged = layout.bags_of(lookups)
+        self._averaged = averaged[np.unique(self._bag_of, return_index=True)[1]]  # by bag
 
     def lookup(self, weights: tf.Tensor, ids: tf.Tensor) -> tuple[Pieces, Any]:
         ids, count = tf.gather(ids, self._columns, axis=1), ids.shape[0]

@@ -8,6 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+import numpy as np
+from numpy.typing import NDArray
+
 from recsys.config.data import MAX_BAG_LENGTH
 from recsys.config.embedding import Dtype, EmbeddingSettings, HashPolicy, Initializer
 from recsys.config.model import MAX_EMBEDDING_DIM
@@ -122,6 +125,12 @@ class Layout:
 
     def columns_of(self, features: Iterable[str]) -> list[int]:
         return [self.first_columns[name] + j for name in features for j in range(self.bag_lengths[name])]
+
+    def bags_of(self, lookups: Sequence[Lookup]) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
+        """For each column that these lookups read: which vector it goes into, and whether that is a mean."""
+        columns = [(lookup.pooling, j) for lookup in lookups for j in range(self.bag_lengths[lookup.feature])]
+        bags = np.cumsum([pooling == "none" or j == 0 for pooling, j in columns], dtype=np.int32) - 1
+        return bags, np.array([pooling == "mean" for pooling, _ in columns])
 
     def _check(self, tables: Sequence[TableSpec]) -> None:
         if not self.lookups:

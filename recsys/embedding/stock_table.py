@@ -41,10 +41,7 @@ class StockTable:
         self.lookups = layout.lookups_of([spec.name])
         own = [layout.lookups[i] for i in self.lookups]
         self._features = [lookup.feature for lookup in own]
-        # For each column that the table reads. A feature that it reads twice has its columns twice.
-        columns = [(lookup.pooling, j) for lookup in own for j in range(layout.bag_lengths[lookup.feature])]
-        self._averaged = np.array([pooling == "mean" for pooling, _ in columns])
-        self._bag_of = np.cumsum([pooling == "none" or j == 0 for pooling, j in columns], dtype=np.int32) - 1
+        self._bag_of, self._averaged = layout.bags_of(own)  # a feature that it reads twice has its columns twice
         self._bags = len(set(self._bag_of))
 
     def keys(self, first: int, count: int) -> NDArray[np.int64]:

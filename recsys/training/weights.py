@@ -26,7 +26,8 @@ def save_weights(step: Step, folder: Path) -> None:
     partial, peers, specs = folder.with_suffix(".partial"), step.peers, step.plan.layout.tables
     try:
         partial.mkdir(parents=True, exist_ok=True)
-        own = {name: _save_piece(step, name, partial, i) for i, name in enumerate(specs) if name in _spoken_for(step)}
+        spoken_for = set(_spoken_for(step))
+        own = {name: _save_piece(step, name, partial, i) for i, name in enumerate(specs) if name in spoken_for}
         pieces = peers.share(own)
         if peers.rank == 0:
             tables = [
