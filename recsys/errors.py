@@ -1,7 +1,8 @@
 """The error that the user can mend."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class RecsysError(Exception):
@@ -10,6 +11,15 @@ class RecsysError(Exception):
 
 class PeerError(RecsysError):
     """Another rank is to blame, and the message names it."""
+
+
+@contextlib.contextmanager
+def as_users_error() -> Iterator[None]:
+    """For a check of settings that had to wait for the data. Those of the schema raise ValueError, as Pydantic asks."""
+    try:
+        yield
+    except ValueError as error:
+        raise RecsysError(str(error)) from None
 
 
 def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:

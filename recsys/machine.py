@@ -54,6 +54,11 @@ def _kernel_figure(path: str, name: str) -> int:
     return int(re.findall(rf"{name}:\s+(\d+) kB", Path(path).read_text())[0]) * 1024
 
 
+def format_bytes(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 10) // 10, 3)
+    return f"{size / 1024**power:,.1f} {' KMG'[power]}iB"
+
+
 def available_memory_bytes() -> int:
     """What the system can still give, or the container's limit if that is less."""
     available = _kernel_figure("/proc/meminfo", "MemAvailable")

@@ -1,2 +1,2 @@
-# The binary layout of NVIDIA's Sparse Operation Kit, one-hot or multi-hot, read in place.
+# The binary layouts of SOK, DLRM, HugeCTR, TorchRec and DeepLearningExamples, read in place.
 defaults: [/keys_binary@_here_, _self_]

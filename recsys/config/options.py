@@ -5,13 +5,14 @@ from typing import Any, get_args
 
 from pydantic_core import to_jsonable_python
 
-from recsys.config.data import DataSettings
 from recsys.config.embedding import EmbeddingSettings
+from recsys.config.features import FeatureSettings
 from recsys.config.model import MODELS
 from recsys.config.optimizer import OptimizerSettings
 from recsys.config.run import TrackingSettings, TrainerSettings
 from recsys.config.schedule import ScheduleSettings
 from recsys.config.section import Section
+from recsys.config.sources import DataSettings
 from recsys.config.strategy import StrategySettings
 from recsys.errors import did_you_mean
 
@@ -35,8 +36,10 @@ OPTIONS: dict[str, dict[str, type[Section]]] = {
 def unknown_key(key: str, known: Iterable[str]) -> str:
     """The message for a key that its section lacks, given those that the section has."""
     group, _, name = key.rpartition(".")
-    if group == "strategy.table_sharding":
-        return f"{key} is a new entry, so write +{key}=..."
+    if group in ("strategy.table_sharding", "data.features") or (
+        group.startswith("data.features.") and name in FeatureSettings.model_fields
+    ):
+        return f"{key} is a new entry, so write a + before the key"
     options = OPTIONS.get(group.removeprefix("embedding_"), {})
     if owners := [f"{group}={option}" for option, section in options.items() if name in section.model_fields]:
         return f"unknown key {key}; it comes with {' or '.join(owners)}. If an experiment sets it, add '~{key}'"

@@ -6,6 +6,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from recsys.config.data import ExpectedData
+from recsys.config.features import FeatureSettings
 from recsys.config.options import OPTIONS, unknown_key
 from recsys.config.run import Settings
 from recsys.config.section import Section
@@ -46,6 +47,8 @@ def _follow(location: tuple[int | str, ...]) -> tuple[list[str], type[Section]]:
     section: type[Section] = Settings
     while len(parts) > 1:
         path.append(parts.pop(0))
+        if path == ["data", "features"]:
+            return path + parts, FeatureSettings
         inner = section.model_fields[path[-1]].annotation
         inner = ExpectedData if path[-1] == "expected_data" else inner
         if isinstance(inner, type) and issubclass(inner, Section):

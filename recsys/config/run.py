@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from recsys.config import model as models
-from recsys.config.data import DataSettings, ExpectedData, Synthetic
+from recsys.config.data import ExpectedData, Synthetic
 from recsys.config.embedding import EmbeddingSettings
 from recsys.config.optimizer import Adam, DenseOptimizerSettings, OptimizerSettings
 from recsys.config.schedule import Constant, Cosine, Plateau, ScheduleSettings, WarmupPoly
@@ -20,6 +20,7 @@ from recsys.config.section import (
     limit,
     mathematics,
 )
+from recsys.config.sources import DataSettings
 from recsys.config.strategy import StrategySettings
 
 
@@ -104,8 +105,8 @@ class Settings(Section):
             raise ValueError("data.path is not set; add data.path=...")
         if self.embedding.l2 and not isinstance(self.embedding_optimizer, Adam):
             raise ValueError("embedding.l2 covers whole tables at every step, so it needs embedding_optimizer=adam")
-        if not isinstance(self.data, Synthetic) and self.data.encoding == "raw" and not self.embedding.hash_tables:
-            raise ValueError("data.encoding=raw needs embedding.hash_tables=true, which embedding=sok offers")
+        if not isinstance(self.data, Synthetic) and self.data.has_raw_keys and not self.embedding.hash_tables:
+            raise ValueError("the encoding `raw` needs embedding.hash_tables=true, which embedding=sok offers")
         if self.trainer.eval_every_steps == 0 and (self.trainer.patience_evals or self.trainer.target_auc):
             raise ValueError("trainer.patience_evals and trainer.target_auc cannot act with trainer.eval_every_steps=0")
         self._check_schedule("schedule", self.schedule, self.optimizer.lr)

@@ -23,6 +23,8 @@ class Batch(NamedTuple):
     ids: NDArray[np.integer]
     mask: NDArray[np.float32]
     global_rows: int  # the real rows on all ranks together
+    weights: NDArray[np.float32] | None = None
+    offsets: NDArray[np.float32] | None = None
 
 
 class Batches:
@@ -48,6 +50,7 @@ class Batches:
             self._pad(rows.ids, -1),
             self._pad(np.ones(len(numbers), np.float32), 0),
             min(self._global_size, self._dataset.rows - first),
+            *(None if values is None else self._pad(values, 0) for values in (rows.weights, rows.offsets)),
         )
 
     def stream(self, start: int, stop: int) -> Generator[Batch, None, None]:

@@ -1,45 +1,103 @@
-"""`data=binary`: the user's files in SOK's layout, read in place."""
+"""`data=binary`: the user's files, read in place."""
 
+import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 
-from recsys.config.data import Binary
+import numpy as np
+
+from recsys.config.data import per_feature
+from recsys.config.sources import Binary
 from recsys.data import cache
+from recsys.data.cuts import Cut, cut_rows
 from recsys.data.dataset import Dataset
-from recsys.data.paths import KEYS, check_apart, named_paths
-from recsys.data.sok_layout import FILES, Metadata, open_shard
-from recsys.data.splits import Splits, hold_out
-from recsys.errors import RecsysError
+from recsys.data.encoding import Encoding
+from recsys.data.layouts.finding import find_shards
+from recsys.data.progress import Progress
+from recsys.data.schema import Schema
+from recsys.data.shard import Shard, Strip
+from recsys.data.splits import Splits
+from recsys.errors import RecsysError, as_users_error
+
+_CHUNK_VALUES = 1 << 22
 
 
-def open_binary(settings: Binary) -> Splits:
-    folders = _folders(settings)
-    check_apart(folders)
-    root = folders["train"][0]
-    metadata = Metadata.read(root)
-    raw = settings.encoding == "raw"
-    for folder in (folder for listed in folders.values() for folder in listed):
-        if (folder / "metadata.json").exists() and Metadata.read(folder) != metadata:
-            raise RecsysError(f"{folder / 'metadata.json'} differs from {root / 'metadata.json'}")
-    given = {split: Dataset.of([open_shard(f, metadata, raw) for f in listed]) for split, listed in folders.items()}
-    if "valid" not in given and "test" in given and not settings.test_path:
-        datasets = {"train": given["train"], "valid": given["test"], "test": given["test"]}
-        note = "test also serves as validation"
-    else:
-        datasets, note = hold_out(given, settings)
-    digest = cache.digest_files((f / name for listed in folders.values() for f in listed for name in FILES), True)
-    fingerprint = cache.fingerprint(digest, metadata.model_dump(), raw, [d.rows for d in datasets.values()])
-    encoding = {"source": "binary", "ids": settings.encoding, "metadata": metadata.model_dump()}
-    return Splits(datasets, root, fingerprint, encoding, note=note)
+def open_binary(settings: Binary, say: Callable[[str], None]) -> Splits:
+    layout, found = find_shards(settings)
+    every = [shard for listed in found.values() for shard in listed]
+    schema = _schema(every, settings, layout, say)
+    given = {split: [dataclasses.replace(one, schema=schema) for one in listed] for split, listed in found.items()}
+    cuts, note = _cuts(given, settings)
+    datasets = {split: _dataset(Dataset.of(given[cut.source]), cut, settings, say) for split, cut in cuts.items()}
+    first = every[0]
+    forms = [(strip.dtype.name, strip.width) for strip in first.strips], first.log_shift, first.wrap_ids
+    fingerprint = cache.fingerprint(cache.digest_files(_files(every), sampled=True), schema, forms, cuts)
+    note = "; ".join(filter(None, [f"layout {layout}", note]))
+    return Splits(datasets, first.labels.path.parent, fingerprint, Encoding("binary", schema), note)
 
 
-def _folders(settings: Binary) -> dict[str, list[Path]]:
-    """By split. A root that holds train/ brings its valid/ and test/ too, unless other folders are named for them."""
-    named = named_paths(settings)
-    for split, paths in named.items():
-        if files := [path for path in paths if not path.is_dir()]:
-            raise RecsysError(f"{KEYS[split]}: {files[0]} is a file; data=binary takes the folder of {FILES[0]}")
-    roots = [path for path in named["train"] if (path / "train").is_dir()]
-    found = {split: [root / split for root in roots if (root / split).is_dir()] for split in KEYS}
-    for split, paths in named.items():
-        found[split] = [path / split if (path / split).is_dir() else path for path in paths]
-    return {split: folders for split, folders in found.items() if folders}
+def _files(shards: list[Shard]) -> list[Path]:
+    return list(dict.fromkeys(strip.path for shard in shards for strip in shard.strips))
+
+
+def _cuts(given: dict[str, list[Shard]], settings: Binary) -> tuple[dict[str, Cut], str]:
+    """Unless the user says otherwise, as the programs that made these files have it."""
+    rows = {split: [shard.rows for shard in listed] for split, listed in given.items()}
+    if not ("valid" in given or settings.split or settings.test_path or settings.valid_range):
+        if "test" in given:
+            cuts, _ = cut_rows(rows | {"valid": rows["test"]}, settings)
+            return cuts | {"valid": cuts["test"]}, "test also serves as validation"
+        whole = not (settings.train_range or settings.test_range)
+        if whole and len(rows["train"]) > 1 and given["train"][-1].labels.path.name == "day_23_labels.npy":
+            settings = settings.model_copy(update={"split": "terabyte"})
+    return cut_rows(rows, settings)
+
+
+def _dataset(whole: Dataset, cut: Cut, settings: Binary, say: Callable[[str], None]) -> Dataset:
+    if cut.lottery is None:
+        return whole.between(cut.start, cut.stop)
+
+    def list_rows(folder: Path) -> cache.Built:
+        with (folder / "rows.bin").open("wb") as file:
+            for start in range(cut.start, cut.stop, _CHUNK_VALUES):
+                file.write(cut.pick(start, start + _CHUNK_VALUES)[1].astype("<i8").data)
+        return cache.Built()
+
+    folder = cache.prepare(settings.cache_dir, "split", dataclasses.asdict(cut), list_rows, say).folder
+    return dataclasses.replace(whole, rows=cut.rows, listed=Strip.packed(folder / "rows.bin", "int64"))
+
+
+def _schema(shards: list[Shard], settings: Binary, layout: str, say: Callable[[str], None]) -> Schema:
+    schema = shards[0].schema
+    sizes: list[int | None] = [feature.size for feature in schema.features]
+    if settings.has_raw_keys:
+        sizes = [None] * len(sizes)
+    elif settings.table_sizes:
+        with as_users_error():
+            sizes = [*per_feature(settings.table_sizes, len(sizes), "data.table_sizes")]
+    elif None in sizes and layout == "sok":
+        folder = shards[0].labels.path.parent
+        raise RecsysError(f"{folder}: vocab_sizes holds a 0; if the ids are raw keys, set data.encoding=raw")
+    elif None in sizes:
+        inputs = [layout, *map(cache.identity, _files(shards))]
+        sizes = cache.prepare(settings.cache_dir, "sizes", inputs, lambda _: _scan(shards, say), say).facts
+    features = (dataclasses.replace(feature, size=size) for feature, size in zip(schema.features, sizes, strict=True))
+    return Schema(schema.dense_features, tuple(features))
+
+
+def _scan(shards: list[Shard], say: Callable[[str], None]) -> cache.Built:
+    """Each feature's largest id + 1."""
+    schema, total, done = shards[0].schema, sum(shard.rows for shard in shards), 0
+    say(f"Reading {total:,} rows once, to find the sizes of the tables; data.table_sizes would spare that")
+    progress, chunk = Progress("Reading", say), max(1, _CHUNK_VALUES // schema.id_columns)
+    largest = np.zeros(schema.id_columns, np.int64)
+    for shard in shards:
+        for start in range(0, shard.rows, chunk):
+            ids = shard.take_stored_ids(np.arange(start, min(start + chunk, shard.rows)))
+            if (negative := np.flatnonzero(ids.min(1) < 0)).size:
+                what = "an id is negative, so the ids are not rows; set data.table_sizes, or data.encoding=raw"
+                raise shard.ids[0].fault(start + negative[0], what)
+            largest, done = np.maximum(largest, ids.max(0)), done + len(ids)
+            progress.advance(done / total)
+    starts = np.cumsum([0, *schema.bag_lengths.values()])[:-1]
+    return cache.Built(facts=(np.maximum.reduceat(largest, starts) + 1).tolist())

@@ -4,22 +4,33 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
-# Raise it whenever the same inputs would give other bytes.
-_VERSION = 1
+from recsys.errors import RecsysError
+from recsys.machine import format_bytes
+
+# Raise it whenever the same inputs would give other bytes, or the files of unfinished work change.
+VERSION = 2
+WORK = "work"  # a folder for what a build no longer needs once it is done
+
+
+@dataclass(frozen=True)
+class Built:
+    digest: str = ""  # of the rows
+    messages: Sequence[str] = ()  # for every run that uses the folder
+    facts: Any = None
 
 
 @dataclass(frozen=True)
 class Prepared:
     folder: Path
-    digest: str  # of every byte
-    warnings: list[str]
+    digest: str
+    facts: Any
 
 
 def identity(path: Path) -> list[Any]:
@@ -28,34 +39,61 @@ def identity(path: Path) -> list[Any]:
     return [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def prepare(cache_dir: str, name: str, inputs: object, build: Callable[[Path], list[str]]) -> Prepared:
-    """The folder for `inputs`. If there is none, `build` fills it and returns its warnings.
+def prepare(
+    cache_dir: str, name: str, inputs: object, build: Callable[[Path], Built], say: Callable[[str], None]
+) -> Prepared:
+    """The folder for `inputs`. If there is none, `build` fills it.
 
-    A folder appears by one rename, so a failure or a kill leaves nothing that a later run would use.
+    A folder appears by one rename, so nothing unfinished is ever served. After a kill, an interruption or a full disk,
+    `build` gets the folder as it left it. A fault of the input removes it, since other inputs get another folder.
     """
-    key = hashlib.sha256(json.dumps([_VERSION, inputs], sort_keys=True).encode()).hexdigest()[:16]
+    key = hashlib.sha256(json.dumps([VERSION, inputs], sort_keys=True).encode()).hexdigest()[:16]
     folder = Path(cache_dir).expanduser() / f"{name}-{key}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
+        lock = FileLock(folder.with_suffix(".lock"))
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            say(f"Waiting for another run, which is preparing {folder} ...")
+            lock.acquire()
+        try:
             if not folder.exists():
                 _build(folder, inputs, build)
+        finally:
+            lock.release()
     manifest = json.loads((folder / "manifest.json").read_text())
-    return Prepared(folder, manifest["digest"], manifest["warnings"])
+    for message in manifest["messages"]:
+        say(message)
+    return Prepared(folder, manifest["digest"], manifest["facts"])
 
 
-def _build(folder: Path, inputs: object, build: Callable[[Path], list[str]]) -> None:
-    partial = folder.with_suffix(".partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
+def _build(folder: Path, inputs: object, build: Callable[[Path], Built]) -> None:
+    partial = folder.with_suffix(".partial").absolute()
+    partial.mkdir(exist_ok=True)
     try:
-        warnings = build(partial)
-        digest = digest_files(sorted(partial.glob("*/*.bin")))
-        manifest = {"format": _VERSION, "inputs": inputs, "digest": digest, "warnings": warnings}
+        manifest = {"format": VERSION, "inputs": inputs, **asdict(build(partial))}
         (partial / "manifest.json").write_text(json.dumps(manifest, indent=1))
-        partial.rename(folder)
-    finally:
+        for path in partial.rglob("*"):
+            if path.is_file() and path.relative_to(partial).parts[0] != WORK:
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
+    except RecsysError:
         shutil.rmtree(partial, ignore_errors=True)
+        raise
+    except OSError as error:
+        raise RecsysError(f"cannot prepare {folder}: {error}. What is finished is kept for the next try") from error
+    partial.rename(folder)
+    shutil.rmtree(folder / WORK, ignore_errors=True)
+
+
+def require_disk(folder: Path, needed: int) -> str:
+    """Says how much of the disk a build needs, or refuses. What an earlier try left in `folder` counts as free."""
+    free = shutil.disk_usage(folder).free + sum(512 * path.stat().st_blocks for path in folder.rglob("*"))
+    text = f"it needs about {format_bytes(needed)} of disk, and {format_bytes(free)} are free"
+    if needed > free:
+        raise OSError(f"{text}; make room, or set data.cache_dir")
+    return text
 
 
 def digest_files(paths: Iterable[Path], sampled: bool = False) -> str:

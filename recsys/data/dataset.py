@@ -1,115 +1,30 @@
-"""Random access to rows in binary files. Every layout is the same strided description with other numbers."""
+"""Random access to the rows of one split."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys.data.schema import Rows, Schema
-from recsys.errors import RecsysError
+from recsys.data.multi_hot import Expansion
+from recsys.data.schema import Rows, Schema, Truth
+from recsys.data.shard import Shard, Strip
 
-
-@dataclass(frozen=True)
-class Strip:
-    """`width` values of each row: the first row's at byte `offset`, and each next row's `stride` bytes on."""
-
-    path: Path
-    dtype: np.dtype[Any]
-    width: int
-    stride: int
-    offset: int = 0
-
-    def view(self, rows: int) -> NDArray[Any]:
-        if self.width == 0:
-            return np.empty((rows, 0), self.dtype)
-        mapped = np.memmap(self.path, np.uint8, "r")
-        return np.ndarray((rows, self.width), self.dtype, mapped, self.offset, (self.stride, self.dtype.itemsize))
-
-
-@dataclass(frozen=True)
-class Shard:
-    """Rows that lie together. They are checked as they are read, since a pass over a terabyte would take hours."""
-
-    schema: Schema
-    rows: int
-    labels: Strip
-    dense: Strip
-    ids: Strip
-    dense_log: bool = False  # the reader applies ln(x + 3)
-
-    @cached_property
-    def _views(self) -> list[NDArray[Any]]:
-        return [strip.view(self.rows) for strip in (self.labels, self.dense, self.ids)]
-
-    @cached_property
-    def _sizes(self) -> NDArray[np.int64] | None:
-        sizes = [feature.size for feature in self.schema.features]
-        return None if None in sizes else np.repeat(np.array(sizes), list(self.schema.bag_lengths.values()))
-
-    def take(self, rows: NDArray[np.int64]) -> Rows:
-        labels, dense, ids = (view[rows] for view in self._views)
-        return Rows(self._labels(rows, labels), self._dense(rows, dense), self._ids(rows, ids))
-
-    def take_labels(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
-        return self._labels(rows, self._views[0][rows])
-
-    def _labels(self, rows: NDArray[np.int64], stored: NDArray[Any]) -> NDArray[np.float32]:
-        if at := _first((stored != 0) & (stored != 1)):
-            raise _fault(self.labels, rows[at[0]], f"the label is {stored[at]}, not 0 or 1; check label_raw_type")
-        return stored[:, 0].astype(np.float32)
-
-    def _dense(self, rows: NDArray[np.int64], stored: NDArray[Any]) -> NDArray[np.float32]:
-        values = stored.astype(np.float32, copy=False)
-        if self.dense_log:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                values = np.log(values + np.float32(3))
-        if at := _first(~np.isfinite(values)):
-            why = "has no ln(x + 3), which dense_log asks for" if self.dense_log else "is not finite"
-            raise _fault(self.dense, rows[at[0]], f"I{at[1] + 1} is {stored[at]}, which {why}")
-        return values
-
-    def _ids(self, rows: NDArray[np.int64], stored: NDArray[Any]) -> NDArray[np.integer]:
-        if stored.dtype.kind == "f":
-            if at := _first(~(np.abs(stored) < 2**31) | (stored != np.floor(stored))):
-                raise _fault(self.ids, rows[at[0]], f"{self._feature(at[1])}: id {stored[at]} is not a whole number")
-            stored = stored.astype(np.int32)
-        if self._sizes is None:
-            return raw_keys(stored)
-        if at := _first((stored < 0) | (stored >= self._sizes)):
-            what = f"id {stored[at]} is outside its table, which takes 0 to {self._sizes[at[1]] - 1}"
-            raise _fault(self.ids, rows[at[0]], f"{self._feature(at[1])}: {what}")
-        return stored
-
-    def _feature(self, column: int) -> str:
-        ends = np.cumsum(list(self.schema.bag_lengths.values()))
-        return f"feature {self.schema.features[np.searchsorted(ends, column, 'right')].name}"
-
-
-def raw_keys(stored: NDArray[np.integer]) -> NDArray[np.int64]:
-    """Stored bits as keys, which are never negative: 32 bits are read as unsigned, and 64 lose their top bit."""
-    return stored.astype(np.int64) & np.int64(2 ** min(8 * stored.itemsize, 63) - 1)
-
-
-def _first(bad: NDArray[np.bool_]) -> tuple[int, ...] | None:
-    return tuple(np.argwhere(bad)[0]) if bad.any() else None
-
-
-def _fault(strip: Strip, row: int, what: str) -> RecsysError:
-    return RecsysError(f"{strip.path}, row {row + 1:,}: {what}")
+_CHUNK_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Rows [first, first + rows) of some shards laid end to end."""
+    """Rows [first, first + rows) of some shards laid end to end, or those whose numbers `listed` holds."""
 
     shards: tuple[Shard, ...]
     first: int
     rows: int
+    listed: Strip | None = None
+    expansion: Expansion | None = None
 
     @classmethod
     def of(cls, shards: Sequence[Shard]) -> "Dataset":
@@ -117,30 +32,56 @@ class Dataset:
 
     @property
     def schema(self) -> Schema:
-        return self.shards[0].schema
+        return self.expansion.schema if self.expansion else self.shards[0].schema
 
     def between(self, start: int, stop: int) -> "Dataset":
         return dataclasses.replace(self, first=self.first + start, rows=stop - start)
 
     def take(self, rows: NDArray[np.int64]) -> Rows:
         """The rows with these numbers, in this order."""
-        if len(self.shards) == 1 or len(rows) == 0:
-            return self.shards[0].take(rows + self.first)
-        starts = np.cumsum([-self.first, *(shard.rows for shard in self.shards)])
-        owners = np.searchsorted(starts, rows, "right") - 1
-        parts = [self.shards[owner].take(rows[owners == owner] - starts[owner]) for owner in np.unique(owners)]
-        restore = np.argsort(np.argsort(owners, kind="stable"))
-        return Rows(*(np.concatenate(column)[restore] for column in zip(*parts, strict=True)))
+        taken = Rows(*self._gather(rows, Shard.take))
+        return taken._replace(ids=self.expansion.expand(taken.ids)) if self.expansion else taken
+
+    def truth(self) -> Truth:
+        """Of every row."""
+        parts = [self._gather(rows, _truth) for rows in self._chunks()]
+        return Truth(*(None if column[0] is None else np.concatenate(column) for column in zip(*parts, strict=True)))  # type: ignore[arg-type]
 
     def only_label(self) -> int | None:
-        """The label of every row, if they all have the same. Reads no further than it must."""
-        seen: set[float] = set()
-        start = -self.first
-        for shard in self.shards:
-            stop = min(shard.rows, self.rows - start)
-            for at in range(max(0, -start), stop, 1 << 16):
-                seen.update(np.unique(shard.take_labels(np.arange(at, min(at + (1 << 16), stop)))))
-                if len(seen) > 1:
-                    return None
-            start += shard.rows
-        return int(seen.pop())
+        """The label of every row that has any weight, if they all have the same. Reads no further than it must."""
+        seen: set[bool] = set()
+        for rows in self._chunks():
+            clicked, weights, _ = self._gather(rows, _truth)
+            seen.update(np.unique(clicked if weights is None else clicked[weights > 0]))
+            if len(seen) > 1:
+                return None
+        return int(any(seen))
+
+    @cached_property
+    def _starts(self) -> NDArray[np.int64]:
+        return np.cumsum([0, *(shard.rows for shard in self.shards)])
+
+    @cached_property
+    def _listed(self) -> NDArray[np.int64] | None:
+        return self.listed.view(self.listed.count_rows())[:, 0] if self.listed else None
+
+    def _chunks(self) -> Iterator[NDArray[np.int64]]:
+        return (np.arange(start, min(start + _CHUNK_ROWS, self.rows)) for start in range(0, self.rows, _CHUNK_ROWS))
+
+    def _gather(self, rows: NDArray[np.int64], read: Callable[[Shard, NDArray[np.int64]], Sequence[Any]]) -> Any:
+        rows = rows + self.first if self._listed is None else self._listed[rows + self.first]
+        if len(self.shards) == 1 or len(rows) == 0:
+            return read(self.shards[0], rows)
+        owners = (np.searchsorted(self._starts, rows, "right") - 1).astype(np.min_scalar_type(len(self.shards)))
+        order, counts = np.argsort(owners, kind="stable"), np.bincount(owners)
+        local = np.split((rows - self._starts[owners])[order], np.cumsum(counts))
+        parts = [read(self.shards[owner], local[owner]) for owner in np.flatnonzero(counts)]
+        restore = np.empty_like(order)
+        restore[order] = np.arange(len(order))
+        columns = zip(*parts, strict=True)
+        return [None if column[0] is None else np.concatenate(column).take(restore, 0) for column in columns]
+
+
+def _truth(shard: Shard, rows: NDArray[np.int64]) -> Truth:
+    extras = {name: shard.take_extra(name, rows) for name in shard.extras if name in Truth._fields}
+    return Truth(shard.take_labels(rows) == 1, **extras)

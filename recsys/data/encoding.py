@@ -1,65 +1,145 @@
-"""How a key finds its table row. Key 0 is a missing value, and always row 0."""
+"""How raw values become rows. It is data, stored with each run, and stock TensorFlow ops can repeat it.
 
-from collections.abc import Iterator
+An id is first made a key, a number that is 0 if the id is missing and never negative. The key then finds its table row.
+"""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
-from recsys.data.dataset import Dataset
-from recsys.data.schema import Rows
+from recsys.config.features import IdKind, Transform
+from recsys.data.schema import Schema
+from recsys.errors import RecsysError
 
+FOLDER = "encoding"
+FORMAT = 1
 UNSEEN_ROW = 1
-_CHUNK_ROWS = 1 << 17
+MOST_DEVIATIONS = 100.0  # so that one stray value cannot wreck a run
+
+KeyForm = Literal["hexadecimal", "decimal", "text", "number_or_text"]
 
 
-def hash_rows(keys: NDArray[np.integer], buckets: tuple[int, ...]) -> NDArray[np.integer]:
-    """1 + key mod buckets. Criteo's ids are hashes already, so their value needs no mixing."""
-    return np.where(keys == 0, 0, 1 + keys % np.array(buckets))
+@dataclass(frozen=True)
+class Category:
+    """How a categorical column's text becomes keys."""
+
+    name: str
+    form: KeyForm
+    is_bag: bool = False
+    separator: str | None = None
+    keep_first: int | None = None
+    limit: int | None = None  # keys must be below it
 
 
-def vocabulary_rows(keys: NDArray[np.integer], vocabularies: list[NDArray[np.int64]]) -> NDArray[np.integer]:
-    """2 + the key's place in its feature's ascending vocabulary, or UNSEEN_ROW."""
-    rows = np.empty(keys.shape, np.int32)
-    for column, vocabulary in enumerate(vocabularies):
-        distinct, inverse = np.unique(keys[:, column], return_inverse=True)
-        places = np.searchsorted(vocabulary, distinct)
-        known = np.searchsorted(vocabulary, distinct, "right") > places
-        rows[:, column] = np.where(distinct == 0, 0, np.where(known, 2 + places, UNSEEN_ROW))[inverse]
-    return rows
+@dataclass(frozen=True)
+class Columns:
+    """What is read from a file."""
+
+    label: str | None
+    numbers: tuple[str, ...]
+    categories: tuple[Category, ...]
+    missing_values: tuple[str, ...]
+    positive_label: str | None = None
+    weight: str | None = None
+    offset: str | None = None
+    group: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        ids = (category.name for category in self.categories)
+        names = (self.label, *self.numbers, *ids, self.weight, self.offset, self.group)
+        return [name for name in dict.fromkeys(names) if name is not None]
 
 
-def chunks(dataset: Dataset) -> Iterator[Rows]:
-    for start in range(0, dataset.rows, _CHUNK_ROWS):
-        yield dataset.take(np.arange(start, min(start + _CHUNK_ROWS, dataset.rows)))
+@dataclass(frozen=True)
+class NumberCode:
+    """A transform, then standardising if there is a `mean`. With `boundaries`, the number becomes an id instead."""
+
+    transform: Transform = "none"
+    minimum: float = 0.0  # of log_from_min
+    mean: float | None = None
+    deviation: float = 1.0
+    boundaries: tuple[float, ...] | None = None
+
+    @property
+    def log_shift(self) -> float | None:
+        shifts = {"log1p": 1, "log_plus_3": 3, "log_plus_3_missing_0": 3, "log_plus_4": 4}
+        return {**shifts, "log_from_min": 2 - self.minimum}.get(self.transform)
+
+    @property
+    def missing_ends_as_0(self) -> bool:
+        """Otherwise a missing value starts as 0."""
+        return self.mean is not None or self.transform == "log_plus_3_missing_0"
+
+    def transformed(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        return values if self.log_shift is None else np.log(np.maximum(values + self.log_shift, 1))
+
+    def dense(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Of values in which NaN stands for a missing one."""
+        missing = np.isnan(values)
+        result = self.transformed(np.where(missing, 0, values))
+        if self.mean is not None:
+            result = np.clip((result - self.mean) / self.deviation, -MOST_DEVIATIONS, MOST_DEVIATIONS)
+        return np.where(missing, 0, result) if self.missing_ends_as_0 else result
+
+    def rows(self, values: NDArray[np.float64]) -> NDArray[np.int64]:
+        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.boundaries or (), values, "right"))
 
 
-def build_vocabularies(keys: Dataset, min_count: int, max_size: int | None) -> list[NDArray[np.int64]]:
-    """Per feature, the keys seen `min_count` times; past `max_size`, the most frequent, and of equals the lowest."""
-    counters = [_Counter() for _ in keys.schema.features]
-    for chunk in chunks(keys):
-        for counter, column in zip(counters, chunk.ids.T, strict=True):
-            counter.add(column[column != 0])
-    vocabularies = []
-    for counter in counters:
-        distinct, counts = counter.merge()
-        distinct, counts = distinct[counts >= min_count], counts[counts >= min_count]
-        vocabularies.append(np.sort(distinct[np.argsort(-counts, kind="stable")[:max_size]]))
-    return vocabularies
+@dataclass(frozen=True)
+class Encoding:
+    """`schema` lists the categories, then the numbers with boundaries. Binary and generated rows have no `columns`."""
+
+    source: str
+    schema: Schema
+    columns: Columns | None = None
+    numbers: tuple[NumberCode, ...] = ()  # one for each of columns.numbers
+    id_kinds: tuple[IdKind, ...] = ()  # one for each of columns.categories
+    format: int = FORMAT
+
+    @classmethod
+    def read(cls, parent: Path) -> "Encoding":
+        path = parent / FOLDER / "encoding.json"
+        encoding = TypeAdapter(cls).validate_json(path.read_bytes())
+        if encoding.format > FORMAT:
+            raise RecsysError(f"{path} has format {encoding.format}, which a newer recsys wrote; upgrade to read it")
+        return encoding
+
+    def write(self, parent: Path, vocabularies_in: Path | None = None) -> None:
+        (parent / FOLDER).mkdir(exist_ok=True)
+        for number, kind in enumerate(self.id_kinds):
+            if kind == "vocabulary" and vocabularies_in:
+                shutil.copyfile(vocabulary_path(vocabularies_in, number), vocabulary_path(parent, number))
+        (parent / FOLDER / "encoding.json").write_bytes(TypeAdapter(Encoding).dump_json(self, indent=1))
+
+    def table_rows(self, number: int, keys: NDArray[np.integer], parent: Path) -> NDArray[np.integer]:
+        """The rows of the keys of category `number`. Key 0 always has row 0."""
+        kind, size = self.id_kinds[number], self.schema.features[number].size or 0
+        if kind == "hash":  # keys are hashes already, so they need no mixing
+            return np.where(keys == 0, 0, 1 + keys % (size - 1))
+        if kind == "vocabulary":
+            return _vocabulary_rows(keys, np.load(vocabulary_path(parent, number), "r"))
+        return keys
 
 
-class _Counter:
-    """Counts keys in memory that grows with the distinct ones, merging whenever the unmerged outweigh the merged."""
+def vocabulary_path(parent: Path, number: int) -> Path:
+    """Of a category's keys, in ascending order."""
+    return parent / FOLDER / f"vocabulary-{number}.npy"
 
-    def __init__(self) -> None:
-        self._parts: list[tuple[NDArray[np.int64], NDArray[np.int64]]] = []
 
-    def add(self, keys: NDArray[np.int64]) -> None:
-        self._parts.append(np.unique(keys, return_counts=True))
-        if sum(len(distinct) for distinct, _ in self._parts) > 2 * len(self._parts[0][0]):
-            self.merge()
+def _vocabulary_rows(keys: NDArray[np.integer], vocabulary: NDArray[np.int64]) -> NDArray[np.integer]:
+    import pyarrow as pa  # slow to import, and a cached run does not need it
 
-    def merge(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        keys, counts = map(np.concatenate, zip(*self._parts, strict=True))
-        distinct, inverse = np.unique(keys, return_inverse=True)
-        self._parts = [(distinct, np.bincount(inverse, counts).astype(np.int64))]
-        return self._parts[0]
+    coded = pa.array(keys).dictionary_encode()
+    distinct = coded.dictionary.to_numpy().astype(np.int64)
+    order = np.argsort(distinct)  # searches in ascending order walk through the vocabulary once
+    places = np.empty_like(order)
+    places[order] = np.searchsorted(vocabulary, distinct[order])
+    known = vocabulary.take(places, mode="clip") == distinct if len(vocabulary) else False
+    rows: NDArray[np.int32] = np.where(distinct == 0, 0, np.where(known, 2 + places, UNSEEN_ROW)).astype(np.int32)
+    return rows[np.asarray(coded.indices, np.intp)]

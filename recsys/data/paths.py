@@ -1,13 +1,16 @@
 """The files and folders that a setting names."""
 
+import collections
 import glob
 import re
+from collections.abc import Callable
 from pathlib import Path
 
-from recsys.config.data import FileSource
+from recsys.config.sources import FileSource
 from recsys.errors import RecsysError
 
 KEYS = {"train": "data.path", "valid": "data.valid_path", "test": "data.test_path"}
+_SPLIT_NAMES = {"train": "train", "valid": "valid", "val": "valid", "validation": "valid", "test": "test"}
 
 
 def natural_order(path: Path) -> list[str | int]:
@@ -15,25 +18,24 @@ def natural_order(path: Path) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(path)))]
 
 
-def named_paths(settings: FileSource) -> dict[str, list[Path]]:
-    """By split, with globs expanded. Every path exists."""
+def named_paths(settings: FileSource, is_whole: Callable[[Path], bool] = Path.is_file) -> dict[str, list[Path]]:
+    """By split. A folder with a `train` in it stands for that, and brings the `valid` and `test` that have no path.
+
+    Nothing is looked for inside a path that `is_whole`.
+    """
     patterns = {"train": settings.path, "valid": settings.valid_path, "test": settings.test_path}
-    return {
-        split: [path for pattern in given for path in _expand(pattern, KEYS[split])]
-        for split, given in patterns.items()
-        if given
-    }
+    found: dict[str, list[Path]] = {split: [] for split in KEYS}
+    for split, given in patterns.items():
+        for path in (path for pattern in given or () for path in expand(pattern, KEYS[split])):
+            inside = {} if is_whole(path) else _by_split(path)
+            found[split] += inside.get(split, [path])
+            if split == "train" and "train" in inside:
+                for other in ("valid", "test"):
+                    found[other] += [] if patterns[other] else inside.get(other, [])
+    return {split: paths for split, paths in found.items() if paths}
 
 
-def check_apart(files: dict[str, list[Path]]) -> None:
-    """A glob or folder that also takes in the held-out files is a mistake. Naming the very same ones is a choice."""
-    resolved = {split: {path.resolve() for path in paths} for split, paths in files.items()}
-    for split, paths in resolved.items():
-        if paths != resolved["train"] and (both := paths & resolved["train"]):
-            raise RecsysError(f"{min(both)} is in both data.path and {KEYS[split]}; leave it out of the training rows")
-
-
-def _expand(pattern: str, key: str) -> list[Path]:
+def expand(pattern: str, key: str) -> list[Path]:
     path = Path(pattern).expanduser()
     if path.exists():
         return [path]
@@ -41,3 +43,39 @@ def _expand(pattern: str, key: str) -> list[Path]:
     if not matches:
         raise RecsysError(f"{key}: {pattern} " + ("matches no file" if glob.has_magic(pattern) else "does not exist"))
     return matches
+
+
+def files_of(paths: list[Path], key: str) -> list[Path]:
+    """A folder stands for its files, less those that tools leave there: .DS_Store, _SUCCESS."""
+    files = []
+    for path in paths:
+        if not (inside := [file for file in (_entries(path) if path.is_dir() else [path]) if file.is_file()]):
+            raise RecsysError(f"{key}: {path} is neither a file nor a folder with files")
+        files += inside
+    return files
+
+
+def check_apart(files: dict[str, list[Path]]) -> None:
+    """A glob or folder that also takes in the held-out files is a mistake. Naming the very same ones is a choice."""
+    resolved = {split: collections.Counter(path.resolve() for path in paths) for split, paths in files.items()}
+    for split, paths in resolved.items():
+        if twice := [path for path, count in paths.items() if count > 1]:
+            raise RecsysError(f"{KEYS[split]} takes in {twice[0]} twice")
+        if paths != resolved["train"] and (both := paths & resolved["train"]):
+            raise RecsysError(f"{min(both)} is in both data.path and {KEYS[split]}; leave it out of the training rows")
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted((path for path in folder.iterdir() if path.name[0] not in "._"), key=natural_order)
+
+
+def _by_split(folder: Path) -> dict[str, list[Path]]:
+    """The entries with names such as train/, valid.csv.gz, test_data.bin and train-00000-of-00002.parquet."""
+    found: dict[str, list[Path]] = {}
+    for path in _entries(folder) if folder.is_dir() else ():
+        if (name := re.match(r"([a-z]+)(_data|[-_]?\d[^.]*)?(\.|$)", path.name.lower())) and name[1] in _SPLIT_NAMES:
+            found.setdefault(_SPLIT_NAMES[name[1]], []).append(path)
+    for paths in found.values():
+        if len({path.name.partition(".")[0] for path in paths}) < len(paths):
+            raise RecsysError(f"{folder} holds {' and '.join(path.name for path in paths)}; name the one to read")
+    return found

@@ -38,6 +38,19 @@ class Schema:
 
 
 class Rows(NamedTuple):
+    """The last three are None unless the data has them."""
+
     labels: NDArray[np.float32]  # [rows]
     dense: NDArray[np.float32]  # [rows, dense features]
     ids: NDArray[np.integer]  # [rows, id columns]
+    weights: NDArray[np.float32] | None = None  # [rows]
+    offsets: NDArray[np.float32] | None = None  # [rows], added to the logits
+    groups: NDArray[np.int64] | None = None  # [rows], a key each
+
+
+class Truth(NamedTuple):
+    """What scores are measured against."""
+
+    clicked: NDArray[np.bool_]
+    weights: NDArray[np.float32] | None = None
+    groups: NDArray[np.int64] | None = None

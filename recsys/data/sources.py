@@ -1,10 +1,14 @@
 """From the `data` settings to rows."""
 
+import dataclasses
 from collections.abc import Callable
 
-from recsys.config.data import Binary, CriteoTsv, DataSettings, ExpectedData, Synthetic
+from recsys.config.data import ExpectedData, Synthetic
+from recsys.config.sources import Binary, DataSettings
+from recsys.data import cache
 from recsys.data.binary import open_binary
-from recsys.data.criteo import open_criteo
+from recsys.data.encoded import open_encoded
+from recsys.data.multi_hot import Expansion
 from recsys.data.schema import Schema
 from recsys.data.splits import Splits
 from recsys.data.synthetic import open_synthetic
@@ -13,13 +17,18 @@ from recsys.errors import RecsysError
 
 def open_data(settings: DataSettings, say: Callable[[str], None]) -> Splits:
     """Prepares the data unless the cache has it. `say` gets progress and warnings."""
-    if not isinstance(settings, Synthetic) and settings.path is None:
+    if isinstance(settings, Synthetic):
+        return open_synthetic(settings, say)
+    if settings.path is None:
         raise RecsysError("data.path is not set; add data.path=...")
-    if isinstance(settings, Binary):
-        return open_binary(settings)
-    if isinstance(settings, CriteoTsv):
-        return open_criteo(settings, say)
-    return open_synthetic(settings, say)
+    data = open_binary(settings, say) if isinstance(settings, Binary) else open_encoded(settings, say)
+    if not settings.multi_hot:
+        return data
+    expansion = Expansion(data.schema, settings.multi_hot, settings.cache_dir, say)
+    datasets = {split: dataclasses.replace(dataset, expansion=expansion) for split, dataset in data.datasets.items()}
+    return dataclasses.replace(
+        data, datasets=datasets, fingerprint=cache.fingerprint(data.fingerprint, expansion.schema)
+    )
 
 
 def data_shape(settings: DataSettings, expected: ExpectedData | None, say: Callable[[str], None]) -> tuple[Schema, int]:

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from recsys.config.data import Synthetic
 from recsys.data import cache
 from recsys.data.dataset import Dataset
+from recsys.data.encoding import Encoding
+from recsys.data.layouts.sok import Metadata, create_folder, open_folders, write_rows
 from recsys.data.schema import Rows, Schema
-from recsys.data.sok_layout import open_encoded, write_rows
 from recsys.data.splits import Splits
 from recsys.randomness import generator
 
@@ -31,20 +32,25 @@ def open_synthetic(settings: Synthetic, say: Callable[[str], None]) -> Splits:
     counts = {"train": settings.rows, "valid": settings.valid_rows, "test": settings.test_rows}
     counts = {split: count for split, count in counts.items() if count}
 
-    def build(folder: Path) -> list[str]:
+    def build(folder: Path) -> cache.Built:
         say(f"Generating {sum(counts.values()):,} rows ...")
         log = _ClickLog(settings)
+        metadata = Metadata.of_encoded(log.schema)
+        cache.require_disk(folder, metadata.row_bytes * sum(counts.values()))
         for split, count in counts.items():
-            write_rows(folder / split, log.schema, log.generate(split, count, folder / f"{split}.logits"))
-        return []
+            create_folder(folder / split, metadata)
+            for first, rows in log.generate(split, count, folder / f"{split}.logits"):
+                write_rows(folder / split, metadata, first, rows)
+        return cache.Built(cache.digest_files(sorted(folder.glob("*/*.bin"))))
 
     inputs = settings.model_dump(exclude={"cache_dir", "shuffle"})
-    prepared = cache.prepare(settings.cache_dir, "synthetic", inputs, build)
+    prepared = cache.prepare(settings.cache_dir, "synthetic", inputs, build, say)
+    datasets = {split: Dataset.of(open_folders([prepared.folder / split])) for split in counts}
     return Splits(
-        {split: Dataset.of([open_encoded(prepared.folder / split)]) for split in counts},
+        datasets,
         prepared.folder,
         cache.fingerprint(prepared.digest, list(counts.values())),
-        {"source": "synthetic", "ids": "rows"},
+        Encoding("synthetic", datasets["train"].schema),
         true_logits={split: prepared.folder / f"{split}.logits" for split in counts},
     )
 
@@ -107,13 +113,13 @@ class _ClickLog:
         self._features = [_Feature(settings, index, *shape) for index, shape in enumerate(shapes)]
         self._dense_signs = generator(settings.seed, "dense").choice([-1, 1], settings.dense_features)
 
-    def generate(self, split: str, count: int, logits_path: Path) -> Iterator[Rows]:
+    def generate(self, split: str, count: int, logits_path: Path) -> Iterator[tuple[int, Rows]]:
         chunk = max(1, _CHUNK_IDS // (self.schema.id_columns + self.schema.dense_features))
         with logits_path.open("wb") as logits_file:
             for start in range(0, count, chunk):
                 rows, logits = self._draw(generator(self._settings.seed, split, start), min(chunk, count - start))
                 logits_file.write(logits.astype(np.float32).tobytes())
-                yield rows
+                yield start, rows
 
     def _draw(self, random: np.random.RandomState, rows: int) -> tuple[Rows, NDArray[np.float64]]:
         ids, hidden = zip(*(feature.draw(random, rows) for feature in self._features), strict=True)

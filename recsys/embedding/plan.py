@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass
 
-from recsys.config.data import MAX_BAG_LENGTH
+from recsys.config.features import MAX_BAG_LENGTH
 from recsys.embedding.rule import Rule
 from recsys.embedding.spec import Layout, Part
 

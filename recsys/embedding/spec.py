@@ -11,8 +11,8 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys.config.data import MAX_BAG_LENGTH
 from recsys.config.embedding import Dtype, EmbeddingSettings, HashPolicy, Initializer
+from recsys.config.features import MAX_BAG_LENGTH
 from recsys.config.model import MAX_EMBEDDING_DIM
 from recsys.errors import RecsysError, did_you_mean
 

@@ -10,9 +10,12 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from recsys.machine import format_bytes
+
 _PLAIN_LINE_SECONDS = 10
 _METRICS = {
     "auc": "AUC",
+    "gauc": "AUC within groups",
     "best_possible_auc": "best possible AUC",
     "logloss": "log loss",
     "accuracy": "accuracy",
@@ -32,11 +35,6 @@ _STOP_REASONS = {
 
 def _number(value: float | None) -> str:
     return "undefined" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
-
-
-def format_bytes(size: int) -> str:
-    power = min(max(size.bit_length() - 1, 10) // 10, 3)
-    return f"{size / 1024**power:,.1f} {' KMG'[power]}iB"
 
 
 class Terminal:
@@ -96,8 +94,8 @@ class Terminal:
         splits = [split for split in ("valid", "test") if result[split]]
         self.say("\n" + f"weights of step {result['weights_step']:,}".ljust(28) + "".join(f"{s:>12}" for s in splits))
         for key, label in _METRICS.items():
-            if key in result["valid"]:
-                self.say(f"{label:<28}" + "".join(f"{_number(result[split][key]):>12}" for split in splits))
+            if any(key in result[split] for split in splits):
+                self.say(f"{label:<28}" + "".join(f"{_number(result[split].get(key)):>12}" for split in splits))
         speed = f"{result['rows_per_second']:,.0f} rows/s, " if result["rows_per_second"] else ""
         self.say(f"\nStopped after {result['steps']:,} steps: {_STOP_REASONS[result['stop_reason']]}.")
         memory = format_bytes(result["peak_memory_bytes"]) + " in the fullest process" * (result["workers"] > 1)

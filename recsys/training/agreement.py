@@ -23,6 +23,8 @@ _LOCAL = (
     "data.valid_path",
     "data.test_path",
     "data.cache_dir",
+    "data.threads",
+    "data.dask_scheduler",
     "strategy.timeout_seconds",
 )
 

@@ -1,6 +1,5 @@
 """One run from its first step to result.json, whichever way it ends."""
 
-import dataclasses
 import time
 from typing import Any
 
@@ -8,11 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from recsys.config.run import Settings
-from recsys.data.encoding import chunks
 from recsys.data.splits import Splits
 from recsys.distribute.communicator import Communicator
 from recsys.errors import RecsysError
-from recsys.evaluation.metrics import Metrics, exact_auc
+from recsys.evaluation.metrics import Metrics
+from recsys.evaluation.ranking import exact_auc
 from recsys.machine import peak_memory_bytes
 from recsys.tracking.recorder import Recorder
 from recsys.tracking.terminal import Terminal
@@ -80,13 +79,13 @@ class Job:
         if kept != self.trainer.steps:
             load_weights(self.step, self._folder.weights(kept))
         metrics = self.trainer.evaluate(self._data.datasets["test"])
-        self._recorder.evaluated(kept, "test", dataclasses.asdict(metrics))
+        self._recorder.evaluated(kept, "test", metrics.as_dict())
         return self._scores("test", metrics)
 
     def _scores(self, split: str, metrics: Metrics) -> dict[str, Any]:
-        scores = dataclasses.asdict(metrics)
+        scores = metrics.as_dict()
         if self._chief and (path := self._data.true_logits.get(split)):
-            clicked = np.concatenate([rows.labels == 1 for rows in chunks(self._data.datasets[split])])
+            clicked = self._data.datasets[split].truth().clicked
             scores["best_possible_auc"] = exact_auc(clicked, np.fromfile(path, np.float32))
         return scores
 

@@ -6,8 +6,8 @@ import os
 from recsys import kernels
 from recsys.config.run import Settings
 from recsys.embedding.plan import Plan
+from recsys.machine import format_bytes
 from recsys.models.model import Model
-from recsys.tracking.terminal import format_bytes
 from recsys.training.schedules import create_schedules
 
 

@@ -5,8 +5,8 @@ import statistics
 from recsys.config.run import Settings
 from recsys.data.sources import data_shape
 from recsys.distribute.cluster import find_cluster
-from recsys.machine import start_tensorflow
-from recsys.tracking.terminal import Terminal, format_bytes
+from recsys.machine import format_bytes, start_tensorflow
+from recsys.tracking.terminal import Terminal
 from recsys.training.rehearsal import is_rehearsal
 from recsys.training.run import check_model_module
 

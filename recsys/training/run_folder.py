@@ -1,6 +1,5 @@
 """The folder that holds everything about one run."""
 
-import dataclasses
 import json
 import secrets
 import shutil
@@ -38,10 +37,7 @@ class RunFolder:
         except FileExistsError:
             raise self._taken() from None
         self._write_json(files.PROVENANCE, provenance() | {"data_fingerprint": data.fingerprint})
-        (self.path / "encoding").mkdir()
-        self._write_json("encoding/encoding.json", {"format": 1, **data.encoding, **dataclasses.asdict(data.schema)})
-        if data.vocabulary:
-            shutil.copyfile(data.vocabulary, self.path / "encoding" / data.vocabulary.name)
+        data.encoding.write(self.path, vocabularies_in=data.folder)
 
     def weights(self, step: int) -> Path:
         return self.path / "checkpoints" / f"weights-{step:09d}"

@@ -62,24 +62,27 @@ class Step:
     def train(self, batch: Batch, step: int, rate: float, table_rate: float, stop: bool = False) -> Outcome:
         """Makes update number `step`. A wish to `stop` travels with the gradients, so all ranks learn of it at once."""
         numbers = np.array([step, batch.global_rows, rate, table_rate, stop])  # one argument converts faster than five
+        rows = batch.labels, batch.dense, batch.ids, batch.mask, batch.weights, batch.offsets
         with self.peers.waiting():
-            loss, stops = self._compiled_train(batch.labels, batch.dense, batch.ids, batch.mask, numbers).numpy()
+            loss, stops = self._compiled_train(numbers, *rows).numpy()
         return Outcome(float(loss), bool(stops))
 
-    def score(self, batch: Batch) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """The labels and logits of the real rows of the global batch."""
+    def score(self, batch: Batch) -> NDArray[np.float32]:
+        """The logits of the real rows of the global batch."""
         with self.peers.waiting():
-            both = self._compiled_score(batch.labels, batch.dense, batch.ids, batch.mask).numpy()[: batch.global_rows]
-        return both[:, 0], both[:, 1]
+            logits = self._compiled_score(batch.dense, batch.ids, batch.mask, batch.offsets)
+        return np.asarray(logits)[: batch.global_rows]
 
-    def _train(self, labels: tf.Tensor, dense: tf.Tensor, ids: tf.Tensor, mask: tf.Tensor, numbers: tf.Tensor) -> Any:
+    def _train(self, numbers: tf.Tensor, *rows: tf.Tensor) -> Any:
+        labels, dense, ids, mask, weights, offsets = rows
         step = tf.cast(numbers[0], tf.int64)
         global_rows, rate, table_rate, stop = tf.unstack(tf.cast(numbers[1:], tf.float32))
         vectors, route = self.tables.lookup(ids, step, training=True)
         with tf.GradientTape() as tape:
             tape.watch(vectors)
-            logits = self.model(dense, vectors, context=self._context(True, step, mask))
-            loss = tf.reduce_sum(mask * tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)) / global_rows
+            logits = self._logits(dense, vectors, offsets, self._context(True, step, mask))
+            losses = tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)
+            loss = tf.reduce_sum((mask if weights is None else weights) * losses) / global_rows
         *gradients, vector_gradients = tape.gradient(loss, [*self._weights, vectors], unconnected_gradients="zero")
         outcome, gradients = self._sum_over_ranks(tf.stack([loss, stop]), [*map(tf.convert_to_tensor, gradients)])
         row_gradients = self.tables.reduce(route, vector_gradients)
@@ -94,11 +97,14 @@ class Step:
         *gradients, outcome = self.peers.all_reduce([*gradients, outcome])
         return outcome, gradients
 
-    def _score(self, labels: tf.Tensor, dense: tf.Tensor, ids: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    def _score(self, dense: tf.Tensor, ids: tf.Tensor, mask: tf.Tensor, offsets: tf.Tensor | None) -> tf.Tensor:
         step = tf.constant(1, tf.int64)
         vectors, _ = self.tables.lookup(ids, step, training=False)
-        logits = self.model(dense, vectors, context=self._context(False, step, mask))
-        return self.peers.all_gather(tf.stack([labels, logits], axis=1))
+        return self.peers.all_gather(self._logits(dense, vectors, offsets, self._context(False, step, mask)))
+
+    def _logits(self, dense: tf.Tensor, vectors: tf.Tensor, offsets: tf.Tensor | None, context: Context) -> tf.Tensor:
+        logits = self.model(dense, vectors, context=context)
+        return logits if offsets is None else logits + offsets
 
     def _context(self, training: bool, step: tf.Tensor, mask: tf.Tensor) -> Context:
         return Context(training, step, self.peers.rank * mask.shape[0], mask, self.peers.all_reduce, self._stock_ops)

@@ -1,7 +1,6 @@
 """The training loop."""
 
 import contextlib
-import dataclasses
 import math
 import time
 from collections.abc import Callable
@@ -99,18 +98,22 @@ class Trainer:
         """The chief alone keeps the scores and measures them, so every rank decides on the very same numbers."""
         peers, batches, at = self._step.peers, self._batches_of(dataset, None), 0
         kept = dataset.rows if peers.rank == 0 else 0
-        clicked, logits = np.empty(kept, bool), np.empty(kept, np.float32)
+        logits = np.empty(kept, np.float32)
         # A ReLU can turn NaN into 0, so finite scores alone do not prove finite weights.
         finite = all(np.isfinite(values).all() for values in self._step.variables.values())
         for batch in batches.stream(0, batches.per_epoch):
-            labels, scores = self._step.score(batch)
+            scores = self._step.score(batch)
             finite &= bool(np.isfinite(scores).all())
             if kept:
-                clicked[at : at + len(labels)], logits[at : at + len(labels)] = labels, scores
-            at += len(labels)
+                logits[at : at + len(scores)] = scores
+            at += len(scores)
         if not finite:
             raise Diverged("the weights or their scores are not finite", self.steps)
-        return Metrics(**peers.share(dataclasses.asdict(measure(clicked, logits)) if kept else None)[0])
+        measured = None
+        if kept:
+            clicked, weights, groups = dataset.truth()
+            measured = measure(clicked, logits, weights, groups).as_dict()
+        return Metrics(**peers.share(measured)[0])
 
     def _batches_of(self, dataset: Dataset, seed: int | None) -> Batches:
         return Batches(dataset, self._settings.global_batch_size, seed, self._step.peers.rank, self._step.peers.size)
@@ -120,7 +123,7 @@ class Trainer:
         self._stopping.observe(self._latest)
         self.schedule.observe(self._stopping.gained)
         self.table_schedule.observe(self._stopping.gained)
-        self._recorder.evaluated(self.steps, "valid", dataclasses.asdict(self._latest), self._stopping.is_best)
+        self._recorder.evaluated(self.steps, "valid", self._latest.as_dict(), self._stopping.is_best)
         return self._stopping.reason
 
     def _limit(self, late: bool) -> str | None:

@@ -38,7 +38,7 @@ def create(workload: Workload, system: str) -> dict[str, Measure]:
         numbers = np.arange(len(rows) * workload.batch_size).reshape(len(rows), -1)
         rows = [data.datasets["train"].take(batch) for batch in numbers]
     mask = np.ones(workload.batch_size, np.float32)
-    batches = [Batch(*map(tf.constant, (*batch, mask)), workload.batch_size) for batch in rows]
+    batches = [Batch(*map(tf.constant, (*batch[:3], mask)), workload.batch_size) for batch in rows]
     tables = job.step.tables
     gradients = tf.random.stateless_normal([workload.batch_size, sum(tables.layout.widths)], [0, 0], stddev=1e-4)
 

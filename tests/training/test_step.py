@@ -68,7 +68,7 @@ def test_the_padding_of_a_short_batch_changes_nothing():
     for size in (1000, 1700):
         step, batches = create(f"optimizer=sgd model=dcnv2 model.batch_norm=true trainer.global_batch_size={size}")
         loss = step.train(batches[0], 1, 1.0, 1.0).loss
-        results.append({"loss": loss, "scores": step.score(batches[0])[1], **weights(step)})
+        results.append({"loss": loss, "scores": step.score(batches[0]), **weights(step)})
     for name, values in results[0].items():
         np.testing.assert_allclose(values, results[1][name], atol=1e-5, err_msg=name)
 

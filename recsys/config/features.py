@@ -1,0 +1,52 @@
+"""Settings of how one column is encoded. `data` holds those of all columns, and `data.features` the exceptions."""
+
+import itertools
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from recsys.config.section import Count, OneOrMore, Section, Text, mathematics
+
+MAX_BAG_LENGTH = 65536
+MAX_BUCKETS = 65536
+
+IdKind = Literal["hash", "vocabulary", "raw", "rows"]
+Transform = Literal["none", "log1p", "log_plus_3", "log_plus_3_missing_0", "log_plus_4", "log_from_min"]
+
+
+def _as_text(value: object) -> object:
+    """YAML reads a column called 2019, or a label written true, as something other than text."""
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _ascending(values: tuple[float, ...]) -> tuple[float, ...]:
+    if any(a >= b for a, b in itertools.pairwise(values)):
+        raise ValueError(f"the boundaries of buckets must ascend, got {list(values)}")
+    return values
+
+
+Name = Annotated[Text, BeforeValidator(_as_text)]
+TableSize = Annotated[Count, Field(lt=2**31 - 2)]
+BagLength = Annotated[Count, Field(le=MAX_BAG_LENGTH)]
+Buckets = Annotated[Count, Field(ge=2, le=MAX_BUCKETS)]
+Boundaries = Annotated[tuple[float, ...], Field(min_length=1), OneOrMore, AfterValidator(_ascending)]
+
+
+class FeatureSettings(Section):
+    """A key that is null follows the one of the same name in `data`."""
+
+    encoding: Annotated[IdKind | None, mathematics("How an id finds its row.")] = None
+    hash_buckets: Annotated[TableSize | None, mathematics("With `hash`: rows, besides that for missing ids.")] = None
+    min_count: Annotated[Count | None, mathematics("With `vocabulary`: rarer ids count as unseen.")] = None
+    max_vocabulary_size: Annotated[TableSize | None, mathematics("With `vocabulary`: ids kept.")] = None
+    separator: Annotated[Text | None, mathematics("Splits the text into a bag of ids.")] = None
+    keep_first: Annotated[BagLength | None, mathematics("Cuts a bag to this many ids; null: none is cut.")] = None
+    dense_transform: Annotated[Transform | None, mathematics("What is done to a number.")] = None
+    standardize: Annotated[bool | None, mathematics("Then shift and scale it to mean 0 and deviation 1.")] = None
+    buckets: Annotated[Buckets | None, mathematics("Makes it a category: one of this many quantiles.")] = None
+    boundaries: Annotated[Boundaries | None, mathematics("Makes it a category: buckets start at these values.")] = None
+
+
+OF_BAGS = frozenset({"separator", "keep_first"})
+OF_IDS = OF_BAGS | {"encoding", "hash_buckets", "min_count", "max_vocabulary_size"}
+OF_NUMBERS = frozenset(FeatureSettings.model_fields) - OF_IDS

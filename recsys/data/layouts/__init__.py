@@ -1,0 +1,1 @@
+"""The binary layouts. Each describes its files as Shards, and copies nothing."""

@@ -1,0 +1,87 @@
+"""Which layout the paths of `data=binary` have, and their shards."""
+
+from pathlib import Path
+
+from recsys.config.sources import Binary
+from recsys.data.layouts import columns, records, sok, torchrec
+from recsys.data.paths import KEYS, check_apart, files_of, named_paths
+from recsys.data.shard import Shard
+from recsys.errors import RecsysError
+
+
+def find_shards(settings: Binary) -> tuple[str, dict[str, list[Shard]]]:
+    """The layout, and the shards of each split that is given."""
+    paths = named_paths(settings, lambda path: path.is_file() or _is_whole(path, settings.layout))
+    layout = settings.layout or _layout_of(paths["train"][0])
+    if layout == "feature_spec":
+        shards = _of_feature_specs(paths)
+    else:
+        units = {split: _units(layout, listed, KEYS[split]) for split, listed in paths.items()}
+        opened = iter(_open(layout, [unit for listed in units.values() for unit in listed]))
+        shards = {split: [next(opened) for _ in listed] for split, listed in units.items()}
+    check_apart({split: [shard.labels.path for shard in listed] for split, listed in shards.items()})
+    first = shards["train"][0]
+    for shard in (shard for listed in shards.values() for shard in listed):
+        if shard.schema != first.schema:
+            raise RecsysError(f"{shard.labels.path} and {first.labels.path} belong to data of different shapes")
+        remedy = "correct dense_raw_type and dense_log in metadata.json" if layout == "sok" else "check data.layout"
+        shard.check_dense_type(remedy)
+    return layout, shards
+
+
+def _is_whole(folder: Path, layout: str | None) -> bool:
+    has_spec = (folder / columns.FEATURE_SPEC).exists()
+    return (has_spec and layout in (None, "feature_spec")) or bool(torchrec.days_of([folder]))
+
+
+def _layout_of(path: Path) -> str:
+    if path.name == columns.FEATURE_SPEC or (path / columns.FEATURE_SPEC).exists():
+        return "feature_spec"
+    if days := torchrec.days_of([path]):
+        found = [layout for layout, ending in torchrec.IDS.items() if Path(f"{days[0]}{ending}").exists()]
+        if len(found) > 1:
+            raise RecsysError(f"{path} has one-hot and multi-hot ids; choose data.layout={' or '.join(found)}")
+        return found[0] if found else "torchrec"
+    if (path / "category_0.bin").exists():
+        return "sok_columns"
+    if (path / "label.bin").exists() or (path / "metadata.json").exists():
+        return "sok"
+    raise RecsysError(
+        f"data.path: nothing in {path} says who wrote it. For files of whole records, set data.layout to one of "
+        f"{', '.join(records.PRODUCERS)}; for SOK's layout, name the folder of label.bin and metadata.json"
+    )
+
+
+def _units(layout: str, paths: list[Path], key: str) -> list[Path]:
+    """What each shard is made from."""
+    if layout in records.PRODUCERS:
+        return files_of(paths, key)
+    if layout in torchrec.IDS:
+        if not (days := torchrec.days_of(paths)):
+            raise RecsysError(f"{key}: {paths[0]} has no file named like day_0_dense.npy")
+        return days
+    if files := [path for path in paths if not path.is_dir()]:
+        raise RecsysError(f"{key}: {files[0]} is a file; the layout {layout} takes the folder of label.bin")
+    return paths
+
+
+def _open(layout: str, units: list[Path]) -> list[Shard]:
+    if layout in records.PRODUCERS:
+        return [records.open_records(unit, layout) for unit in units]
+    if layout in torchrec.IDS:
+        return [torchrec.open_day(unit, layout) for unit in units]
+    return sok.open_folders(units) if layout == "sok" else columns.open_sok_columns(units)
+
+
+def _of_feature_specs(paths: dict[str, list[Path]]) -> dict[str, list[Shard]]:
+    """A spec that is named for validation or test gives its test rows."""
+    shards: dict[str, list[Shard]] = {}
+    for split, listed in paths.items():
+        for path in listed:
+            own = columns.open_feature_spec(path / columns.FEATURE_SPEC if path.is_dir() else path)
+            if (wanted := "train" if split == "train" else "test") not in own:
+                raise RecsysError(f"{path}: source_spec has no {wanted}")
+            shards.setdefault(split, []).append(own[wanted])
+            if split == "train" and "test" in own and "test" not in paths:
+                shards.setdefault("test", []).append(own["test"])
+    return shards

@@ -1,0 +1,126 @@
+"""The binary layout of NVIDIA's Sparse Operation Kit, which is also the layout of our cache.
+
+A folder holds label.bin, dense.bin and category.bin, row-major and without headers; metadata.json describes them.
+"""
+
+import os
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from recsys.config.data import CRITEO_DENSE
+from recsys.config.features import MAX_BAG_LENGTH
+from recsys.data.layouts.description import Description
+from recsys.data.schema import Feature, Rows, Schema
+from recsys.data.shard import Shard, Strip
+from recsys.errors import RecsysError
+
+Extra = Literal["weights", "offsets", "groups"]
+_EXTRA_TYPES = {"weights": "float32", "offsets": "float32", "groups": "int64"}
+
+
+class Metadata(Description, extra="forbid"):
+    """metadata.json. 64-bit ids and the keys from `dense_features` on are our additions."""
+
+    vocab_sizes: list[NonNegativeInt] = Field(min_length=1)  # 0 where the ids are raw keys
+    label_raw_type: Literal["int32", "float32"] = "int32"
+    dense_raw_type: Literal["int32", "float32"] = "int32"
+    category_raw_type: Literal["int32", "float32", "int64"] = "int32"
+    dense_log: bool = True
+    hotness_per_table: list[PositiveInt] | None = None
+    dense_features: NonNegativeInt = CRITEO_DENSE
+    names: list[str] | None = None
+    padded: bool = False
+    extras: list[Extra] = Field(default=[])
+
+    @model_validator(mode="after")
+    def _lists_fit(self) -> Self:
+        for key in ("hotness_per_table", "names"):
+            if len(getattr(self, key) or self.vocab_sizes) != len(self.vocab_sizes):
+                raise ValueError(f"{key} and vocab_sizes differ in length")
+        if max(self.hotness_per_table or [1]) > MAX_BAG_LENGTH:
+            raise ValueError(f"hotness_per_table goes past the limit of {MAX_BAG_LENGTH:,} ids in a bag")
+        return self
+
+    @classmethod
+    def of_encoded(cls, schema: Schema, padded: bool = False, extras: tuple[Extra, ...] = ()) -> "Metadata":
+        sizes, names = [feature.size or 0 for feature in schema.features], list(schema.bag_lengths)
+        return cls(
+            vocab_sizes=sizes,
+            label_raw_type="float32",
+            dense_raw_type="float32",
+            category_raw_type="int32" if all(sizes) else "int64",
+            dense_log=False,
+            hotness_per_table=list(schema.bag_lengths.values()),
+            dense_features=schema.dense_features,
+            names=None if names == _numbered(len(names)) else names,
+            padded=padded,
+            extras=list(extras),
+        )
+
+    def files(self) -> dict[str, tuple[str, np.dtype, int]]:
+        """The name, type and width of the file of each field of Rows."""
+        id_columns = sum(self.hotness_per_table or [len(self.vocab_sizes)])
+        files: dict[str, tuple[str, str, int]] = {
+            "labels": ("label.bin", self.label_raw_type, 1),
+            "dense": ("dense.bin", self.dense_raw_type, self.dense_features),
+            "ids": ("category.bin", self.category_raw_type, id_columns),
+            **{str(name): (f"{name}.bin", _EXTRA_TYPES[name], 1) for name in self.extras},
+        }
+        return {field: (name, np.dtype(kind).newbyteorder("<"), width) for field, (name, kind, width) in files.items()}
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(dtype.itemsize * width for _, dtype, width in self.files().values())
+
+    def schema_of(self) -> Schema:
+        count = len(self.vocab_sizes)
+        shapes = zip(
+            self.names or _numbered(count), self.vocab_sizes, self.hotness_per_table or [1] * count, strict=True
+        )
+        return Schema(self.dense_features, tuple(Feature(name, size or None, n) for name, size, n in shapes))
+
+
+def _numbered(count: int) -> list[str]:
+    return list(Schema.numbered(0, [(None, 1)] * count).bag_lengths)
+
+
+def open_folders(folders: list[Path]) -> list[Shard]:
+    """The first folder's metadata describes them all."""
+    metadata = Metadata.read(first := folders[0] / "metadata.json")
+    for other in (folder / "metadata.json" for folder in folders):
+        if other.exists() and Metadata.read(other) != metadata:
+            raise RecsysError(f"{other} differs from {first}")
+    return [_open_shard(folder, metadata) for folder in folders]
+
+
+def _open_shard(folder: Path, metadata: Metadata) -> Shard:
+    strips = {field: Strip.packed(folder / name, *shape) for field, (name, *shape) in metadata.files().items()}  # type: ignore[arg-type]
+    rows = strips["labels"].count_rows()
+    for strip in strips.values():
+        strip.check_size(rows, "metadata.json")
+    labels, dense, ids = (strips.pop(field) for field in ("labels", "dense", "ids"))
+    log_shift = 3 if metadata.dense_log else None
+    return Shard(metadata.schema_of(), rows, labels, dense, (ids,), log_shift, padded=metadata.padded, extras=strips)
+
+
+def create_folder(folder: Path, metadata: Metadata) -> None:
+    """For `write_rows` to fill. What is there already stays."""
+    folder.mkdir(exist_ok=True)
+    for name, _, _ in metadata.files().values():
+        (folder / name).touch()
+    ours = metadata.model_dump(exclude_defaults=True).keys() ^ Metadata.model_fields.keys()
+    unused = ours & {"dense_features", "names", "padded", "extras"}
+    (folder / "metadata.json").write_text(metadata.model_dump_json(exclude=unused), "utf-8")
+
+
+def write_rows(folder: Path, metadata: Metadata, first: int, rows: Rows) -> None:
+    """At row `first`. Many writers may fill one folder at once."""
+    for field, (name, dtype, width) in metadata.files().items():
+        with (folder / name).open("r+b") as file:
+            file.seek(first * width * dtype.itemsize)
+            file.write(np.ascontiguousarray(getattr(rows, field), dtype).ravel().data)
+            file.flush()
+            os.fdatasync(file.fileno())

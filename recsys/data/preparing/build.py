@@ -1,0 +1,100 @@
+"""The stages of preparation, in order: parse, fit, write."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+
+import polars as pl
+
+from recsys.config.sources import TextSource
+from recsys.data import cache
+from recsys.data.cuts import cut_rows
+from recsys.data.encoding import Columns
+from recsys.data.preparing.fitting import fit
+from recsys.data.preparing.parsing import Parsed, ParseJob, find_spans, make_piece, parse_span, piece_path
+from recsys.data.preparing.pieces import Piece, into_runs
+from recsys.data.preparing.tasks import Tasks, start_tasks
+from recsys.data.preparing.writing import metadata_of, write_splits
+from recsys.data.reading.columns import choose_columns, first_chunk, open_file
+from recsys.data.reading.fields import SourceFile
+from recsys.data.reading.notes import FileJudge, SkippedRows
+from recsys.data.schema import Schema
+from recsys.machine import format_bytes
+
+_COUNT_BYTES = 14
+
+
+def build(folder: Path, paths: dict[str, list[Path]], settings: TextSource, say: Callable[[str], None]) -> cache.Built:
+    messages: list[str] = []
+
+    def warn(text: str) -> None:
+        messages.append(f"warning: {text}")
+
+    files = {path: open_file(path, settings, warn) for path in dict.fromkeys(itertools.chain(*paths.values()))}
+    columns = choose_columns(files[paths["train"][0]], settings, messages.append)
+    for file, name in itertools.product(files.values(), columns.names):
+        file.position(name)
+    rows, size = _estimate(list(files.values()), columns, settings)
+    given = f"{len(files):,} file{'s' * (len(files) > 1)} of {format_bytes(sum(path.stat().st_size for path in files))}"
+    say(f"Preparing about {rows:,} rows from {given}: {cache.require_disk(folder, size)}")
+
+    with start_tasks(settings, folder / cache.WORK, say) as tasks:
+        pieces, parsed = _parse(tasks, list(files.values()), columns, settings.max_bad_rows, warn)
+        cuts, note = cut_rows(
+            {s: [sum(p.rows for p in pieces[path]) for path in own] for s, own in paths.items()}, settings
+        )
+        runs = [run for s, own in paths.items() for run in into_runs(s, (p for path in own for p in pieces[path]))]
+        encoding = fit(tasks, settings, columns, parsed, runs, cuts["train"], folder)
+        metadata = metadata_of(encoding.schema, columns)
+        # Only now is the longest bag known, to which all others are padded.
+        if (exact := metadata.row_bytes * sum(cut.rows for cut in cuts.values())) > 1.5 * size:
+            longest = max(encoding.schema.features, key=lambda feature: feature.length)
+            say(f"Rows are wider than the first ones: {longest.name} has up to {longest.length:,} ids in a row")
+            say(f"Encoding: {cache.require_disk(folder, exact)}")
+        digests = write_splits(tasks, runs, cuts, encoding, metadata, folder)
+    encoding.write(folder)
+    return cache.Built(cache.fingerprint(digests, encoding.schema), messages, {"splits": list(cuts), "note": note})
+
+
+def _estimate(files: list[SourceFile], columns: Columns, settings: TextSource) -> tuple[int, int]:
+    """The rows, and the most bytes on the disk at any time, from the first rows of each kind of file."""
+    rows = size = 0.0
+    for suffix in {file.path.suffix.lower().rstrip("0123456789") for file in files}:
+        alike = [file for file in files if file.path.suffix.lower().rstrip("0123456789") == suffix]
+        with first_chunk(alike[0], columns.names, columns.missing_values) as (fields, share):
+            piece, parsed = make_piece(fields, alike[0], columns)
+        factor = sum(file.path.stat().st_size for file in alike) / alike[0].path.stat().st_size / share
+        kinds = [settings.feature(category.name).encoding for category in columns.categories]
+        counted = [piece[f"k{i}"] for i, kind in enumerate(kinds) if kind == "vocabulary"]
+        counts = _COUNT_BYTES * sum((keys.explode() if keys.dtype == pl.List else keys).n_unique() for keys in counted)
+        shapes = [(None if kind == "raw" else 1, n) for kind, n in zip(kinds, parsed.bag_lengths, strict=True)]
+        written = metadata_of(Schema.numbered(len(columns.numbers), [*shapes]), columns).row_bytes * len(piece)
+        rows, size = rows + factor * len(piece), size + factor * max(parsed.size + counts, written)
+    return round(float(f"{rows:.3g}")), round(size)
+
+
+def _parse(
+    tasks: Tasks, files: list[SourceFile], columns: Columns, max_bad_rows: int, warn: Callable[[str], None]
+) -> tuple[dict[Path, list[Piece]], list[Parsed]]:
+    anywhere = [dataclasses.replace(file, path=file.path.absolute()) for file in files]
+    spans = list(tasks.run("Dividing", find_spans, anywhere))
+    jobs = [
+        ParseJob(file, span, columns, max_bad_rows) for file, own in zip(anywhere, spans, strict=True) for span in own
+    ]
+    sizes = [file.path.stat().st_size // len(own) for file, own in zip(files, spans, strict=True) for _ in own]
+    results = enumerate(tasks.run("Parsing", parse_span, jobs, sizes))
+    skipped, pieces = SkippedRows(max_bad_rows), {}
+    every: list[Parsed] = []
+    for file, own in zip(files, spans, strict=True):
+        judge, found = FileJudge(file, skipped), {}
+        for job, chunks in itertools.islice(results, len(own)):
+            for number, parsed in enumerate(chunks):
+                judge.add(parsed.note)
+                found[piece_path(tasks.folder_of("Parsing", job), number)] = parsed
+        keep = judge.finish(warn)
+        rows = {path: parsed.note.rows - parsed.note.short_rows * (not keep) for path, parsed in found.items()}
+        pieces[file.path] = [Piece(path, count, found[path].size, keep) for path, count in rows.items()]
+        every += found.values()
+    skipped.report(warn)
+    return pieces, every

@@ -1,0 +1,79 @@
+"""The first stage: each chunk of a span becomes a piece, an Arrow file of its values, with a note of what was in it."""
+
+import functools
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+from recsys.data.encoding import Columns
+from recsys.data.preparing.tasks import Ticket, whole_or_absent
+from recsys.data.reading.fields import BrokenFile, Chunk, Fields, SourceFile, Span
+from recsys.data.reading.notes import Note, take_note
+from recsys.data.reading.values import convert
+
+
+@dataclass(frozen=True)
+class Parsed:
+    note: Note
+    size: int = 0  # of the piece, in bytes
+    bag_lengths: list[int] = field(default_factory=list)  # the longest of each category
+    largest_keys: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ParseJob:
+    file: SourceFile
+    span: Span
+    columns: Columns
+    max_bad_rows: int
+
+
+def find_spans(ticket: Ticket, file: SourceFile) -> list[Span]:
+    return file.spans()
+
+
+def piece_path(folder: Path, number: int) -> Path:
+    return folder / f"{number}.arrow"
+
+
+def parse_span(ticket: Ticket, job: ParseJob) -> list[Parsed]:
+    """Faults come back in the notes: only the caller knows on which line the span starts."""
+    pieces: list[Parsed] = []
+    try:
+        for number, chunk in enumerate(job.file.chunks(job.span, job.columns.names, job.columns.missing_values)):
+            work = functools.partial(_parse_chunk, chunk, job, piece_path(ticket.folder, number))
+            pieces.append(ticket.remembered(str(number), Parsed, work))
+            if sum(piece.note.bad_rows for piece in pieces) > job.max_bad_rows:
+                break
+            ticket.advance(chunk.done)
+    except BrokenFile as error:
+        pieces.append(Parsed(Note(broken=error.fault)))
+    return pieces
+
+
+def _parse_chunk(chunk: Chunk, job: ParseJob, path: Path) -> Parsed:
+    piece, parsed = make_piece(chunk.split(), job.file, job.columns)
+    with whole_or_absent(path) as partial, partial.open("wb") as file:
+        piece.write_ipc(file)
+    return parsed
+
+
+def make_piece(fields: Fields, file: SourceFile, columns: Columns) -> tuple[pl.DataFrame, Parsed]:
+    values = convert(fields, file, columns)
+    piece = values.table.with_columns(short=pl.col("count") < len(file.names))
+    piece = piece.drop("line", "count", "open_ended", "unfinished")
+    keys = [piece[f"k{i}"] for i in range(len(columns.categories))]
+    lengths = [one.list.len().max() if one.dtype.is_nested() else 1 for one in keys]
+    largest = [(one.list.max() if one.dtype.is_nested() else one).max() for one in keys]
+    piece = pl.DataFrame([_narrow(column) for column in piece])
+    note = take_note(fields, values, file, columns)
+    return piece, Parsed(note, int(piece.estimated_size()), [n or 1 for n in lengths], [n or 0 for n in largest])  # type: ignore[misc]
+
+
+def _narrow(column: pl.Series) -> pl.Series:
+    """Halves a column that loses nothing by it, as Criteo's do."""
+    if column.dtype not in (pl.Float64, pl.UInt64):
+        return column
+    narrow = column.cast(pl.Float32 if column.dtype == pl.Float64 else pl.UInt32, strict=False)
+    return narrow if narrow.cast(column.dtype).eq_missing(column).all() else column

@@ -1,0 +1,98 @@
+"""What every kind of file offers: spans that can be read apart, and in them chunks of fields."""
+
+import abc
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import polars as pl
+
+from recsys.errors import RecsysError, did_you_mean
+
+MAX_COLUMNS = 4096
+SPAN_BYTES = 64 << 20
+PADDING = " \t\u00a0\ufeff"
+
+
+class Span(NamedTuple):
+    """Bytes of text, or row groups of Parquet. Without a `stop`, it is the whole file."""
+
+    start: int = 0
+    stop: int | None = None
+
+
+class Fault(NamedTuple):
+    line: int  # counted from 0 within its chunk
+    what: str
+
+
+class BrokenFile(Exception):
+    """A fault past which nothing can be read, or rows would be lost uncounted."""
+
+    def __init__(self, line: int, what: str) -> None:
+        self.fault = Fault(line, what)
+
+
+@dataclass(frozen=True)
+class Fields:
+    """`table` has the wanted columns as c0, c1, ...: text or lists of text, stripped, and null where missing.
+
+    It also has each row's `line`, its `count` of fields, whether it is `open_ended`, with an empty last field, and
+    whether it is `unfinished`: the last of a file that does not end in a line break.
+    """
+
+    table: pl.DataFrame
+    lines: int
+
+
+class Chunk(NamedTuple):
+    done: float  # the share of the span that ends with it
+    split: Callable[[], Fields]
+
+
+@dataclass(frozen=True)
+class SourceFile(abc.ABC):
+    path: Path
+    names: tuple[str, ...]  # of all its columns; those without a name have ""
+    first_line: int = field(default=1, kw_only=True)  # the number of the line that the first span starts on
+    decimal_comma: bool = field(default=False, kw_only=True)
+    unit: ClassVar[str] = "line"
+
+    def __post_init__(self) -> None:
+        if len(self.names) > MAX_COLUMNS:
+            raise RecsysError(f"{self.path} has {len(self.names):,} columns, past the limit of {MAX_COLUMNS:,}")
+
+    @property
+    def width(self) -> int:
+        """The fields that a row may have, without one that a last separator opens."""
+        return len(self.names)
+
+    @abc.abstractmethod
+    def spans(self) -> list[Span]: ...
+
+    @abc.abstractmethod
+    def chunks(self, span: Span, wanted: Sequence[str], missing_values: Sequence[str]) -> Iterator[Chunk]:
+        """The same ones each time. Passing one by costs less than splitting it."""
+
+    def fault(self, line: int, what: str) -> RecsysError:
+        return RecsysError(f"{self.path}, {self.unit} {line:,}: {what}")
+
+    def position(self, name: str) -> int:
+        """Case counts only where it tells two columns apart."""
+        found = [i for i, own in enumerate(self.names) if own.casefold() == name.casefold()]
+        found = [i for i in found if self.names[i] == name] or found
+        if len(found) > 1:
+            raise RecsysError(f"{self._header()} has {len(found)} columns named {name}")
+        if not found:
+            hint = did_you_mean(name, filter(None, self.names))
+            raise RecsysError(f"{self._header()} has no column named {name}{hint[:400]}")
+        return found[0]
+
+    def _header(self) -> str:
+        return f"{self.path}, line {self.first_line - 1}: the header" if self.first_line > 1 else str(self.path)
+
+
+def bare(text: pl.Expr, missing_values: Sequence[str], padding: str = PADDING) -> pl.Expr:
+    stripped = text.str.strip_chars(padding)
+    return pl.when(~stripped.is_in(["", *missing_values])).then(stripped)

@@ -1,0 +1,67 @@
+"""The text of an id to its key."""
+
+from collections.abc import Sequence
+
+import polars as pl
+from farmhash import Fingerprint64
+
+from recsys.data.encoding import Category
+from recsys.data.reading.fields import bare
+
+LARGEST_KEY = 2**63 - 1
+# The patterns are also used by TensorFlow's RE2, so they keep to what both engines read alike.
+WHOLE_WITH_ZEROS = r"^(-?[0-9]+)\.0+$"
+CASELESS = r"^(?:[0-9A-Fa-f]{8,}|[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}|True|TRUE|False|FALSE)$"
+OWN_KEY = r"^[1-9][0-9]{0,17}$"
+ROUNDED = r"^-?[1-9](?:[.,][0-9]+)?[Ee]\+[1-9][0-9]$"  # what a spreadsheet makes of a long number
+
+
+def expectation(category: Category) -> str:
+    if category.form == "hexadecimal":
+        return "expected up to 16 hexadecimal digits"
+    if category.form == "decimal":
+        return f"expected a row of its table, 0 to {(category.limit or 2**31 - 2) - 1:,}"
+    return "which looks like a long id that a spreadsheet or a float has rounded; save the column as text"
+
+
+def keys_of(text: pl.Expr, category: Category, missing_values: Sequence[str]) -> pl.Expr:
+    """UInt64: 0 where the text is missing, and null where it is no id. For a bag, a list of them without the zeros."""
+    if not category.is_bag:
+        return _keys(text, category)
+    return text.map_batches(lambda bags: _bag_keys(bags, category, missing_values), pl.List(pl.UInt64))
+
+
+def _keys(text: pl.Expr, category: Category) -> pl.Expr:
+    if category.form == "hexadecimal":
+        return text.fill_null("0").str.to_integer(base=16, dtype=pl.UInt64, strict=False) & LARGEST_KEY
+    if category.form == "decimal":  # through a float, for 260.0
+        number = text.fill_null("0").cast(pl.Float64, strict=False)
+        fits = (number == number.floor()) & number.is_between(0, category.limit or 2**31 - 2, "left")
+        return pl.when(fits).then(number.cast(pl.UInt64, strict=False))
+    return text.map_batches(lambda values: _fingerprints(values, category.form == "number_or_text"), pl.UInt64)
+
+
+def _fingerprints(values: pl.Series, numbers_are_keys: bool) -> pl.Series:
+    """1 + Fingerprint64 mod (2⁶³ − 1), which is 1 + `tf.strings.to_hash_bucket_fast`."""
+    distinct = values.unique().drop_nulls()
+    text = distinct.str.replace(WHOLE_WITH_ZEROS, "$1")
+    text = text.str.to_lowercase().zip_with(text.str.contains(CASELESS), text)
+    keys = pl.Series(list(map(Fingerprint64, text.to_list())), dtype=pl.UInt64) % LARGEST_KEY + 1
+    if numbers_are_keys:
+        keys = text.cast(pl.UInt64, strict=False).zip_with(text.str.contains(OWN_KEY), keys)
+    keys = keys.set(text.str.contains(ROUNDED), None)
+    if distinct.is_empty():
+        return pl.zeros(len(values), pl.UInt64, eager=True)
+    return values.replace_strict(distinct, keys, default=0, return_dtype=pl.UInt64)
+
+
+def _bag_keys(bags: pl.Series, category: Category, missing_values: Sequence[str]) -> pl.Series:
+    if bags.dtype == pl.String:
+        bags = bags.str.split(category.separator) if category.separator else bags.cast(pl.List(pl.String))
+    # Every bag gets a missing id, so that none vanishes when they are laid end to end.
+    filled = pl.DataFrame({"id": bags.fill_null([])}).select(pl.concat_list("id", pl.lit(None, pl.String)))
+    items = (
+        filled.with_row_index("row").explode("id").with_columns(id=_keys(bare(pl.col("id"), missing_values), category))
+    )
+    present = pl.col("id").filter(pl.col("id").ne_missing(0)).head(category.keep_first or 2**31)
+    return items.group_by("row", maintain_order=True).agg(present)["id"]

@@ -1,0 +1,144 @@
+"""What can only be judged over a whole file or source, from notes of its chunks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from recsys.data.encoding import Columns
+from recsys.data.reading.fields import Fault, Fields, SourceFile
+from recsys.data.reading.values import Values
+from recsys.errors import RecsysError
+
+_CUT_OFF = "It looks cut off; fetch it again"
+
+
+@dataclass(frozen=True)
+class Note:
+    """Of one chunk. `rows` counts the short ones too, and not the bad ones."""
+
+    lines: int = 0
+    rows: int = 0
+    last_line: int | None = None
+    bad_rows: int = 0
+    faults: list[Fault] = field(default_factory=list)
+    short_rows: int = 0
+    first_short: Fault | None = None
+    open_ended: bool = False
+    negatives: dict[str, int] = field(default_factory=dict)
+    broken: Fault | None = None
+
+
+def take_note(fields: Fields, values: Values, file: SourceFile, columns: Columns) -> Note:
+    table = values.table
+    short = table.select("line", "count").filter(pl.col("count") < len(file.names))
+    return Note(
+        lines=fields.lines,
+        rows=len(table),
+        last_line=fields.table["line"][-1] if len(fields.table) else None,
+        bad_rows=values.bad_rows,
+        faults=values.faults,
+        short_rows=len(short),
+        first_short=Fault(short[0, 0], f"{short[0, 1]} fields, expected {len(file.names)}") if len(short) else None,
+        open_ended=table["open_ended"].any(),
+        negatives=values.negatives,
+        broken=_cut_id(fields.table, file, columns),
+    )
+
+
+def _cut_id(table: pl.DataFrame, file: SourceFile, columns: Columns) -> Fault | None:
+    """A last line without a line break may have been cut inside an id, and would still parse."""
+    if not table["unfinished"].any():
+        return None
+    for category in columns.categories:
+        if category.form == "hexadecimal" and file.position(category.name) == table["count"][-1] - 1:
+            text = table[f"c{columns.names.index(category.name)}"]
+            others = text[:-1].drop_nulls().str.len_bytes()
+            if text[-1] and len(others) and (others > len(text[-1])).all():
+                return Fault(
+                    table["line"][-1], f"the file ends in the middle of {category.name} ({text[-1]!r}). {_CUT_OFF}"
+                )
+    return None
+
+
+class SkippedRows:
+    """Counts the bad rows of all files."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._count = most, 0
+        self._examples: list[RecsysError] = []
+
+    def add(self, count: int, examples: list[RecsysError]) -> None:
+        self._count += count
+        self._examples = (self._examples + examples)[:3]
+        if self._count > self._most == 0:
+            raise self._examples[0]
+        if self._count > self._most:
+            raise RecsysError(
+                f"more than data.max_bad_rows={self._most:,} rows are bad; the first is {self._examples[0]}"
+            )
+
+    def report(self, warn: Callable[[str], None]) -> None:
+        if self._count:
+            warn(
+                f"skipped {self._count:,} bad row{'s' * (self._count > 1)}"
+                + "".join(f"\n  {one}" for one in self._examples)
+            )
+
+
+class FileJudge:
+    """Takes a file's notes in order.
+
+    It tells a file whose trailing separators were stripped from a broken one. Stripping shortens every row that ends in
+    missing values. So short rows are sound only when there are several, some row is whole, and none is open-ended.
+    """
+
+    def __init__(self, file: SourceFile, skipped: SkippedRows) -> None:
+        self._file, self._skipped = file, skipped
+        self._line, self._last_line = file.first_line, 0
+        self._rows = self._short_rows = self._counted_short = 0
+        self._first_short: Fault | None = None
+        self._open_ended = False
+        self._negative: str | None = None
+
+    def add(self, note: Note) -> None:
+        file, start = self._file, self._line
+        self._skipped.add(note.bad_rows, [file.fault(start + line, what) for line, what in note.faults])
+        if note.broken:
+            raise file.fault(start + note.broken.line, note.broken.what)
+        for negative, line in note.negatives.items():
+            if (first := self._negative or negative) != negative:
+                what = f"the label is {negative!r} here and {first!r} above, and neither is the click"
+                raise file.fault(
+                    start + line, f"{what}; there must be two classes, of which data.positive_label is one"
+                )
+            self._negative = negative
+        if note.first_short and not self._first_short:
+            self._first_short = Fault(start + note.first_short.line, note.first_short.what)
+        self._rows, self._short_rows = self._rows + note.rows, self._short_rows + note.short_rows
+        self._open_ended |= note.open_ended
+        self._last_line = self._last_line if note.last_line is None else start + note.last_line
+        self._line += note.lines
+        if self._open_ended and self._first_short and self._first_short.line < self._last_line:
+            self._count_short_as_bad()
+
+    def finish(self, warn: Callable[[str], None]) -> bool:
+        """Whether the short rows are to be kept."""
+        if self._rows == 0:
+            raise RecsysError(f"{self._file.path} holds no rows")
+        if self._short_rows in (1, self._rows) or self._open_ended:
+            self._count_short_as_bad()
+            return False
+        if self._short_rows:
+            lost = "rows have lost their trailing separators; those values count as missing"
+            warn(f"{self._file.path}: {self._short_rows:,} {lost}")
+        return True
+
+    def _count_short_as_bad(self) -> None:
+        if self._first_short:
+            line, what = self._first_short
+            what += f", and the file ends here. {_CUT_OFF}" * (line == self._last_line)
+            self._skipped.add(
+                self._short_rows - self._counted_short, [self._file.fault(line, what)] * (not self._counted_short)
+            )
+            self._counted_short = self._short_rows

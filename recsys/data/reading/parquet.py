@@ -1,0 +1,78 @@
+"""Parquet to fields. Every value goes through its text, so that it encodes as it would from a CSV file."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from recsys.data.reading import fields
+from recsys.data.reading.fields import PADDING, BrokenFile, Chunk, Fields, SourceFile, Span, bare
+from recsys.errors import RecsysError
+
+CHUNK_VALUES = 1 << 21
+
+
+def is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".parquet" or file.read(5) == b"PAR1\x15"
+
+
+@dataclass(frozen=True)
+class ParquetFile(SourceFile):
+    unit: ClassVar[str] = "row"
+
+    @classmethod
+    def open(cls, path: Path) -> "ParquetFile":
+        try:
+            return cls(path, tuple(name.strip(PADDING) for name in pq.read_schema(path).names))
+        except (pa.ArrowException, OSError) as error:
+            raise RecsysError(f"{path} is cut off, or is not Parquet: {error}") from None
+
+    def spans(self) -> list[Span]:
+        metadata = pq.read_metadata(self.path)
+        sizes = (metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups))
+        places = enumerate(itertools.accumulate(sizes))
+        groups = ([i for i, _ in run] for _, run in itertools.groupby(places, lambda at: at[1] // fields.SPAN_BYTES))
+        return [Span(run[0], run[-1] + 1) for run in groups] or [Span()]
+
+    def chunks(self, span: Span, wanted: Sequence[str], missing_values: Sequence[str]) -> Iterator[Chunk]:
+        with pq.ParquetFile(self.path, buffer_size=1 << 20, pre_buffer=False) as file:
+            groups = range(span.start, span.stop or file.num_row_groups)
+            described = [file.metadata.row_group(i) for i in groups]
+            rows, done = sum(group.num_rows for group in described), 0
+            if not rows:
+                return
+            values = sum(group.column(i).num_values for group in described for i in range(group.num_columns))
+            names = [file.schema_arrow.names[self.position(name)] for name in wanted]
+            try:
+                for batch in file.iter_batches(
+                    max(1, CHUNK_VALUES * rows // values), groups, list(dict.fromkeys(names))
+                ):
+                    done += len(batch)
+                    yield Chunk(done / rows, functools.partial(self._split, batch, names, missing_values))
+            except (pa.ArrowException, OSError) as error:
+                raise BrokenFile(0, f"the Parquet data is damaged, here or later ({error})") from None
+
+    def _split(self, batch: pa.RecordBatch, names: list[str], missing_values: Sequence[str]) -> Fields:
+        table = pl.DataFrame(
+            {f"c{i}": _text(pl.Series(batch[name]), name, missing_values) for i, name in enumerate(names)}
+        )
+        line = pl.int_range(pl.len(), dtype=pl.UInt32)
+        return Fields(table.with_columns(line=line, count=self.width, open_ended=False, unfinished=False), len(table))
+
+
+def _text(values: pl.Series, name: str, missing_values: Sequence[str]) -> pl.Series:
+    try:
+        if isinstance(values.dtype, pl.List | pl.Array) and not values.dtype.inner.is_nested():
+            return values.cast(pl.List(pl.String))
+        if not values.dtype.is_nested():
+            return pl.select(bare(pl.lit(values.cast(pl.String)), missing_values)).to_series()
+    except pl.exceptions.PolarsError:
+        pass
+    raise BrokenFile(0, f"{name} holds {values.dtype}, not numbers, text or lists of them; name it in data.ignore")
