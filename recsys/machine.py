@@ -19,7 +19,7 @@ def start_tensorflow(threads: int | None = None) -> None:
     """Imports TensorFlow without its start-up messages, on the CPU. The user's own environment variables win."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    _keep_freed_memory()
+    keep_freed_memory()
     import tensorflow as tf
 
     tf.config.set_visible_devices([], "GPU")
@@ -41,8 +41,11 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _keep_freed_memory() -> None:
-    """By default glibc returns a step's activations to the system, and the next step faults every page in again."""
+def keep_freed_memory() -> None:
+    """By default glibc returns large buffers to the system, and the next step or chunk faults every page in again."""
+    # Polars has an allocator of its own, and reads these when it is imported.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:10000")
+    os.environ.setdefault("POLARS_THP", "1")
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -94,7 +94,9 @@ class TextSource(FileSource):
     positive_label: Annotated[Name | None, mathematics("The label of a click, if it is not a usual one.")] = None
     missing_values: Annotated[Names, mathematics("Text that means the same as an empty field.")] = MISSING
     max_bad_rows: Annotated[CountOrZero, mathematics("Skip up to this many rows that cannot be read.")] = 0
-    threads: Annotated[Count | None, execution("Shards prepared at once; null: one a core, up to 8.", le=1024)] = None
+    threads: Annotated[Count | None, execution("Shards prepared at once; null: the cores + 1, up to 8.", le=1024)] = (
+        None
+    )
     dask_scheduler: Annotated[Text | None, execution("Prepare on this Dask cluster, as in tcp://host:8786.")] = None
 
     def _defaults(self) -> tuple[IdKind, Transform]:

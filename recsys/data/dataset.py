@@ -44,14 +44,14 @@ class Dataset:
 
     def truth(self) -> Truth:
         """Of every row."""
-        parts = [self._gather(rows, _truth) for rows in self._chunks()]
+        parts = [self._gather(rows, Shard.take_truth) for rows in self._chunks()]
         return Truth(*(None if column[0] is None else np.concatenate(column) for column in zip(*parts, strict=True)))  # type: ignore[arg-type]
 
     def only_label(self) -> int | None:
         """The label of every row that has any weight, if they all have the same. Reads no further than it must."""
         seen: set[bool] = set()
         for rows in self._chunks():
-            clicked, weights, _ = self._gather(rows, _truth)
+            clicked, weights, _ = self._gather(rows, Shard.take_truth)
             seen.update(np.unique(clicked if weights is None else clicked[weights > 0]))
             if len(seen) > 1:
                 return None
@@ -80,8 +80,3 @@ class Dataset:
         restore[order] = np.arange(len(order))
         columns = zip(*parts, strict=True)
         return [None if column[0] is None else np.concatenate(column).take(restore, 0) for column in columns]
-
-
-def _truth(shard: Shard, rows: NDArray[np.int64]) -> Truth:
-    extras = {name: shard.take_extra(name, rows) for name in shard.extras if name in Truth._fields}
-    return Truth(shard.take_labels(rows) == 1, **extras)

@@ -11,6 +11,7 @@ from recsys.data.layouts.sok import open_folders
 from recsys.data.paths import KEYS, check_apart, files_of, named_paths
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
+from recsys.machine import keep_freed_memory
 
 # Every other key names the cache's folder.
 _NOT_IN_THE_BYTES = {
@@ -33,6 +34,7 @@ def open_encoded(settings: CriteoTsv | Table, say: Callable[[str], None]) -> Spl
         return {split: [cache.identity(path) for path in paths] for split, paths in files.items()}
 
     def build_checked(folder: Path) -> cache.Built:
+        keep_freed_memory()
         from recsys.data.preparing.build import build  # the engines are slow to import, and a cached run needs none
 
         built = build(folder, files, settings, say)

@@ -1,6 +1,6 @@
 """Rows that lie together in binary files. Every layout is the same strided description with other numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,21 +9,23 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys.data.schema import Rows, Schema
+from recsys.data.schema import Rows, Schema, Truth
 from recsys.errors import RecsysError
 
 _SAMPLE_ROWS = 1024
+_FROM_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)  # faster than converting
 
 
 @dataclass(frozen=True)
 class Strip:
-    """`width` values of each row: the first row's at byte `offset`, and each next row's `stride` bytes on."""
+    """`width` values of each row, `lead` bytes into its record. Records start at `offset` and take `stride` bytes."""
 
     path: Path
     dtype: np.dtype[Any]
     width: int
     stride: int
     offset: int = 0
+    lead: int = 0
 
     @classmethod
     def packed(cls, path: Path, dtype: str | np.dtype[Any], width: int = 1, offset: int = 0) -> "Strip":
@@ -45,11 +47,16 @@ class Strip:
                 f"{wanted:,}; a file is cut off, or {description} does not describe it"
             )
 
+    def records(self, rows: int) -> NDArray[np.uint8]:
+        if self.stride == 0:
+            return np.empty((rows, 0), np.uint8)
+        return np.asarray(np.memmap(self.path, np.uint8, "r", self.offset, (rows, self.stride)))
+
+    def values_in(self, records: NDArray[np.uint8]) -> NDArray[Any]:
+        return records[:, self.lead : self.lead + self.width * self.dtype.itemsize].view(self.dtype)
+
     def view(self, rows: int) -> NDArray[Any]:
-        if self.width == 0:
-            return np.empty((rows, 0), self.dtype)
-        mapped = np.memmap(self.path, np.uint8, "r")
-        return np.ndarray((rows, self.width), self.dtype, mapped, self.offset, (self.stride, self.dtype.itemsize))
+        return self.values_in(self.records(rows))
 
     def fault(self, row: int, what: str) -> RecsysError:
         return RecsysError(f"{self.path}, row {row + 1:,}: {what}")
@@ -70,8 +77,10 @@ class Shard:
     extras: Mapping[str, Strip] = field(default_factory=dict)  # by their names in Rows
 
     @cached_property
-    def _views(self) -> dict[Strip, NDArray[Any]]:
-        return {strip: strip.view(self.rows) for strip in self.strips}
+    def _records(self) -> dict[Strip, NDArray[np.uint8]]:
+        """Strips that share their records share the map of them."""
+        maps = {(strip.path, strip.offset, strip.stride): strip.records(self.rows) for strip in self.strips}
+        return {strip: maps[strip.path, strip.offset, strip.stride] for strip in self.strips}
 
     @cached_property
     def _last_ids(self) -> NDArray[np.int64]:
@@ -83,42 +92,45 @@ class Shard:
         return [self.labels, self.dense, *self.ids, *self.extras.values()]
 
     def take(self, rows: NDArray[np.int64]) -> Rows:
-        extras = {name: self.take_extra(name, rows) for name in self.extras}
-        return Rows(self.take_labels(rows), self._take_dense(rows), self._take_ids(rows), **extras)
+        labels, dense, *others = self._gather(self.strips, rows)
+        ids, extras = others[: len(self.ids)], others[len(self.ids) :]
+        return Rows(
+            self._labels(rows, labels),
+            self._dense(rows, dense),
+            self._ids(rows, self._side_by_side(rows, ids)),
+            **{name: values[:, 0] for name, values in zip(self.extras, extras, strict=True)},
+        )
 
-    def take_labels(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
-        stored = self._gather(self.labels, rows)
-        if at := _first((stored != 0) & (stored != 1)):
-            raise self.labels.fault(rows[at[0]], f"the label is {stored[at]}, not 0 or 1; is its type right?")
-        return stored[:, 0].astype(np.float32)
-
-    def take_extra(self, name: str, rows: NDArray[np.int64]) -> NDArray[Any]:
-        return self._gather(self.extras[name], rows)[:, 0]
+    def take_truth(self, rows: NDArray[np.int64]) -> Truth:
+        wanted = {name: strip for name, strip in self.extras.items() if name in Truth._fields}
+        labels, *extras = self._gather([self.labels, *wanted.values()], rows)
+        return Truth(self._labels(rows, labels) == 1, **{n: v[:, 0] for n, v in zip(wanted, extras, strict=True)})
 
     def take_stored_ids(self, rows: NDArray[np.int64]) -> NDArray[np.integer]:
-        parts = [self._gather(strip, rows) for strip in self.ids]
-        stored = parts[0] if len(parts) == 1 else np.concatenate(parts, 1, dtype=np.result_type(np.int32, *parts))
-        if stored.dtype.kind == "f" and (at := _first(~(np.abs(stored) < 2**31) | (stored != np.floor(stored)))):
-            self._refuse_id(rows[at[0]], at[1], f"id {stored[at]} is not a whole number")
-        return stored if stored.dtype in (np.int32, np.int64) else stored.astype(np.int32)
+        return self._side_by_side(rows, self._gather(self.ids, rows))
 
     def check_dense_type(self, remedy: str) -> None:
         """Integers and floats both take four bytes, and read as each other they would still train, on nonsense."""
-        stored = np.ascontiguousarray(self._views[self.dense][:_SAMPLE_ROWS])
+        stored = self.dense.view(min(self.rows, _SAMPLE_ROWS))
         if stored.itemsize == 4 and (present := stored[stored != 0]).size:
             bits = np.abs(present.view(np.int32).astype(np.int64))
             found = "int32" if np.mean(bits < 2**23) > 0.9 else "float32" if np.mean(bits > 2**29) > 0.9 else None
             if found and found != stored.dtype.name:
                 raise RecsysError(f"{self.dense.path}: the dense values are {found}, not {stored.dtype.name}; {remedy}")
 
-    def _gather(self, strip: Strip, rows: NDArray[np.int64]) -> NDArray[Any]:
-        view = self._views[strip]
-        # `take` is the faster, but would first copy the whole of a view with gaps.
-        return view.take(rows, 0) if view.flags.c_contiguous and view.flags.aligned else view[rows]
+    def _gather(self, strips: Sequence[Strip], rows: NDArray[np.int64]) -> list[NDArray[Any]]:
+        maps = [self._records[strip] for strip in strips]
+        taken = {key: records.take(rows, 0) for key, records in {id(one): one for one in maps}.items()}
+        return [np.ascontiguousarray(strip.values_in(taken[id(one)])) for strip, one in zip(strips, maps, strict=True)]
 
-    def _take_dense(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:
-        stored = self._gather(self.dense, rows)
-        values = stored.astype(np.float32, copy=False)
+    def _labels(self, rows: NDArray[np.int64], stored: NDArray[Any]) -> NDArray[np.float32]:
+        if at := _first((stored != 0) & (stored != 1)):
+            raise self.labels.fault(rows[at[0]], f"the label is {stored[at]}, not 0 or 1; is its type right?")
+        return stored[:, 0].astype(np.float32)
+
+    def _dense(self, rows: NDArray[np.int64], stored: NDArray[Any]) -> NDArray[np.float32]:
+        values = _FROM_HALF.take(stored.view(np.uint16)) if stored.dtype == np.float16 else stored
+        values = values.astype(np.float32, copy=False)
         if self.log_shift is not None:
             with np.errstate(divide="ignore", invalid="ignore"):
                 values = np.log(values + np.float32(self.log_shift))
@@ -127,14 +139,24 @@ class Shard:
             raise self.dense.fault(rows[at[0]], f"I{at[1] + 1} is {stored[at]}, which {why}")
         return values
 
-    def _take_ids(self, rows: NDArray[np.int64]) -> NDArray[np.integer]:
-        stored = self.take_stored_ids(rows)
+    def _side_by_side(self, rows: NDArray[np.int64], parts: list[NDArray[Any]]) -> NDArray[np.integer]:
+        stored = parts[0]
+        if len(parts) > 1:
+            stored = np.empty((sum(strip.width for strip in self.ids), len(rows)), np.result_type(np.int32, *parts))
+            stored = np.concatenate([part.T for part in parts], out=stored).T.copy()
+        if stored.dtype.kind == "f" and (at := _first(~(np.abs(stored) < 2**31) | (stored != np.floor(stored)))):
+            self._refuse_id(rows[at[0]], at[1], f"id {stored[at]} is not a whole number")
+        return stored if stored.dtype in (np.int32, np.int64) else stored.astype(np.int32)
+
+    def _ids(self, rows: NDArray[np.int64], stored: NDArray[np.integer]) -> NDArray[np.integer]:
         if not self.padded and all(feature.size is None for feature in self.schema.features):
             return raw_keys(stored)
         last = np.minimum(self._last_ids, np.iinfo(stored.dtype).max).astype(stored.dtype)
-        if self.wrap_ids:
-            return np.asarray(stored % (last + 1))
-        if at := _first((stored < -self.padded) | (stored > last)):
+        unsigned = f"u{stored.itemsize}"  # so that one comparison also finds negative ids
+        outside = stored.view(unsigned) > last.view(unsigned)
+        if self.wrap_ids and outside.any():
+            np.remainder(stored, last + 1, out=stored, where=outside)
+        elif at := _first(outside & (stored != -1) if self.padded else outside):
             what = f"id {stored[at]} is outside its table, which takes 0 to {last[at[1]]}"
             self._refuse_id(rows[at[0]], at[1], what)
         return stored

@@ -37,6 +37,6 @@ def open_records(path: Path, layout: str) -> Shard:
             f"{path} has {size:,} bytes, which is no whole number of {layout}'s records of {stride}; "
             "the file is cut off, or data.layout is wrong"
         )
-    dense = Strip(path, np.dtype(producer.dense_type), CRITEO_DENSE, stride, 4)
-    ids = Strip(path, integers, schema.id_columns, stride, 4 * (1 + CRITEO_DENSE))
+    dense = Strip(path, np.dtype(producer.dense_type), CRITEO_DENSE, stride, lead=4)
+    ids = Strip(path, integers, schema.id_columns, stride, lead=4 * (1 + CRITEO_DENSE))
     return Shard(schema, labels.count_rows(), labels, dense, (ids,), producer.log_shift)

@@ -17,7 +17,7 @@ from recsys.data.preparing.pieces import Piece, into_runs
 from recsys.data.preparing.tasks import Tasks, start_tasks
 from recsys.data.preparing.writing import metadata_of, write_splits
 from recsys.data.reading.columns import choose_columns, first_chunk, open_file
-from recsys.data.reading.fields import SourceFile
+from recsys.data.reading.fields import SourceFile, Wanted
 from recsys.data.reading.notes import FileJudge, SkippedRows
 from recsys.data.schema import Schema
 from recsys.machine import format_bytes
@@ -62,7 +62,7 @@ def _estimate(files: list[SourceFile], columns: Columns, settings: TextSource) -
     rows = size = 0.0
     for suffix in {file.path.suffix.lower().rstrip("0123456789") for file in files}:
         alike = [file for file in files if file.path.suffix.lower().rstrip("0123456789") == suffix]
-        with first_chunk(alike[0], columns.names, columns.missing_values) as (fields, share):
+        with first_chunk(alike[0], Wanted.of(columns)) as (fields, share):
             piece, parsed = make_piece(fields, alike[0], columns)
         factor = sum(file.path.stat().st_size for file in alike) / alike[0].path.stat().st_size / share
         kinds = [settings.feature(category.name).encoding for category in columns.categories]

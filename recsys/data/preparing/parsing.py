@@ -8,7 +8,7 @@ import polars as pl
 
 from recsys.data.encoding import Columns
 from recsys.data.preparing.tasks import Ticket, whole_or_absent
-from recsys.data.reading.fields import BrokenFile, Chunk, Fields, SourceFile, Span
+from recsys.data.reading.fields import BrokenFile, Chunk, Fields, SourceFile, Span, Wanted
 from recsys.data.reading.notes import Note, take_note
 from recsys.data.reading.values import convert
 
@@ -41,7 +41,7 @@ def parse_span(ticket: Ticket, job: ParseJob) -> list[Parsed]:
     """Faults come back in the notes: only the caller knows on which line the span starts."""
     pieces: list[Parsed] = []
     try:
-        for number, chunk in enumerate(job.file.chunks(job.span, job.columns.names, job.columns.missing_values)):
+        for number, chunk in enumerate(job.file.chunks(job.span, Wanted.of(job.columns))):
             work = functools.partial(_parse_chunk, chunk, job, piece_path(ticket.folder, number))
             pieces.append(ticket.remembered(str(number), Parsed, work))
             if sum(piece.note.bad_rows for piece in pieces) > job.max_bad_rows:
@@ -62,7 +62,7 @@ def _parse_chunk(chunk: Chunk, job: ParseJob, path: Path) -> Parsed:
 def make_piece(fields: Fields, file: SourceFile, columns: Columns) -> tuple[pl.DataFrame, Parsed]:
     values = convert(fields, file, columns)
     piece = values.table.with_columns(short=pl.col("count") < len(file.names))
-    piece = piece.drop("line", "count", "open_ended", "unfinished")
+    piece = piece.drop("line", "count", "open_ended")
     keys = [piece[f"k{i}"] for i in range(len(columns.categories))]
     lengths = [one.list.len().max() if one.dtype.is_nested() else 1 for one in keys]
     largest = [(one.list.max() if one.dtype.is_nested() else one).max() for one in keys]
@@ -73,7 +73,8 @@ def make_piece(fields: Fields, file: SourceFile, columns: Columns) -> tuple[pl.D
 
 def _narrow(column: pl.Series) -> pl.Series:
     """Halves a column that loses nothing by it, as Criteo's do."""
-    if column.dtype not in (pl.Float64, pl.UInt64):
-        return column
-    narrow = column.cast(pl.Float32 if column.dtype == pl.Float64 else pl.UInt32, strict=False)
-    return narrow if narrow.cast(column.dtype).eq_missing(column).all() else column
+    if column.dtype == pl.UInt64 and not column.to_numpy().max(initial=0) >> 32:
+        return column.cast(pl.UInt32, wrap_numerical=True)
+    if column.dtype == pl.Float64 and ((narrow := column.cast(pl.Float32)).cast(pl.Float64) == column).all():
+        return narrow
+    return column

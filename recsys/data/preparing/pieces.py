@@ -8,7 +8,7 @@ import polars as pl
 
 from recsys.data.cuts import Cut
 
-RUN_BYTES = 64 << 20
+RUN_BYTES = 24 << 20
 
 
 @dataclass(frozen=True)

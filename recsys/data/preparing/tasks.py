@@ -126,8 +126,10 @@ def start_tasks(settings: TextSource, folder: Path, say: Callable[[str], None]) 
 
 
 def _threads(count: int | None) -> concurrent.futures.Executor:
-    """The engines and NumPy work outside Python's lock."""
-    return concurrent.futures.ThreadPoolExecutor(count or min(len(os.sched_getaffinity(0)), _MOST_THREADS), "prepare")
+    """The engines and NumPy work outside Python's lock. The spare thread works while another waits for the disk."""
+    return concurrent.futures.ThreadPoolExecutor(
+        count or min(len(os.sched_getaffinity(0)) + 1, _MOST_THREADS), "prepare"
+    )
 
 
 @contextlib.contextmanager

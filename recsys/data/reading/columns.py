@@ -13,9 +13,9 @@ from recsys.config.features import OF_NUMBERS
 from recsys.config.sources import CRITEO_IDS, CRITEO_NUMBERS, CriteoTsv, Table, TextSource
 from recsys.data.encoding import Category, Columns, KeyForm
 from recsys.data.reading import criteo, inference
-from recsys.data.reading.fields import BrokenFile, Fields, SourceFile, Span
+from recsys.data.reading.fields import BrokenFile, Fields, SourceFile, Span, Wanted
 from recsys.data.reading.table import open_table
-from recsys.data.reading.values import with_decimal_points
+from recsys.data.reading.values import with_decimal_point
 from recsys.errors import RecsysError, as_users_error
 
 SAMPLE_ROWS = 50_000
@@ -30,10 +30,10 @@ def open_file(path: Path, settings: TextSource, warn: Callable[[str], None]) -> 
 
 
 @contextlib.contextmanager
-def first_chunk(file: SourceFile, wanted: Sequence[str], missing: Sequence[str]) -> Iterator[tuple[Fields, float]]:
+def first_chunk(file: SourceFile, wanted: Wanted) -> Iterator[tuple[Fields, float]]:
     """With its share of the file."""
     try:
-        for chunk in file.chunks(Span(), wanted, missing):
+        for chunk in file.chunks(Span(), wanted):
             yield chunk.split(), chunk.done
             return
     except BrokenFile as error:
@@ -55,10 +55,9 @@ def _of_table(file: SourceFile, settings: Table, tell: Callable[[str], None]) ->
     declared = {file.position(name) for name in (*taken, *(settings.categorical or ())) if name}
     rest = [name for i, name in enumerate(file.names) if i not in declared and name not in _INDEX_NAMES]
     candidates = settings.categorical or rest
-    with first_chunk(file, [*candidates, settings.label or ""], settings.missing_values) as (fields, _):
+    with first_chunk(file, Wanted(candidates or [settings.label or ""], settings.missing_values)) as (fields, _):
         sample = fields.table.head(SAMPLE_ROWS)
-    sample = with_decimal_points(sample, [f"c{i}" for i in range(len(candidates))], file)
-    values = {name: sample[f"c{i}"] for i, name in enumerate(candidates)}
+    values = {name: with_decimal_point(sample[f"c{i}"], file) for i, name in enumerate(candidates)}
     bags: dict[str, str | None] = {name: None for name, column in values.items() if column.dtype.is_nested()}
     dense, ids = settings.dense, settings.categorical
     if ids is None:

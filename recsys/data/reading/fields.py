@@ -1,6 +1,7 @@
 """What every kind of file offers: spans that can be read apart, and in them chunks of fields."""
 
 import abc
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import ClassVar, NamedTuple
 
 import polars as pl
 
+from recsys.data.encoding import Columns
 from recsys.errors import RecsysError, did_you_mean
 
 MAX_COLUMNS = 4096
@@ -38,12 +40,22 @@ class BrokenFile(Exception):
 class Fields:
     """`table` has the wanted columns as c0, c1, ...: text or lists of text, stripped, and null where missing.
 
-    It also has each row's `line`, its `count` of fields, whether it is `open_ended`, with an empty last field, and
-    whether it is `unfinished`: the last of a file that does not end in a line break.
+    It also has each row's `line`, its `count` of fields, and whether it is `open_ended`, with an empty last field.
     """
 
     table: pl.DataFrame
     lines: int
+    unfinished: bool = False  # the last row ends the file, without a line break
+
+
+class Wanted(NamedTuple):
+    names: Sequence[str]
+    missing_values: Sequence[str]
+    numbers: Sequence[str] = ()  # these may come as Int32, which is faster
+
+    @classmethod
+    def of(cls, columns: Columns) -> "Wanted":
+        return cls(columns.names, columns.missing_values, [name for name in columns.numbers if name != columns.group])
 
 
 class Chunk(NamedTuple):
@@ -72,7 +84,7 @@ class SourceFile(abc.ABC):
     def spans(self) -> list[Span]: ...
 
     @abc.abstractmethod
-    def chunks(self, span: Span, wanted: Sequence[str], missing_values: Sequence[str]) -> Iterator[Chunk]:
+    def chunks(self, span: Span, wanted: Wanted) -> Iterator[Chunk]:
         """The same ones each time. Passing one by costs less than splitting it."""
 
     def fault(self, line: int, what: str) -> RecsysError:
@@ -80,7 +92,7 @@ class SourceFile(abc.ABC):
 
     def position(self, name: str) -> int:
         """Case counts only where it tells two columns apart."""
-        found = [i for i, own in enumerate(self.names) if own.casefold() == name.casefold()]
+        found = self._positions.get(name.casefold(), [])
         found = [i for i in found if self.names[i] == name] or found
         if len(found) > 1:
             raise RecsysError(f"{self._header()} has {len(found)} columns named {name}")
@@ -88,6 +100,13 @@ class SourceFile(abc.ABC):
             hint = did_you_mean(name, filter(None, self.names))
             raise RecsysError(f"{self._header()} has no column named {name}{hint[:400]}")
         return found[0]
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for i, name in enumerate(self.names):
+            positions.setdefault(name.casefold(), []).append(i)
+        return positions
 
     def _header(self) -> str:
         return f"{self.path}, line {self.first_line - 1}: the header" if self.first_line > 1 else str(self.path)

@@ -1,7 +1,10 @@
 """The text of an id to its key."""
 
+import binascii
+import contextlib
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 from farmhash import Fingerprint64
 
@@ -14,6 +17,7 @@ WHOLE_WITH_ZEROS = r"^(-?[0-9]+)\.0+$"
 CASELESS = r"^(?:[0-9A-Fa-f]{8,}|[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}|True|TRUE|False|FALSE)$"
 OWN_KEY = r"^[1-9][0-9]{0,17}$"
 ROUNDED = r"^-?[1-9](?:[.,][0-9]+)?[Ee]\+[1-9][0-9]$"  # what a spreadsheet makes of a long number
+_VIEW = np.dtype([("length", "<u4"), ("text", "<u8"), ("rest", "<u4")])
 
 
 def expectation(category: Category) -> str:
@@ -24,21 +28,39 @@ def expectation(category: Category) -> str:
     return "which looks like a long id that a spreadsheet or a float has rounded; save the column as text"
 
 
-def keys_of(text: pl.Expr, category: Category, missing_values: Sequence[str]) -> pl.Expr:
-    """UInt64: 0 where the text is missing, and null where it is no id. For a bag, a list of them without the zeros."""
-    if not category.is_bag:
-        return _keys(text, category)
-    return text.map_batches(lambda bags: _bag_keys(bags, category, missing_values), pl.List(pl.UInt64))
-
-
-def _keys(text: pl.Expr, category: Category) -> pl.Expr:
+def keys_of(text: pl.Series, category: Category) -> pl.Series:
+    """Unsigned: 0 where the text is missing, and null where it is no id."""
     if category.form == "hexadecimal":
+        with contextlib.suppress(binascii.Error):
+            return _eight_digits(text)
         return text.fill_null("0").str.to_integer(base=16, dtype=pl.UInt64, strict=False) & LARGEST_KEY
     if category.form == "decimal":  # through a float, for 260.0
         number = text.fill_null("0").cast(pl.Float64, strict=False)
         fits = (number == number.floor()) & number.is_between(0, category.limit or 2**31 - 2, "left")
-        return pl.when(fits).then(number.cast(pl.UInt64, strict=False))
-    return text.map_batches(lambda values: _fingerprints(values, category.form == "number_or_text"), pl.UInt64)
+        return number.cast(pl.UInt32, strict=False).set(~fits.fill_null(False), None)
+    return _fingerprints(text, category.form == "number_or_text")
+
+
+def bag_keys(bags: pl.Series, category: Category, missing_values: Sequence[str]) -> pl.Series:
+    """Lists of what `keys_of` gives, without the zeros."""
+    if bags.dtype == pl.String:
+        bags = bags.str.split(category.separator) if category.separator else bags.cast(pl.List(pl.String))
+    # Every bag gets a missing id, so that none vanishes when they are laid end to end.
+    filled = pl.DataFrame({"id": bags.fill_null([])}).select(pl.concat_list("id", pl.lit(None, pl.String)))
+    items = filled.with_row_index("row").explode("id").with_columns(id=bare(pl.col("id"), missing_values))
+    present = pl.col("id").filter(pl.col("id").ne_missing(0)).head(category.keep_first or 2**31)
+    return items.with_columns(id=keys_of(items["id"], category)).group_by("row", maintain_order=True).agg(present)["id"]
+
+
+def _eight_digits(text: pl.Series) -> pl.Series:
+    """Criteo's usual ids, three times as fast. Arrow's string views hold short text in place, after its length."""
+    views = text.to_arrow(compat_level=pl.CompatLevel.newest())
+    present = text.is_not_null().to_numpy()
+    places = np.frombuffer(views.buffers()[1] or b"", _VIEW, len(views), views.offset * _VIEW.itemsize)
+    if (present & (places["length"] != 8)).any():
+        raise binascii.Error
+    digits = np.where(present, places["text"], int.from_bytes(b"0" * 8))
+    return pl.Series(np.frombuffer(binascii.a2b_hex(digits.data), ">u4").astype(np.uint32))
 
 
 def _fingerprints(values: pl.Series, numbers_are_keys: bool) -> pl.Series:
@@ -53,15 +75,3 @@ def _fingerprints(values: pl.Series, numbers_are_keys: bool) -> pl.Series:
     if distinct.is_empty():
         return pl.zeros(len(values), pl.UInt64, eager=True)
     return values.replace_strict(distinct, keys, default=0, return_dtype=pl.UInt64)
-
-
-def _bag_keys(bags: pl.Series, category: Category, missing_values: Sequence[str]) -> pl.Series:
-    if bags.dtype == pl.String:
-        bags = bags.str.split(category.separator) if category.separator else bags.cast(pl.List(pl.String))
-    # Every bag gets a missing id, so that none vanishes when they are laid end to end.
-    filled = pl.DataFrame({"id": bags.fill_null([])}).select(pl.concat_list("id", pl.lit(None, pl.String)))
-    items = (
-        filled.with_row_index("row").explode("id").with_columns(id=_keys(bare(pl.col("id"), missing_values), category))
-    )
-    present = pl.col("id").filter(pl.col("id").ne_missing(0)).head(category.keep_first or 2**31)
-    return items.group_by("row", maintain_order=True).agg(present)["id"]

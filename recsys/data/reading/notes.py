@@ -42,14 +42,12 @@ def take_note(fields: Fields, values: Values, file: SourceFile, columns: Columns
         first_short=Fault(short[0, 0], f"{short[0, 1]} fields, expected {len(file.names)}") if len(short) else None,
         open_ended=table["open_ended"].any(),
         negatives=values.negatives,
-        broken=_cut_id(fields.table, file, columns),
+        broken=_cut_id(fields.table, file, columns) if fields.unfinished else None,
     )
 
 
 def _cut_id(table: pl.DataFrame, file: SourceFile, columns: Columns) -> Fault | None:
     """A last line without a line break may have been cut inside an id, and would still parse."""
-    if not table["unfinished"].any():
-        return None
     for category in columns.categories:
         if category.form == "hexadecimal" and file.position(category.name) == table["count"][-1] - 1:
             text = table[f"c{columns.names.index(category.name)}"]

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recsys.data.reading import fields
-from recsys.data.reading.fields import PADDING, BrokenFile, Chunk, Fields, SourceFile, Span, bare
+from recsys.data.reading.fields import PADDING, BrokenFile, Chunk, Fields, SourceFile, Span, Wanted, bare
 from recsys.errors import RecsysError
 
 CHUNK_VALUES = 1 << 21
@@ -41,7 +41,7 @@ class ParquetFile(SourceFile):
         groups = ([i for i, _ in run] for _, run in itertools.groupby(places, lambda at: at[1] // fields.SPAN_BYTES))
         return [Span(run[0], run[-1] + 1) for run in groups] or [Span()]
 
-    def chunks(self, span: Span, wanted: Sequence[str], missing_values: Sequence[str]) -> Iterator[Chunk]:
+    def chunks(self, span: Span, wanted: Wanted) -> Iterator[Chunk]:
         with pq.ParquetFile(self.path, buffer_size=1 << 20, pre_buffer=False) as file:
             groups = range(span.start, span.stop or file.num_row_groups)
             described = [file.metadata.row_group(i) for i in groups]
@@ -49,13 +49,13 @@ class ParquetFile(SourceFile):
             if not rows:
                 return
             values = sum(group.column(i).num_values for group in described for i in range(group.num_columns))
-            names = [file.schema_arrow.names[self.position(name)] for name in wanted]
+            names = [file.schema_arrow.names[self.position(name)] for name in wanted.names]
             try:
                 for batch in file.iter_batches(
                     max(1, CHUNK_VALUES * rows // values), groups, list(dict.fromkeys(names))
                 ):
                     done += len(batch)
-                    yield Chunk(done / rows, functools.partial(self._split, batch, names, missing_values))
+                    yield Chunk(done / rows, functools.partial(self._split, batch, names, wanted.missing_values))
             except (pa.ArrowException, OSError) as error:
                 raise BrokenFile(0, f"the Parquet data is damaged, here or later ({error})") from None
 
@@ -64,7 +64,7 @@ class ParquetFile(SourceFile):
             {f"c{i}": _text(pl.Series(batch[name]), name, missing_values) for i, name in enumerate(names)}
         )
         line = pl.int_range(pl.len(), dtype=pl.UInt32)
-        return Fields(table.with_columns(line=line, count=self.width, open_ended=False, unfinished=False), len(table))
+        return Fields(table.with_columns(line=line, count=self.width, open_ended=False), len(table))
 
 
 def _text(values: pl.Series, name: str, missing_values: Sequence[str]) -> pl.Series:

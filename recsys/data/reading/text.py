@@ -1,5 +1,6 @@
 """Delimited text to fields. Polars splits it, except where quotes occur: there Python's `csv` is the stricter."""
 
+import contextlib
 import csv
 import functools
 import io
@@ -7,11 +8,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
-from recsys.data.reading.fields import PADDING, BrokenFile, Chunk, Fields, SourceFile, Span, bare
+from recsys.data.reading.fields import PADDING, BrokenFile, Chunk, Fields, SourceFile, Span, Wanted, bare
 from recsys.data.reading.streams import Stream
 from recsys.errors import RecsysError
 
@@ -122,49 +124,60 @@ class TextFile(SourceFile):
     def spans(self) -> list[Span]:
         return self.dialect.stream.spans()
 
-    def chunks(self, span: Span, wanted: Sequence[str], missing_values: Sequence[str]) -> Iterator[Chunk]:
-        positions = [self.position(name) for name in wanted]
+    def chunks(self, span: Span, wanted: Wanted) -> Iterator[Chunk]:
         for text, done in self.dialect.stream.texts(span, 0 if span.start else self.first_line - 1):
-            yield Chunk(done, functools.partial(self._split, text, positions, missing_values))
+            yield Chunk(done, functools.partial(self._split, text, wanted))
 
-    def _split(self, text: str, positions: list[int], missing_values: Sequence[str]) -> Fields:
-        dialect = self.dialect
+    def _split(self, text: str, wanted: Wanted) -> Fields:
+        dialect, positions = self.dialect, [self.position(name) for name in wanted.names]
         data, lines = dialect.lines(text, dialect.delimiter.join(self._numbers).encode())
-        if quoted := dialect.stream.quotes and '"' in text:
+        occurs = functools.cache(text.__contains__)
+        quoted = dialect.stream.quotes and occurs('"')
+        padded = any(map(occurs, dialect.padding.replace(dialect.delimiter, "")))
+        if quoted:
             table = self._split_quoted(text, positions)
         else:
-            table = self._split_plain(data, lines, positions, missing_values)
-        wanted = pl.col(f"c{i}" for i in range(len(positions)))
-        if quoted or any(character in text for character in dialect.padding.replace(dialect.delimiter, "")):
-            table = table.with_columns(bare(wanted, missing_values, dialect.padding))
-        if self.header:  # files that were joined end to end repeat it
+            # Polars compares every field with every marker, which would double its time.
+            markers = [marker for marker in wanted.missing_values if all(map(occurs, marker))]
+            every = self._parse(data, markers, [] if padded else [self.position(name) for name in wanted.numbers])
+            columns = {f"c{i}": every.to_series(at) for i, at in enumerate(positions)}
+            table = self._with_shape(columns, data, lines, padded)
+        if quoted or padded:
+            table = table.with_columns(bare(pl.col(pl.String), wanted.missing_values, dialect.padding))
+        if self.header and pl.Int32 not in table.dtypes:  # files that were joined end to end repeat it
             named = (pl.col(f"c{i}") == self.header[at] for i, at in enumerate(positions))
             table = table.remove(pl.all_horizontal(named))
-        return Fields(
-            table.with_columns(unfinished=(pl.col("line") == len(lines) - 1) & (text[-1] != "\n")), len(lines)
-        )
+        return Fields(table, len(lines), text[-1] != "\n" and len(lines) - 1 in table["line"][-1:])
 
-    def _split_plain(
-        self, data: bytes, lines: pl.Series, positions: list[int], missing_values: Sequence[str]
-    ) -> pl.DataFrame:
+    def _parse(self, data: bytes, markers: list[str], whole: list[int]) -> pl.DataFrame:
+        """As text, but first it is tried whether the columns at `whole` hold only whole numbers."""
+        options: dict[str, Any] = {
+            "separator": self.dialect.delimiter,
+            "quote_char": None,
+            "truncate_ragged_lines": True,
+        }
+        texts: dict[str, Any] = dict.fromkeys(self._numbers, pl.String)
+        if numbers := {f"f{at}": pl.Int32 for at in whole}:
+            with contextlib.suppress(pl.exceptions.ComputeError):
+                return pl.read_csv(data, schema=texts | numbers, null_values=markers or None, **options)
+        return pl.read_csv(data, schema=texts, null_values=markers or None, **options)
+
+    def _with_shape(self, columns: dict[str, pl.Series], data: bytes, lines: pl.Series, padded: bool) -> pl.DataFrame:
         delimiter, padding = self.dialect.delimiter, self.dialect.padding
-        every = pl.read_csv(
-            data,
-            separator=delimiter,
-            quote_char=None,
-            schema=dict.fromkeys(self._numbers, pl.String),
-            null_values=list(missing_values),
-            truncate_ragged_lines=True,
-        )
-        return (
-            every.select(pl.nth(at).alias(f"c{i}") for i, at in enumerate(positions))
-            .with_columns(
-                line=pl.int_range(pl.len(), dtype=pl.UInt32),
-                count=lines.str.count_matches(delimiter, literal=True) + 1,
-                open_ended=lines.str.strip_chars_end(padding.replace(delimiter, "")).str.ends_with(delimiter),
-            )
-            .filter(lines.str.strip_chars_start(padding + delimiter) != "")
-        )
+        # Polars does not tell a missing field from an empty one, so the separators are counted in the bytes.
+        lengths = lines.str.len_bytes().to_numpy().astype(np.int64)
+        starts = data.index(b"\n") + np.cumsum(lengths + 1) - lengths
+        separates = (np.frombuffer(data, np.uint8) == ord(delimiter)).view(np.uint8)
+        counts = np.add.reduceat(separates, starts, dtype=np.uint8).astype(np.uint32)
+        if counts.sum() != np.count_nonzero(separates[starts[0] :]):  # the quick sum has wrapped round
+            counts = np.add.reduceat(separates, starts, dtype=np.uint32)
+        open_ended, blank = separates[starts + lengths - 1] == 1, counts == lengths
+        if padded:
+            open_ended = lines.str.strip_chars_end(padding.replace(delimiter, "")).str.ends_with(delimiter).to_numpy()
+            blank = (lines.str.strip_chars_start(padding + delimiter) == "").to_numpy()
+        shape = {"line": np.arange(len(lines), dtype=np.uint32), "count": counts + 1, "open_ended": open_ended}
+        table = pl.DataFrame(columns | shape)
+        return table.filter(~blank) if blank.any() else table
 
     def _split_quoted(self, text: str, positions: list[int]) -> pl.DataFrame:
         padding, filler = self.dialect.padding, [""] * len(self.names)
