@@ -8,6 +8,7 @@ import yaml
 
 from recsys.composition import CONF
 from recsys.config.data import ExpectedData
+from recsys.config.features import FeatureSettings
 from recsys.config.options import OPTIONS, defaults
 from recsys.config.run import Settings
 from recsys.config.section import Section
@@ -26,7 +27,8 @@ def rows(prefix: str, section: type[Section], values: dict[str, Any]) -> Iterato
         if isinstance(field.default, Section):
             yield from rows(f"{prefix}{key}.", type(field.default), values[key])
         elif field.description:
-            choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+            kinds = (field.annotation, *get_args(field.annotation))
+            choices = next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
             listed = (
                 f" One of {', '.join(f'`{str(choice).lower()}`' for choice in choices)}." if len(choices) > 1 else ""
             )
@@ -62,6 +64,10 @@ def main() -> None:
     for group, options in OPTIONS.items():
         listed = {name: rows(f"{group}.", cls, defaults(cls) | shipped(group, name)) for name, cls in options.items()}
         print_table(group, {name: list(found) for name, found in listed.items()})
+        if group == "data":
+            own = rows("data.features.NAME.", FeatureSettings, defaults(FeatureSettings))
+            print_table("data.features", {"": list(own)})
+            print(f"\n{FeatureSettings.__doc__}")
 
 
 if __name__ == "__main__":

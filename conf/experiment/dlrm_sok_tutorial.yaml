@@ -1,9 +1,9 @@
 # @package _global_
 # The DLRM tutorial of NVIDIA's Sparse Operation Kit, for which no result is published. It departs from the tutorial in
-# reading binary files, feeding the top MLP the 351 dot products without their 378 zeros, starting weights Glorot
-# normal, and scoring all validation rows now and then in place of one batch every 100 steps.
+# shuffling, feeding the top MLP the 351 dot products without their 378 zeros, starting weights Glorot normal, and
+# scoring all validation rows now and then in place of one batch every 100 steps.
 defaults:
-  - override /data: binary
+  - override /data: criteo_tsv
   - override /model: dlrm
   - override /optimizer: adam
   - override /embedding_optimizer: sgd
@@ -14,6 +14,9 @@ expected_data:
   rows: 4195155968
   table_sizes: [39884407, 39043, 17289, 7420, 20263, 3, 7120, 1543, 63, 38532952, 2953546, 403346, 10,
                 2208, 11938, 155, 4, 976, 14, 39979772, 25641295, 39664985, 585935, 12972, 108, 36]
+data:
+  preprocessed: true
+  table_sizes: ${expected_data.table_sizes}
 model:
   embedding_dim: 32
   bottom_hidden: [512, 256]

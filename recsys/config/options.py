@@ -39,7 +39,7 @@ def unknown_key(key: str, known: Iterable[str]) -> str:
     if group in ("strategy.table_sharding", "data.features") or (
         group.startswith("data.features.") and name in FeatureSettings.model_fields
     ):
-        return f"{key} is a new entry, so write a + before the key"
+        return f"{key} is a new entry, so write +{key}{'.KEY' * (group == 'data.features')}=..."
     options = OPTIONS.get(group.removeprefix("embedding_"), {})
     if owners := [f"{group}={option}" for option, section in options.items() if name in section.model_fields]:
         return f"unknown key {key}; it comes with {' or '.join(owners)}. If an experiment sets it, add '~{key}'"

@@ -26,7 +26,7 @@ def test_a_one_hot_root_whose_test_serves_as_validation():
     np.testing.assert_allclose(rows.dense, np.log(dense + 3), rtol=1e-6)
     np.testing.assert_array_equal(rows.ids, ids)
     assert [(feature.size, feature.length) for feature in data.schema.features] == [(size, 1) for size in SIZES]
-    assert data.describe() == "20 train, 7 valid, 7 test rows (test also serves as validation)"
+    assert data.describe() == "20 train, 7 valid, 7 test rows (layout sok; test also serves as validation)"
 
 
 def test_multi_hot_floats_in_several_folders():

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 from recsys import RecsysError
-from recsys.data import criteo_text
 from tests.toys import all_rows, as_text, criteo_rows, load
 
 HEADER = ["Label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
 ROWS = criteo_rows(60)
 
 
-@pytest.fixture(params=[700, 1 << 20], ids=["small chunks", "one chunk"])
-def _chunks(request, monkeypatch):
-    monkeypatch.setattr(criteo_text, "_CHUNK_CHARACTERS", request.param)
+@pytest.fixture(params=["divided", "whole"])
+def _chunks(request, divide):
+    if request.param == "divided":
+        divide()
 
 
 def read(content, *overrides, name="log.tsv"):
@@ -50,6 +50,17 @@ def test_raw_keys_keep_63_bits():
     assert rows.ids[0, :4].tolist() == [2**63 - 1, 5, 2**32 - 1, 0]
 
 
+def test_the_preprocessed_form_is_read_as_it_stands_and_is_not_mistaken_for_raw():
+    text = as_text([["1.0", "0.693", "", "-1", *["2.5"] * 10, "17", "", "-1", "260.0", *["0"] * 22], ["0"] * 40])
+    rows, _ = read(text, "data.preprocessed=true")
+    assert rows.dense[0, :4].tolist() == pytest.approx([0.693, 0, 0, 2.5])
+    assert rows.ids[0, :4].tolist() == [17, 0, 0, 260]
+    with pytest.raises(RecsysError, match=r"line 1: C4 is '260\.0', expected a row of its table, 0 to 259"):
+        read(text, "data.preprocessed=true", "data.table_sizes=260")
+    with pytest.raises(RecsysError, match=r"set data\.preprocessed=true"):
+        read(text)
+
+
 FORMS = {
     "crlf": as_text(ROWS, end="\r\n"),
     "cr": as_text(ROWS, end="\r"),
@@ -65,6 +76,9 @@ FORMS = {
     "blank lines": "\n" + as_text(ROWS, end="\n\n") + "\t" * 39 + "\n \n",
     "trailing separator": as_text(ROWS, end="\t\n"),
     "no last line break": as_text(ROWS)[:-1],
+    "-1/1": as_text(each_field(lambda i, field: "-1" if (i, field) == (0, "0") else field)),
+    "lost leading zeros": as_text(each_field(lambda i, field: field.lstrip("0") if i > 13 else field)),
+    "joined files": as_text([HEADER, *ROWS[:20], HEADER, *ROWS[20:]]),
     "stripped tabs": "".join("\t".join(row).rstrip("\t") + "\n" for row in ROWS),
 }
 
@@ -125,7 +139,7 @@ def test_a_glob_that_takes_in_the_test_file_is_refused():
 
 
 def test_a_cut_gzip_is_refused():
-    with pytest.raises(RecsysError, match=r"day_0\.gz: the gzip data is cut off"):
+    with pytest.raises(RecsysError, match=r"day_0\.gz, line 1: the gzip data is cut off"):
         read(gzip.compress(as_text(ROWS).encode())[:-30], name="day_0.gz")
 
 
@@ -149,8 +163,8 @@ def test_folders_globs_and_lists_are_read_in_natural_order_and_the_last_rows_are
         (["data.max_vocabulary_size=2"], [3, 3, 3, 2, 2, 1, 1, 1, 0, 1]),
     ],
 )
-def test_a_vocabulary_counts_training_rows_only(limits, expected, monkeypatch):
-    monkeypatch.setattr("recsys.data.encoding._CHUNK_ROWS", 2)
+def test_a_vocabulary_counts_training_rows_only(limits, expected, divide):
+    divide(200, 100, 100)
     ids = ["c", "c", "c", "b", "b", "a", "d", "d", "", "e"]
     Path("log").write_text(as_text(["1", *["0"] * 13, one, *[""] * 25] for one in ids))
     data, _ = load("data=criteo_tsv", "data.path=log", "data.encoding=vocabulary", "data.test_fraction=0", *limits)

@@ -32,3 +32,17 @@ def test_logits_too_large_for_a_probability_keep_their_order_and_their_loss():
 def test_one_class_has_no_auc():
     found = measure(np.zeros(4, bool), np.zeros(4, np.float32))
     assert (found.auc, found.normalized_entropy, found.logloss) == (None, None, pytest.approx(math.log(2)))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_weights_and_groups_agree_with_scikit_learn(seed):
+    random = np.random.default_rng(seed)
+    logits = random.normal(size=400).round(seed % 3).astype(np.float32)
+    clicked, groups = random.random(400) < expit(logits), random.integers(60, size=400)
+    weights = random.choice(np.float32([0, 0.25, 1, 7.5]), 400)
+    found, p = measure(clicked, logits, weights, groups), expit(logits.astype(np.float64))
+    assert found.auc == pytest.approx(metrics.roc_auc_score(clicked, logits, sample_weight=weights))
+    assert found.logloss == pytest.approx(metrics.log_loss(clicked, p, sample_weight=weights))
+    mixed = [own for own in ((groups == group) & (weights > 0) for group in range(60)) if len(set(clicked[own])) == 2]
+    aucs = [metrics.roc_auc_score(clicked[own], logits[own], sample_weight=weights[own]) for own in mixed]
+    assert found.gauc == pytest.approx(np.average(aucs, weights=[weights[own].sum() for own in mixed]))

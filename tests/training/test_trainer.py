@@ -103,9 +103,12 @@ def test_criteo_text_trains_and_its_encoding_stays_with_the_run(encoding):
     rest = [f"embedding.hash_tables={encoding == 'raw'}", "model=dcn", "optimizer.lr=0.01", "trainer.epochs=4"]
     assert run.train(compose([*data, *rest, *TOY_MODEL, "tracking.mlflow=false", "run_dir=run"]))["test"]["auc"] > 0.65
     stored = json.loads(Path("run/encoding/encoding.json").read_text())
-    assert (stored["ids"], stored["features"][0]["size"]) == (encoding, {"hash": 102, "vocabulary": 8}.get(encoding))
+    assert (stored["id_kinds"][0], stored["schema"]["features"][0]["size"]) == (
+        encoding,
+        {"hash": 102, "vocabulary": 8}.get(encoding),
+    )
     if encoding == "vocabulary":
-        assert len(np.load("run/encoding/vocabulary.npz")["C1"]) == 6
+        assert len(np.load("run/encoding/vocabulary-0.npy")) == 6
 
 
 @pytest.mark.parametrize("steps", [1, 50])

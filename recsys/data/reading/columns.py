@@ -53,6 +53,9 @@ def choose_columns(file: SourceFile, settings: TextSource, tell: Callable[[str],
 def _of_table(file: SourceFile, settings: Table, tell: Callable[[str], None]) -> Columns:
     taken = (settings.label, settings.weight, settings.offset, *settings.dense, *settings.ignore)
     declared = {file.position(name) for name in (*taken, *(settings.categorical or ())) if name}
+    features = (*settings.dense, *(settings.categorical or ()))
+    if leaks := [name for name in features if file.position(name) == file.position(settings.label or "")]:
+        raise RecsysError(f"the column {leaks[0]} is the label, so it cannot be a feature")
     rest = [name for i, name in enumerate(file.names) if i not in declared and name not in _INDEX_NAMES]
     candidates = settings.categorical or rest
     with first_chunk(file, Wanted(candidates or [settings.label or ""], settings.missing_values)) as (fields, _):

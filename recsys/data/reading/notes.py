@@ -10,6 +10,7 @@ from recsys.data.reading.fields import Fault, Fields, SourceFile
 from recsys.data.reading.values import Values
 from recsys.errors import RecsysError
 
+_USUAL_DIGITS = 8
 _CUT_OFF = "It looks cut off; fetch it again"
 
 
@@ -51,8 +52,8 @@ def _cut_id(table: pl.DataFrame, file: SourceFile, columns: Columns) -> Fault | 
     for category in columns.categories:
         if category.form == "hexadecimal" and file.position(category.name) == table["count"][-1] - 1:
             text = table[f"c{columns.names.index(category.name)}"]
-            others = text[:-1].drop_nulls().str.len_bytes()
-            if text[-1] and len(others) and (others > len(text[-1])).all():
+            shortest = min(text[:-1].drop_nulls().str.len_bytes(), default=_USUAL_DIGITS)
+            if text[-1] and len(text[-1]) < shortest:
                 return Fault(
                     table["line"][-1], f"the file ends in the middle of {category.name} ({text[-1]!r}). {_CUT_OFF}"
                 )
