@@ -14,14 +14,14 @@ data:
   label: click
   categorical: [hour, C1, banner_pos, site_id, site_domain, site_category, app_id, app_domain, app_category, device_id,
                 device_ip, device_model, device_type, device_conn_type, C14, C15, C16, C17, C18, C19, C20, C21]
-  min_count: 5
+  min_count: 2
 model:
   structure: parallel
   top_hidden: [128, 64]
 embedding:
   initial_scale: 0.01
 optimizer:
-  lr: 0.01
+  lr: 0.03
 trainer:
   global_batch_size: 256
   epochs: 10

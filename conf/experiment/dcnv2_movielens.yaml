@@ -25,7 +25,7 @@ model:
 embedding:
   initial_scale: 0.01
 optimizer:
-  lr: 0.01
+  lr: 0.03
 trainer:
   global_batch_size: 512
   epochs: 10

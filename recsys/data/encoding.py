@@ -48,6 +48,7 @@ class Columns:
     weight: str | None = None
     offset: str | None = None
     group: str | None = None
+    counts: bool = False  # the numbers must be whole: 1.696 would be a thousand and more, written another way
 
     @property
     def names(self) -> list[str]:

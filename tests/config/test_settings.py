@@ -16,7 +16,12 @@ SHIPPED = sorted(
 
 @pytest.mark.parametrize("option", SHIPPED)
 def test_every_option_composes_and_survives_being_stored(option):
-    settings = compose([option, *(["data.path=x"] if option in ("data=binary", "data=criteo_tsv") else [])])
+    needs = {
+        "data=binary": ["data.path=x"],
+        "data=criteo_tsv": ["data.path=x"],
+        "data=table": ["data.path=x", "data.label=y"],
+    }
+    settings = compose([option, *needs.get(option, [])])
     assert parse_settings(settings.as_dict()) == settings
     group, name = option.split("=")
     assert name == "follow" or group == "model" or getattr(settings, group).kind == name

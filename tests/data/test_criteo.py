@@ -98,6 +98,7 @@ def test_files_as_people_save_them_give_the_same_rows(form):
 WHOLE = [[field or "00000001" for field in row] for row in ROWS]
 FAULTS = {
     "line 41: I3 is 'many', expected a number": changed(41, 3, "many"),
+    "line 41: I3 is '1.696', expected a number that is whole": changed(41, 3, "1.696"),
     "line 41: I3 is 'inf', expected a number": changed(41, 3, "inf"),
     "line 43: I3 is '1e99', expected a number": "\n\n" + changed(41, 3, "1e99"),
     "line 2: label is '2', expected 0 or 1": changed(2, 0, "2"),

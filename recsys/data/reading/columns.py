@@ -47,7 +47,8 @@ def choose_columns(file: SourceFile, settings: TextSource, tell: Callable[[str],
     assert isinstance(settings, CriteoTsv)
     categories = _categories(CRITEO_IDS, {}, settings, "decimal" if settings.preprocessed else "hexadecimal")
     missing = (*settings.missing_values, *["-1"] * settings.preprocessed)
-    return Columns(criteo.LABEL, CRITEO_NUMBERS, categories, missing, settings.positive_label)
+    counts = not settings.preprocessed and settings.dense_transform != "none"
+    return Columns(criteo.LABEL, CRITEO_NUMBERS, categories, missing, settings.positive_label, counts=counts)
 
 
 def _of_table(file: SourceFile, settings: Table, tell: Callable[[str], None]) -> Columns:

@@ -85,6 +85,9 @@ def _read_label(column: str, text: pl.Series, meanings: dict[str, str | None]) -
 def _read_features(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tuple[str, _Reading]]:
     for i, name in enumerate(columns.numbers):
         reading = _read_number(name, texts[name])
+        if columns.counts and texts[name].dtype == pl.String:
+            whole = reading.good & (reading.values == reading.values.floor())
+            reading = reading._replace(good=whole, expected=f"{_A_NUMBER} that is whole")
         yield f"n{i}", reading._replace(good=reading.good | texts[name].is_null())
     for i, category in enumerate(columns.categories):
         yield f"k{i}", _read_ids(category, texts[category.name], columns)
