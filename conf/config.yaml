@@ -16,6 +16,7 @@ defaults:
 
 seed: 0
 run_dir: null
+init_from: null
 rehearsal: auto
 expected_data: null
 
@@ -35,9 +36,12 @@ hydra:
       Usage: recsys [COMMAND] [GROUP=OPTION ...] [KEY=VALUE ...] [+experiment=NAME]
 
       Commands:
-        train     train, evaluate and record a model (the default)
+        train     train, evaluate and record a model, or resume what is in run_dir (the default)
         plan      print placement, memory, traffic, steps and rates; allocate no table
         prepare   build the binary cache of `data` ahead of training
+        evaluate  run_dir=DIR input=FILE: print the metrics of a run's best weights as JSON
+        predict   run_dir=DIR input=FILE output=FILE: write a score for each row
+        export    run_dir=DIR output=DIR: write a SavedModel of raw features, or the tables for SOK
 
       Groups:
       $APP_CONFIG_GROUPS

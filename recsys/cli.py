@@ -5,8 +5,10 @@ import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from recsys.composition import for_each_job
+from recsys.config.commands import Evaluate, Export, Predict
 from recsys.config.run import Settings
 from recsys.errors import RecsysError, did_you_mean
 
@@ -26,21 +28,47 @@ def _plan(settings: Settings) -> None:
 def _prepare(settings: Settings) -> None:
     from recsys.data.sources import open_data
     from recsys.tracking.terminal import Terminal
+    from recsys.training.resuming import inherited_encoding
 
     terminal = Terminal()
-    data = open_data(settings.data, terminal.say)
+    data = open_data(settings.data, terminal.say, inherited_encoding(settings))
     terminal.facts({"data": data.describe(), "folder": str(data.folder), "fingerprint": data.fingerprint})
 
 
-_COMMANDS: dict[str, Callable[[Settings], None]] = {"train": _train, "plan": _plan, "prepare": _prepare}
+def _evaluate(settings: Evaluate) -> None:
+    from recsys.serving.scoring import evaluate
+
+    evaluate(settings)
 
 
-def _split_command(arguments: list[str]) -> tuple[Callable[[Settings], None], list[str]]:
+def _predict(settings: Predict) -> None:
+    from recsys.serving.scoring import predict
+
+    predict(settings)
+
+
+def _export(settings: Export) -> None:
+    from recsys.serving.export import export
+
+    export(settings)
+
+
+_COMMANDS: dict[str, Callable[[Any], None]] = {
+    "train": _train,
+    "plan": _plan,
+    "prepare": _prepare,
+    "evaluate": _evaluate,
+    "predict": _predict,
+    "export": _export,
+}
+
+
+def _split_command(arguments: list[str]) -> tuple[str, list[str]]:
     if not arguments or not arguments[0].isidentifier():
-        return _train, arguments
+        return "train", arguments
     if arguments[0] not in _COMMANDS:
         raise RecsysError(f"unknown command {arguments[0]}" + did_you_mean(arguments[0], _COMMANDS))
-    return _COMMANDS[arguments[0]], arguments[1:]
+    return arguments[0], arguments[1:]
 
 
 def main() -> None:
@@ -54,7 +82,7 @@ def main() -> None:
         return
     try:
         command, arguments = _split_command(sys.argv[1:])
-        for_each_job(arguments, command)
+        for_each_job(command, arguments, _COMMANDS[command])
     except (RecsysError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

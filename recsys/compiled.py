@@ -1,9 +1,12 @@
 """A function of arrays as a TensorFlow graph."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
+
+from recsys.errors import RecsysError
 
 
 class Compiled:
@@ -19,3 +22,13 @@ class Compiled:
         if kinds not in self._graphs:
             self._graphs[kinds] = self._function.get_concrete_function(*tensors)
         return self._graphs[kinds](*tensors)
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """Gives an op's own message to the user, without the graph's traceback that TensorFlow puts around it."""
+    try:
+        yield
+    except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError) as error:
+        lines = [line for line in error.message.splitlines() if line.strip() and "[[" not in line and line[0] != " "]
+        raise RecsysError((lines or [error.message])[-1].rpartition("}} ")[2].partition(" [Op:")[0]) from error

@@ -15,9 +15,11 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
+from recsys.config.commands import COMMANDS
 from recsys.config.options import OPTIONS, defaults, unknown_key
-from recsys.config.parse import parse_settings
+from recsys.config.parse import parse_section, parse_settings
 from recsys.config.run import Settings
+from recsys.config.section import Section
 from recsys.errors import RecsysError, did_you_mean
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -29,19 +31,23 @@ def compose(overrides: Sequence[str] = ()) -> Settings:
     """The settings that these overrides give on the command line."""
     _register_defaults()
     with _one_line_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return _to_settings(hydra.compose("config", list(overrides)))
+        return parse_settings(_values(hydra.compose("config", list(overrides))))
 
 
-def for_each_job(arguments: Sequence[str], job: Callable[[Settings], None]) -> None:
+def for_each_job(command: str, arguments: Sequence[str], job: Callable[[Any], None]) -> None:
     """Hands a command line to Hydra, which calls `job` once, once per point under `-m`, or not at all (`--help`)."""
     _register_defaults()
     sys.argv = ["recsys", *arguments]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # otherwise Hydra prints errors its own way and exits
 
-    @hydra.main(str(CONF), "config", version_base="1.3")
+    section = COMMANDS.get(command)
+    if section:
+        _register_command(command, section)
+
+    @hydra.main(str(CONF), command if section else "config", version_base="1.3")
     def run(config: DictConfig) -> None:
         try:
-            job(_to_settings(config))
+            job(parse_section(section, _values(config)) if section else parse_settings(_values(config)))
         except Exception as error:
             raise _PastHydra(error) from None
 
@@ -63,8 +69,16 @@ def _register_defaults() -> None:
             ConfigStore.instance().store(name=f"keys_{name}", node=defaults(section))
 
 
-def _to_settings(config: DictConfig) -> Settings:
-    return parse_settings(cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)))
+def _register_command(command: str, section: type[Section]) -> None:
+    """A command that uses a run has a few keys of its own, and no groups. Hydra behaves as it does for the others."""
+    main = yaml.safe_load((CONF / "config.yaml").read_text())
+    quiet = [entry for entry in main["defaults"] if "override hydra/" in str(entry)]
+    node = {"defaults": ["_self_", *quiet], "hydra": main["hydra"], **defaults(section)}
+    ConfigStore.instance().store(name=command, node=node)
+
+
+def _values(config: DictConfig) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 import yaml
 
 from recsys.composition import CONF
+from recsys.config.commands import COMMANDS
 from recsys.config.data import ExpectedData
 from recsys.config.features import FeatureSettings
 from recsys.config.options import OPTIONS, defaults
@@ -68,6 +69,8 @@ def main() -> None:
             own = rows("data.features.NAME.", FeatureSettings, defaults(FeatureSettings))
             print_table("data.features", {"": list(own)})
             print(f"\n{FeatureSettings.__doc__}")
+    commands = {name: list(rows("", section, defaults(section))) for name, section in COMMANDS.items()}
+    print_table("evaluate, predict and export", commands)
 
 
 if __name__ == "__main__":

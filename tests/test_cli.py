@@ -48,7 +48,7 @@ def test_the_portable_kernels_train_the_same_model(recsys):
         ("data=criteo_tsv data.path=day_0", "data.path: day_0 does not exist"),
         ("data=criteo_tsv data.path=bad.tsv data.test_path=t*.gz", "data.test_path: t*.gz matches no file"),
         ("data=criteo_tsv data.path=bad.tsv", "bad.tsv, line 4: label is 'x', expected 0 or 1"),
-        ("data=binary data.path=bad.tsv", "data.path: bad.tsv is a file; data=binary takes the folder of label.bin"),
+        ("data=binary data.path=bad.tsv", "data.path: nothing in bad.tsv says who wrote it"),
         ("run_dir=bad.tsv", "run_dir: bad.tsv is a file"),
         (" ".join([*TOY, "optimizer=sgd optimizer.lr=1e30"]), "the loss is nan at step 2"),
     ],
@@ -71,7 +71,7 @@ def test_concurrent_prepares_build_the_cache_once(start):
     Path("log.tsv").write_text(as_text(criteo_rows(500)))
     processes = [start("prepare", "data=criteo_tsv", "data.path=log.tsv") for _ in range(3)]
     outputs = [process.communicate()[0] for process in processes]
-    assert sum("Reading log.tsv" in output for output in outputs) == 1
+    assert sum("Preparing about" in output for output in outputs) == 1
     assert all("400 train, 50 valid, 50 test rows" in output for output in outputs)
 
 

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.toys import ROOT, TOY_DATA
+from recsys.composition import compose
+from recsys.training import run
+from tests.toys import ROOT, TOY_DATA, TOY_MODEL, as_text, click_table, command
 
 
 def blocks(page, language):
@@ -37,8 +39,8 @@ def test_your_own_configs_and_model(recsys, page, model):
         path = Path(re.search(r"^# (\S+)$", text, re.MULTILINE)[1])
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
-    (command,) = (text for text in blocks(page, "sh") if "--config-dir" in text)
-    done = recsys(*shlex.split(command)[1:], *TOY_DATA, "tracking.mlflow=false", "run_dir=run")
+    (line,) = (text for text in blocks(page, "sh") if "--config-dir" in text)
+    done = recsys(*shlex.split(line)[1:], *TOY_DATA, "tracking.mlflow=false", "run_dir=run")
     assert (done.returncode, done.stderr) == (0, "")
     assert f"{model}:" in done.stdout
     assert json.loads(Path("run/result.json").read_text())["steps"] == 50
@@ -57,3 +59,13 @@ def test_links_between_pages_lead_somewhere():
             for title in re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
         ]
         assert anchor in ["", *headings], path
+
+
+def test_serving_an_export():
+    Path("t.csv").write_text(as_text(click_table(200), ","))
+    data = ["data=table", "data.path=t.csv", "data.label=click", "data.ignore=[age,ad slot]"]
+    run.train(compose([*data, *TOY_MODEL, "run_dir=run", "tracking.mlflow=false"]))
+    command("export", run_dir="run", output="model")
+    Path("example.py").write_text(blocks("serving.md", "python")[0])
+    scores = runpy.run_path("example.py")["outputs"]["score"].numpy()
+    assert 0 < scores.min() < scores.max() < 1

@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from recsys.composition import compose
+from recsys.config.commands import COMMANDS
+from recsys.config.parse import parse_section
 from recsys.data.sources import open_data
+from recsys.serving import export, scoring
 from recsys.training import run
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -40,7 +43,7 @@ def result_of(run_dir):
 
 
 def saved_weights(run_dir):
-    """Read as docs/training.md describes them: dense weights by name, and each table's keys and rows in key order."""
+    """Read as docs/checkpoints.md describes them: dense weights by name, and each table's keys and rows by key."""
     folder = Path(run_dir, result_of(run_dir)["weights"])
     weights = dict(np.load(folder / "dense.npz"))
     for table in json.loads((folder / "manifest.json").read_text())["tables"]:
@@ -48,11 +51,36 @@ def saved_weights(run_dir):
         for piece in table["pieces"]:
             rows.append(np.fromfile(folder / f"{piece['file']}.rows", "<f4").reshape(-1, table["width"]))
             counted = piece["part"] + piece["parts"] * np.arange(piece["rows"])
-            keys.append(np.fromfile(folder / f"{piece['file']}.keys", "<i8") if piece["keyed"] else counted)
+            keys.append(np.fromfile(folder / f"{piece['file']}.keys", "<i8") if table["keyed"] else counted)
         order = np.argsort(np.concatenate(keys))
         weights[f"keys of {table['name']}"] = np.concatenate(keys)[order]
         weights[f"rows of {table['name']}"] = np.concatenate(rows)[order]
     return weights
+
+
+def command(name, **keys):
+    """One that uses a run, in this process."""
+    module = export if name == "export" else scoring
+    return getattr(module, name)(parse_section(COMMANDS[name], keys))
+
+
+def click_table(count, seed=0):
+    """A made-up table with a header, a bag, and missing values everywhere. The label follows `user` and `price`."""
+    random = np.random.default_rng(seed)
+    rows = [["id", "click", "user", "ad slot", "tags", "price", "age"]]
+    for i in range(count):
+        user, price = int(random.integers(20)), random.lognormal()
+        tags = "|".join(random.choice(list("abcdef"), random.integers(1, 4), replace=False))
+        fields = [
+            str(user),
+            f"{random.integers(1, 9) * 0xABCDEF1:08x}",
+            tags,
+            f"{price:.3f}",
+            str(random.integers(5) ** 3),
+        ]
+        clicked = random.logistic() < 2 * (user % 2) - price
+        rows.append([f"r{seed}-{i}", str(int(clicked)), *("" if random.random() < 0.1 else one for one in fields)])
+    return rows
 
 
 def wait_for(condition):

@@ -31,4 +31,5 @@ trainer:
   global_batch_size: 55296
   eval_every_steps: 3793
   target_auc: 0.8025
-  keep_best: false  # a save is 89.5 GiB
+  keep_best: false
+  checkpoint_every_steps: 0  # each is very large, so only by the clock and at the end

@@ -27,4 +27,5 @@ trainer:
   global_batch_size: 65536
   eval_every_steps: 3200
   target_auc: 0.80275
-  keep_best: false  # a save is 97.4 GiB
+  keep_best: false
+  checkpoint_every_steps: 0  # each is very large, so only by the clock and at the end

@@ -38,3 +38,4 @@ trainer:
   eval_every_steps: 12800
   target_auc: 0.8025
   keep_best: false
+  checkpoint_every_steps: 0  # each is very large, so only by the clock and at the end

@@ -82,6 +82,32 @@ uint32_t KeyDirectory::Place(int64_t key) {
   return row;
 }
 
+History KeyDirectory::HistoryOf(uint32_t row) const {
+  const int64_t sightings = CountsUses() ? static_cast<int64_t>(sightings_[row]) : policy_.admit_after;
+  return {keys_[row], sightings, index_.Find(keys_[row])->last_step};
+}
+
+std::vector<History> KeyDirectory::Waiting(int64_t partition) const {
+  Require(static_cast<size_t>(partition) < partitions_.size(), "there is no partition ", partition);
+  std::vector<History> waiting;
+  for (const auto& [key, candidate] : partitions_[partition].candidates) {
+    waiting.push_back({key, static_cast<int64_t>(candidate.sightings), candidate.last_step});
+  }
+  std::sort(waiting.begin(), waiting.end(), [](const History& a, const History& b) { return a.key < b.key; });
+  return waiting;
+}
+
+// Place ranked the key with the lowest score that a row can have, so its entry in the heap is merely stale.
+void KeyDirectory::Restore(const History& history) {
+  const Candidate counts{static_cast<uint64_t>(history.sightings), static_cast<uint32_t>(history.last_step)};
+  if (KeyIndex::Entry* entry = index_.Find(history.key)) {
+    entry->last_step = counts.last_step;
+    if (CountsUses()) sightings_[entry->row] = counts.sightings;
+  } else {
+    PartitionOf(history.key).candidates[history.key] = counts;
+  }
+}
+
 uint32_t KeyDirectory::NewRow(Partition& partition) {
   Require(keys_.size() < kNoRow, "a hash table holds at most ", kNoRow, " keys; give it a capacity");
   keys_.emplace_back();

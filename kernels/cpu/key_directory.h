@@ -31,6 +31,11 @@ struct Miss {
   uint32_t* row;
 };
 
+// What admission and eviction know of a key. A count that the policy does not use may be stale.
+struct History {
+  int64_t key, sightings, last_step;
+};
+
 class KeyDirectory {
  public:
   explicit KeyDirectory(const HashPolicy& policy);
@@ -44,6 +49,12 @@ class KeyDirectory {
 
   // The key's row, given to it without sightings if it has none. Never evicts: a full partition gives kNoRow.
   uint32_t Place(int64_t key);
+
+  History HistoryOf(uint32_t row) const;
+  // Of the partition's keys that wait for a row, in ascending order.
+  std::vector<History> Waiting(int64_t partition) const;
+  // Takes back what those two gave. A key that had a row must have been placed, and not looked up since.
+  void Restore(const History& history);
 
   size_t PartitionNumber(int64_t key) const { return Mix(key) % partitions_.size(); }
   const std::vector<int64_t>& keys() const { return keys_; }  // by row

@@ -78,6 +78,14 @@ void Table::Find(int64_t* keys, int64_t count, uint32_t* rows, uint32_t step, st
   std::copy_n(keys, count, rows);  // -1 becomes kNoRow
 }
 
+void Table::Restore(const History* histories, int64_t count) {
+  Require(spec_.hash.has_value(), "table ", spec_.name, " is static and has no history");
+  for (int64_t i = 0; i < count; ++i) {
+    Require(histories[i].key >= 0, "key ", histories[i].key, " is outside table ", spec_.name);
+    if (Holds(histories[i].key)) directory_->Restore(histories[i]);
+  }
+}
+
 void Table::Clear() {
   Require(spec_.hash.has_value(), "table ", spec_.name, " is static and cannot be emptied");
   directory_.emplace(*spec_.hash);

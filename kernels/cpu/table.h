@@ -55,6 +55,9 @@ class Table {
   // The keys of other parts are passed over.
   void Write(const int64_t* keys, int64_t count, const float* weights, const float* state);
 
+  // Of a hash table, once its rows are written. The keys of other parts are passed over.
+  void Restore(const History* histories, int64_t count);
+
   // Empties a hash table.
   void Clear();
 

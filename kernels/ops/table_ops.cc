@@ -1,46 +1,15 @@
-// The ops around TableSet. recsys/embedding/fused.py is their only caller.
-#include <algorithm>
-#include <mutex>
-
-#include "cpu/table_set.h"
-#include "ops/op.h"
+// The ops that create the tables and take a step.
+#include "ops/tables_op.h"
 
 namespace recsys {
 namespace {
 
 using tf::shape_inference::UnknownShape;
 
-struct TablesResource : tf::ResourceBase {
-  explicit TablesResource(TableSet set) : set(std::move(set)) {}
-  std::string DebugString() const override { return "recsys tables"; }
-  TableSet set;
-  std::mutex mutex;
-};
-
 struct RouteResource : tf::ResourceBase {
   explicit RouteResource(std::unique_ptr<Route> route) : route(std::move(route)) {}
   std::string DebugString() const override { return "recsys route"; }
   const std::unique_ptr<Route> route;
-};
-
-// An op whose first input is the tables.
-class TablesOp : public Op {
- public:
-  using Op::Op;
-
- protected:
-  virtual void Run(const Call& call, TableSet& tables) = 0;
-
-  static const float* Gradients(const Call& call, const Route& route) {
-    return call.Input(2, "gradients", {route.samples, route.layout->width}).flat<float>().data();
-  }
-
- private:
-  void Run(const Call& call) final {
-    const auto tables = call.Resource<TablesResource>(0);
-    const std::lock_guard lock(tables->mutex);
-    Run(call, tables->set);
-  }
 };
 
 REGISTER_OP("RecsysCreateTables")
@@ -215,94 +184,6 @@ class UpdateTables : public TablesOp {
   }
 };
 RECSYS_KERNEL("RecsysUpdateTables", UpdateTables);
-
-// Up to `count` rows from `first` on, in the order of storage.
-REGISTER_OP("RecsysReadRows")
-    .Input("tables: resource")
-    .Input("table: int64")
-    .Input("first: int64")
-    .Input("count: int64")
-    .Output("keys: int64")
-    .Output("weights: float")
-    .Output("state: float")
-    .Attr("with_state: bool")
-    .SetShapeFn(UnknownShape);
-
-class ReadRows : public TablesOp {
- public:
-  using TablesOp::TablesOp;
-
-  void Run(const Call& call, TableSet& tables) override {
-    const Table& table = tables.table(call.Scalar<int64_t>(1, "table"));
-    const int64_t first = call.Scalar<int64_t>(2, "first"), wanted = call.Scalar<int64_t>(3, "count");
-    Require(first >= 0 && wanted >= 0, "first and count must not be negative");
-    const int64_t count = std::clamp<int64_t>(table.size() - first, 0, wanted);
-    const int state_width = Attribute<bool>("with_state") ? table.state_width() : 0;
-    float* state = call.Output<float>(2, {count, state_width});
-    table.Read(first, count, call.Output<int64_t>(0, {count}), call.Output<float>(1, {count, table.spec().width}),
-               state_width ? state : nullptr);
-  }
-};
-RECSYS_KERNEL("RecsysReadRows", ReadRows);
-
-REGISTER_OP("RecsysWriteRows")
-    .Input("tables: resource")
-    .Input("table: int64")
-    .Input("keys: int64")
-    .Input("weights: float")
-    .Input("state: with_state * float")
-    .Attr("with_state: int >= 0")
-    .SetShapeFn(tf::shape_inference::NoOutputs);
-
-class WriteRows : public TablesOp {
- public:
-  using TablesOp::TablesOp;
-
-  void Run(const Call& call, TableSet& tables) override {
-    Table& table = tables.table(call.Scalar<int64_t>(1, "table"));
-    const auto keys = call.Input(2, "keys", {Call::kAny}).flat<int64_t>();
-    const float* weights = call.Input(3, "weights", {keys.size(), table.spec().width}).flat<float>().data();
-    const float* state = nullptr;
-    if (num_inputs() > 4) state = call.Input(4, "state", {keys.size(), table.state_width()}).flat<float>().data();
-    table.Write(keys.data(), keys.size(), weights, state);
-  }
-};
-RECSYS_KERNEL("RecsysWriteRows", WriteRows);
-
-REGISTER_OP("RecsysClearTable")
-    .Input("tables: resource")
-    .Input("table: int64")
-    .SetShapeFn(tf::shape_inference::NoOutputs);
-
-class ClearTable : public TablesOp {
- public:
-  using TablesOp::TablesOp;
-
-  void Run(const Call& call, TableSet& tables) override { tables.table(call.Scalar<int64_t>(1, "table")).Clear(); }
-};
-RECSYS_KERNEL("RecsysClearTable", ClearTable);
-
-// Size, admissions and evictions.
-REGISTER_OP("RecsysTableCounts")
-    .Input("tables: resource")
-    .Input("table: int64")
-    .Output("counts: int64")
-    .SetShapeFn(UnknownShape);
-
-class TableCounts : public TablesOp {
- public:
-  using TablesOp::TablesOp;
-
-  void Run(const Call& call, TableSet& tables) override {
-    Table& table = tables.table(call.Scalar<int64_t>(1, "table"));
-    const KeyDirectory* directory = table.directory();
-    int64_t* counts = call.Output<int64_t>(0, {3});
-    counts[0] = table.size();
-    counts[1] = directory ? directory->admissions() : 0;
-    counts[2] = directory ? directory->evictions() : 0;
-  }
-};
-RECSYS_KERNEL("RecsysTableCounts", TableCounts);
 
 }  // namespace
 }  // namespace recsys

@@ -1,6 +1,6 @@
 """Plain values to checked settings, with the first fault told in one line."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -12,20 +12,26 @@ from recsys.config.run import Settings
 from recsys.config.section import Section
 from recsys.errors import RecsysError
 
+Root = TypeVar("Root", bound=Section)
+
 
 def parse_settings(values: dict[str, Any]) -> Settings:
+    return parse_section(Settings, values)
+
+
+def parse_section(root: type[Root], values: dict[str, Any]) -> Root:
     try:
-        return Settings.model_validate(values)
+        return root.model_validate(values)
     except ValidationError as error:
         # A misspelt key may be why another one is missing.
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
-        raise RecsysError(_describe(first)) from None
+        raise RecsysError(_describe(first, root)) from None
 
 
-def _describe(details: ErrorDetails) -> str:
+def _describe(details: ErrorDetails, root: type[Section]) -> str:
     if details["type"] == "value_error":
         return str(details["ctx"]["error"])
-    path, section = _follow(details["loc"])
+    path, section = _follow(details["loc"], root)
     key = ".".join(path)
     if details["type"] == "extra_forbidden":
         known = (field.alias or name for name, field in section.model_fields.items())
@@ -40,11 +46,10 @@ def _describe(details: ErrorDetails) -> str:
     return f"{key} {rule}, got {details['input']!r}" if rule.startswith("must") else f"{key}: {rule}"
 
 
-def _follow(location: tuple[int | str, ...]) -> tuple[list[str], type[Section]]:
+def _follow(location: tuple[int | str, ...], section: type[Section]) -> tuple[list[str], type[Section]]:
     """The key at a location, without the tags that Pydantic puts in for unions, and the section that holds it."""
     parts = [part for part in location if isinstance(part, str)]
     path: list[str] = []
-    section: type[Section] = Settings
     while len(parts) > 1:
         path.append(parts.pop(0))
         if path == ["data", "features"]:
@@ -53,7 +58,7 @@ def _follow(location: tuple[int | str, ...]) -> tuple[list[str], type[Section]]:
         inner = ExpectedData if path[-1] == "expected_data" else inner
         if isinstance(inner, type) and issubclass(inner, Section):
             section = inner
-        elif len(path) == 1:
+        elif len(path) == 1 and path[0].removeprefix("embedding_") in OPTIONS:
             section = OPTIONS[path[-1].removeprefix("embedding_")].get(parts.pop(0), Section)
         else:
             break

@@ -37,7 +37,12 @@ class TrainerSettings(Section):
     min_delta: Annotated[NonNegative, mathematics("Smallest gain that counts for patience and `plateau`.")] = 0.0
     patience_evals: Annotated[Count | None, limit("Stop after this many evaluations in a row without a gain.")] = None
     target_auc: Annotated[Annotated[Positive, Field(le=1)] | None, limit("Stop at this validation AUC.")] = None
-    keep_best: Annotated[bool, execution("Save and test the best weights; false: the last ones.")] = True
+    keep_best: Annotated[bool, mathematics("Keep and test the best weights; false: the last ones.")] = True
+    checkpoint_every_steps: Annotated[
+        CountOrZero | None, execution("Steps between checkpoints; null: at each evaluation; 0: none by step.")
+    ] = None
+    checkpoint_every_seconds: Annotated[Positive | None, execution("Also after this long without one.")] = 1800.0
+    keep_checkpoints: Annotated[Count, execution("How many of the last are kept, besides the best.")] = 2
     clip_norm: Annotated[Positive | None, mathematics("Largest global gradient norm, tables included.")] = None
 
     def total_steps(self, training_rows: int) -> int:
@@ -61,7 +66,10 @@ _BY_KIND = Discriminator("kind")
 
 class Settings(Section):
     seed: Annotated[CountOrZero, mathematics("Fixes the first weights, the order of rows and dropout.")]
-    run_dir: Annotated[Text | None, execution("The run's folder; null: a fresh one under outputs/.")]
+    run_dir: Annotated[Text | None, execution("The run's folder, which is resumed; null: a fresh one under outputs/.")]
+    init_from: Annotated[Text | None, mathematics("A run's folder or a SOK dump, to take the first weights from.")] = (
+        None
+    )
     rehearsal: Annotated[
         Literal["auto", True, False],
         mathematics("Run small, on generated data; `auto`: when only `expected_data` is set."),

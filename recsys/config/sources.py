@@ -1,5 +1,6 @@
 """Settings of the options of `data` that read the user's files."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -32,6 +33,14 @@ def _start_and_stop(rows: tuple[int | None, ...]) -> tuple[int | None, ...]:
     return rows
 
 
+def _address(text: str) -> str:
+    if not re.fullmatch(r"(\w+://)?[^/\s]+:\d{1,5}", text):
+        raise ValueError(f"data.dask_scheduler must be an address like tcp://host:8786, got {text!r}")
+    return text
+
+
+Delimiter = Annotated[str, Field(pattern=r"^[\t -!#-~]$")]
+Quotes = Literal[True, False, "backslash"]
 Paths = Annotated[tuple[Text, ...], Field(min_length=1), OneOrMore]
 Names = Annotated[tuple[Name, ...], OneOrMore]
 RowRange = Annotated[tuple[CountOrZero | None, ...], OneOrMore, AfterValidator(_start_and_stop)]
@@ -97,7 +106,10 @@ class TextSource(FileSource):
     threads: Annotated[Count | None, execution("Shards prepared at once; null: the cores + 1, up to 8.", le=1024)] = (
         None
     )
-    dask_scheduler: Annotated[Text | None, execution("Prepare on this Dask cluster, as in tcp://host:8786.")] = None
+    dask_scheduler: Annotated[
+        Annotated[str, AfterValidator(_address)] | None,
+        execution("Prepare on this Dask cluster, as in tcp://host:8786."),
+    ] = None
 
     def _defaults(self) -> tuple[IdKind, Transform]:
         raise NotImplementedError
@@ -184,11 +196,11 @@ class Table(TextSource):
     group: Annotated[Name | None, mathematics("The column within whose groups GAUC is measured.")] = None
     columns: Annotated[Names | None, mathematics("The names of all columns, for text without a header.")] = None
     delimiter: Annotated[
-        Annotated[str, Field(pattern=r"^[\t -!#-~]$")] | None,
+        Delimiter | None,
         mathematics("Between fields; null: a tab, comma or semicolon."),
     ] = None
     decimal_comma: Annotated[bool | None, mathematics("Read 1,5 as 1.5; null: only between semicolons.")] = None
-    quotes: Annotated[bool, mathematics('A field that starts with " is quoted; false: it is plain text.')] = True
+    quotes: Annotated[Quotes, mathematics("Whether fields may be quoted; `backslash`: with Spark's escapes.")] = True
 
     def _defaults(self) -> tuple[IdKind, Transform]:
         return "vocabulary", "none"

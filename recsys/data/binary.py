@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from recsys.config.data import per_feature
+from recsys.config.features import Transform
 from recsys.config.sources import Binary
 from recsys.data import cache
 from recsys.data.cuts import Cut, cut_rows
 from recsys.data.dataset import Dataset
-from recsys.data.encoding import Encoding
+from recsys.data.encoding import Encoding, NumberCode
 from recsys.data.layouts.finding import find_shards
 from recsys.data.progress import Progress
 from recsys.data.schema import Schema
@@ -20,12 +21,13 @@ from recsys.data.splits import Splits
 from recsys.errors import RecsysError, as_users_error
 
 _CHUNK_VALUES = 1 << 22
+_TRANSFORMS: dict[int | None, Transform] = {None: "none", 1: "log1p", 3: "log_plus_3"}
 
 
-def open_binary(settings: Binary, say: Callable[[str], None]) -> Splits:
+def open_binary(settings: Binary, say: Callable[[str], None], encoding_in: Path | None) -> Splits:
     layout, found = find_shards(settings)
     every = [shard for listed in found.values() for shard in listed]
-    schema = _schema(every, settings, layout, say)
+    schema = _schema(every, settings, layout, encoding_in, say)
     given = {split: [dataclasses.replace(one, schema=schema) for one in listed] for split, listed in found.items()}
     cuts, note = _cuts(given, settings)
     datasets = {split: _dataset(Dataset.of(given[cut.source]), cut, settings, say) for split, cut in cuts.items()}
@@ -33,7 +35,8 @@ def open_binary(settings: Binary, say: Callable[[str], None]) -> Splits:
     forms = [(strip.dtype.name, strip.width) for strip in first.strips], first.log_shift, first.wrap_ids
     fingerprint = cache.fingerprint(cache.digest_files(_files(every), sampled=True), schema, forms, cuts)
     note = "; ".join(filter(None, [f"layout {layout}", note]))
-    return Splits(datasets, first.labels.path.parent, fingerprint, Encoding("binary", schema), note)
+    numbers = (NumberCode(_TRANSFORMS[first.log_shift]),) * schema.dense_features
+    return Splits(datasets, first.labels.path.parent, fingerprint, Encoding("binary", schema, numbers=numbers), note)
 
 
 def _files(shards: list[Shard]) -> list[Path]:
@@ -67,7 +70,9 @@ def _dataset(whole: Dataset, cut: Cut, settings: Binary, say: Callable[[str], No
     return dataclasses.replace(whole, rows=cut.rows, listed=Strip.packed(folder / "rows.bin", "int64"))
 
 
-def _schema(shards: list[Shard], settings: Binary, layout: str, say: Callable[[str], None]) -> Schema:
+def _schema(
+    shards: list[Shard], settings: Binary, layout: str, encoding_in: Path | None, say: Callable[[str], None]
+) -> Schema:
     schema = shards[0].schema
     sizes: list[int | None] = [feature.size for feature in schema.features]
     if settings.has_raw_keys:
@@ -78,6 +83,8 @@ def _schema(shards: list[Shard], settings: Binary, layout: str, say: Callable[[s
     elif None in sizes and layout == "sok":
         folder = shards[0].labels.path.parent
         raise RecsysError(f"{folder}: vocab_sizes holds a 0; if the ids are raw keys, set data.encoding=raw")
+    elif None in sizes and encoding_in and len(inherited := Encoding.read(encoding_in).schema.features) == len(sizes):
+        sizes = [feature.size for feature in inherited]
     elif None in sizes:
         inputs = [layout, *map(cache.identity, _files(shards))]
         sizes = cache.prepare(settings.cache_dir, "sizes", inputs, lambda _: _scan(shards, say), say).facts

@@ -12,6 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from recsys.errors import RecsysError
+from recsys.files import sync
 from recsys.machine import format_bytes
 
 # Raise it whenever the same inputs would give other bytes, or the files of unfinished work change.
@@ -76,8 +77,7 @@ def _build(folder: Path, inputs: object, build: Callable[[Path], Built]) -> None
         (partial / "manifest.json").write_text(json.dumps(manifest, indent=1))
         for path in partial.rglob("*"):
             if path.is_file() and path.relative_to(partial).parts[0] != WORK:
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
+                sync(path)
     except RecsysError:
         shutil.rmtree(partial, ignore_errors=True)
         raise

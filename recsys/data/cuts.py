@@ -129,4 +129,6 @@ def _ranges(totals: dict[str, int], settings: FileSource) -> dict[str, Cut]:
         raise RecsysError(
             "data.valid_range and data.test_range must lie outside the training rows; set data.train_range"
         )
+    if len(set(borrowed)) == 2 and max(cut.start for cut in borrowed) < min(cut.stop for cut in borrowed):
+        raise RecsysError("data.valid_range and data.test_range overlap; make them the same, or keep them apart")
     return cuts

@@ -3,7 +3,10 @@
 An id is first made a key, a number that is 0 if the id is missing and never negative. The key then finds its table row.
 """
 
+import dataclasses
+import json
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,6 +16,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from recsys.config.features import IdKind, Transform
+from recsys.data.cache import digest_files
 from recsys.data.schema import Schema
 from recsys.errors import RecsysError
 
@@ -99,17 +103,21 @@ class Encoding:
     source: str
     schema: Schema
     columns: Columns | None = None
-    numbers: tuple[NumberCode, ...] = ()  # one for each of columns.numbers
+    numbers: tuple[NumberCode, ...] = ()  # one for each of columns.numbers, or of binary rows' dense values
     id_kinds: tuple[IdKind, ...] = ()  # one for each of columns.categories
     format: int = FORMAT
 
     @classmethod
     def read(cls, parent: Path) -> "Encoding":
         path = parent / FOLDER / "encoding.json"
-        encoding = TypeAdapter(cls).validate_json(path.read_bytes())
-        if encoding.format > FORMAT:
-            raise RecsysError(f"{path} has format {encoding.format}, which a newer recsys wrote; upgrade to read it")
-        return encoding
+        try:
+            if (found := json.loads(path.read_bytes())["format"]) > FORMAT:
+                raise RecsysError(
+                    f"{path} has format {found}, which a newer recsys wrote; this one reads up to {FORMAT}"
+                )
+            return TypeAdapter(cls).validate_json(path.read_bytes())
+        except (ValueError, KeyError, TypeError):
+            raise RecsysError(f"{path} is damaged") from None
 
     def write(self, parent: Path, vocabularies_in: Path | None = None) -> None:
         (parent / FOLDER).mkdir(exist_ok=True)
@@ -117,6 +125,13 @@ class Encoding:
             if kind == "vocabulary" and vocabularies_in:
                 shutil.copyfile(vocabulary_path(vocabularies_in, number), vocabulary_path(parent, number))
         (parent / FOLDER / "encoding.json").write_bytes(TypeAdapter(Encoding).dump_json(self, indent=1))
+
+    def with_bags(self, lengths: Sequence[int]) -> "Encoding":
+        """Lengthened to hold bags of the categories that are this long."""
+        features = list(self.schema.features)
+        for i, length in enumerate(lengths):
+            features[i] = dataclasses.replace(features[i], length=max(features[i].length, length))
+        return dataclasses.replace(self, schema=Schema(self.schema.dense_features, tuple(features)))
 
     def table_rows(self, number: int, keys: NDArray[np.integer], parent: Path) -> NDArray[np.integer]:
         """The rows of the keys of category `number`. Key 0 always has row 0."""
@@ -126,6 +141,10 @@ class Encoding:
         if kind == "vocabulary":
             return _vocabulary_rows(keys, np.load(vocabulary_path(parent, number), "r"))
         return keys
+
+
+def encoding_digest(parent: Path) -> str:
+    return digest_files(sorted((parent / FOLDER).iterdir()))
 
 
 def vocabulary_path(parent: Path, number: int) -> Path:

@@ -28,12 +28,12 @@ class Expansion:
         self.schema = Schema(schema.dense_features, tuple(features))
         shapes = [(feature.size or 0, feature.length - 1) for feature in self.schema.features]
         folder = cache.prepare(cache_dir, "multi-hot", shapes, lambda folder: _draw(folder, shapes, say), say).folder
-        self._matrices = [
+        self.matrices = [
             Strip.packed(folder / f"{i}.bin", "int32", width).view(size) for i, (size, width) in enumerate(shapes)
         ]
 
     def expand(self, ids: NDArray[np.integer]) -> NDArray[np.integer]:
-        columns = zip(ids.T, self._matrices, strict=True)
+        columns = zip(ids.T, self.matrices, strict=True)
         return np.hstack([part for column, matrix in columns for part in (column[:, None], matrix.take(column, 0))])
 
 

@@ -18,20 +18,25 @@ def natural_order(path: Path) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(path)))]
 
 
+def given_paths(settings: FileSource) -> dict[str, tuple[str, ...]]:
+    patterns = {"train": settings.path, "valid": settings.valid_path, "test": settings.test_path}
+    return {split: given for split, given in patterns.items() if given}
+
+
 def named_paths(settings: FileSource, is_whole: Callable[[Path], bool] = Path.is_file) -> dict[str, list[Path]]:
     """By split. A folder with a `train` in it stands for that, and brings the `valid` and `test` that have no path.
 
     Nothing is looked for inside a path that `is_whole`.
     """
-    patterns = {"train": settings.path, "valid": settings.valid_path, "test": settings.test_path}
+    patterns = given_paths(settings)
     found: dict[str, list[Path]] = {split: [] for split in KEYS}
     for split, given in patterns.items():
-        for path in (path for pattern in given or () for path in expand(pattern, KEYS[split])):
+        for path in (path for pattern in given for path in expand(pattern, KEYS[split])):
             inside = {} if is_whole(path) else _by_split(path)
             found[split] += inside.get(split, [path])
             if split == "train" and "train" in inside:
                 for other in ("valid", "test"):
-                    found[other] += [] if patterns[other] else inside.get(other, [])
+                    found[other] += [] if other in patterns else inside.get(other, [])
     return {split: paths for split, paths in found.items() if paths}
 
 
@@ -40,16 +45,17 @@ def expand(pattern: str, key: str) -> list[Path]:
     if path.exists():
         return [path]
     matches = sorted(map(Path, glob.glob(str(path), recursive=True)), key=natural_order)  # noqa: PTH207
+    matches = [match for match in matches if _is_data(match) or not _is_data(path)]
     if not matches:
         raise RecsysError(f"{key}: {pattern} " + ("matches no file" if glob.has_magic(pattern) else "does not exist"))
     return matches
 
 
 def files_of(paths: list[Path], key: str) -> list[Path]:
-    """A folder stands for its files, less those that tools leave there: .DS_Store, _SUCCESS."""
+    """A folder stands for all the files below it."""
     files = []
     for path in paths:
-        if not (inside := [file for file in (_entries(path) if path.is_dir() else [path]) if file.is_file()]):
+        if not (inside := _files_below(path)):
             raise RecsysError(f"{key}: {path} is neither a file nor a folder with files")
         files += inside
     return files
@@ -65,17 +71,31 @@ def check_apart(files: dict[str, list[Path]]) -> None:
             raise RecsysError(f"{min(both)} is in both data.path and {KEYS[split]}; leave it out of the training rows")
 
 
+def _is_data(path: Path) -> bool:
+    """Unlike what tools leave in folders: .DS_Store, _SUCCESS."""
+    return not path.name.startswith((".", "_"))
+
+
+def _files_below(path: Path) -> list[Path]:
+    if path.is_dir():
+        return [file for entry in _entries(path) for file in _files_below(entry)]
+    return [path] if path.is_file() else []
+
+
 def _entries(folder: Path) -> list[Path]:
-    return sorted((path for path in folder.iterdir() if path.name[0] not in "._"), key=natural_order)
+    return sorted(filter(_is_data, folder.iterdir()), key=natural_order)
 
 
 def _by_split(folder: Path) -> dict[str, list[Path]]:
-    """The entries with names such as train/, valid.csv.gz, test_data.bin and train-00000-of-00002.parquet."""
+    """The entries with names such as train/, ml.valid.csv.gz, test_data.bin and train-00000-of-00002.parquet."""
     found: dict[str, list[Path]] = {}
     for path in _entries(folder) if folder.is_dir() else ():
-        if (name := re.match(r"([a-z]+)(_data|[-_]?\d[^.]*)?(\.|$)", path.name.lower())) and name[1] in _SPLIT_NAMES:
-            found.setdefault(_SPLIT_NAMES[name[1]], []).append(path)
+        if len(splits := {_SPLIT_NAMES.get(word) for word in re.findall("[a-z]+", path.name.lower())} - {None}) == 1:
+            found.setdefault(splits.pop() or "", []).append(path)
     for paths in found.values():
-        if len({path.name.partition(".")[0] for path in paths}) < len(paths):
-            raise RecsysError(f"{folder} holds {' and '.join(path.name for path in paths)}; name the one to read")
+        stems = collections.Counter(
+            re.sub(r"(\.(csv|tsv|txt|parquet|gz|zst|bz2|zip))+$", "", path.name) for path in paths
+        )
+        if twice := [stem for stem, count in stems.items() if count > 1]:
+            raise RecsysError(f"{folder} holds {twice[0]} in more than one form; name the one to read")
     return found

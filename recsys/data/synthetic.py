@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from recsys.config.data import Synthetic
 from recsys.data import cache
 from recsys.data.dataset import Dataset
-from recsys.data.encoding import Encoding
+from recsys.data.encoding import Encoding, NumberCode
 from recsys.data.layouts.sok import Metadata, create_folder, open_folders, write_rows
 from recsys.data.schema import Rows, Schema
 from recsys.data.splits import Splits
@@ -50,7 +50,7 @@ def open_synthetic(settings: Synthetic, say: Callable[[str], None]) -> Splits:
         datasets,
         prepared.folder,
         cache.fingerprint(prepared.digest, list(counts.values())),
-        Encoding("synthetic", datasets["train"].schema),
+        Encoding("synthetic", datasets["train"].schema, numbers=(NumberCode(),) * settings.dense_features),
         true_logits={split: prepared.folder / f"{split}.logits" for split in counts},
     )
 

@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from recsys.distribute.cluster import Cluster
 
 FOLDER_VARIABLE, RANK_VARIABLE = "RECSYS_BOARD", "RECSYS_RANK"
-Cause = Literal["own", "signal", "peer", "collective"]
-_SLOT = np.dtype([("pid", np.int64), ("waits", np.int64), ("done", np.int64)])
+Cause = Literal["own", "peer", "collective"]
+_SLOT = np.dtype([("pid", np.int64), ("waits", np.int64), ("done", np.int64), ("stop", np.int64)])
 
 
 class Order(BaseModel, frozen=True):
@@ -27,7 +27,7 @@ class Order(BaseModel, frozen=True):
 
 
 class Report(BaseModel, frozen=True):
-    """Why a rank gave up: a fault of its own, a signal, a peer that it can name, or a collective that broke."""
+    """Why a rank gave up: a fault of its own, a peer that it can name, or a collective that broke."""
 
     cause: Cause
     message: str
@@ -55,6 +55,9 @@ class Board:
             yield
         finally:
             self.slots["waits"][rank] += 1
+
+    def ask_to_stop(self) -> None:
+        self.slots["stop"] = 1
 
     def report(self, rank: int, cause: Cause, message: str) -> None:
         partial = self.folder / f"{rank}.{os.urandom(8).hex()}.partial"

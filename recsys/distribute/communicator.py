@@ -24,6 +24,7 @@ class Communicator(abc.ABC):
         self.rank, self.size = rank, size
         # Entered around whatever blocks on a peer, so that the launcher can time the wait.
         self.waiting: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+        self.signalled: Callable[[], bool] = lambda: False  # whether this rank was asked to save and stop
         self._compiled_gather = Compiled(self.all_gather)
         self._sink = tf.Variable(0.0, trainable=False)
 

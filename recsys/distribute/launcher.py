@@ -18,6 +18,7 @@ from recsys.distribute.cluster import Cluster
 from recsys.distribute.supervisor import Supervisor
 from recsys.errors import RecsysError
 from recsys.machine import die_with_parent, library_folder
+from recsys.signals import deferred
 
 _HOROVOD = {
     "HOROVOD_FUSION_THRESHOLD": "0",  # we fuse; its own fusion would let timing change the order of a sum
@@ -31,9 +32,15 @@ def check_engine(strategy: ParallelSettings, cluster: Cluster) -> None:
 
 
 def launch(
-    command: Sequence[str], strategy: ParallelSettings, cluster: Cluster, on_poll: Callable[[], object] = lambda: None
+    command: Sequence[str],
+    strategy: ParallelSettings,
+    cluster: Cluster,
+    has_started: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Runs `command`, which calls `rank.serve`, for each local rank. Raises unless all of them finish."""
+    """Runs `command`, which calls `rank.serve`, for each local rank. Raises unless all of them finish.
+
+    `has_started` is polled. Once it is true a signal is passed on to the ranks; before, it ends them.
+    """
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="recsys-", ignore_cleanup_errors=True)))
         if strategy.kind == "multiworker" and not cluster.source:
@@ -53,7 +60,15 @@ def launch(
         else:
             for rank in cluster.local_ranks:
                 supervisor.adopt(_start(command, environment | {RANK_VARIABLE: str(rank)}), [rank])
-        supervisor.watch(on_poll)
+        with deferred() as asked:
+
+            def on_poll() -> None:
+                if not has_started() and asked.is_set():
+                    raise KeyboardInterrupt
+                if asked.is_set():
+                    board.ask_to_stop()
+
+            supervisor.watch(on_poll)
 
 
 def loopback_environment() -> dict[str, str]:
@@ -91,6 +106,12 @@ def _in_child() -> None:
     die_with_parent()
 
 
+def _in_mpirun() -> None:
+    _in_child()
+    # On a scheduler's SIGTERM it would kill the ranks within a second, before they have saved.
+    signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGHUP))
+
+
 def _start(command: Sequence[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
     return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, preexec_fn=_in_child)
 
@@ -113,5 +134,5 @@ def _start_mpirun(command: Sequence[str], board: Board, environment: dict[str, s
         env=defaults | environment | {"PRTE_MCA_prte_tmpdir_base": str(board.folder)},
         stdin=subprocess.DEVNULL,
         start_new_session=True,  # it would answer Ctrl-C with advice of its own
-        preexec_fn=_in_child,
+        preexec_fn=_in_mpirun,
     )

@@ -25,6 +25,9 @@ Work = Callable[["Communicator"], object]
 def serve(work: Work) -> NoReturn:
     """Calls `work` for each rank of this process, and exits without TensorFlow's slow and fragile shutdown."""
     board = Board(Path(os.environ[FOLDER_VARIABLE]))
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # a scheduler sends them to every process
+        if signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, lambda *_: board.ask_to_stop())
     if board.order.engine == "mirrored":
         _serve_threads(board, work)
     else:
@@ -59,9 +62,6 @@ def _serve_process(board: Board, work: Work) -> None:
     rank = int(os.environ.get(RANK_VARIABLE) or os.environ["OMPI_COMM_WORLD_RANK"])
     board.slots["pid"][rank] = os.getpid()
     _die_with_launcher(board)
-    if RANK_VARIABLE not in os.environ:
-        # mpirun ends the others with SIGTERM when one dies, and they must not be taken for that one.
-        signal.signal(signal.SIGTERM, lambda *_: _give_up(board, rank, "signal", "was ended by SIGTERM"))
     with _reporting(board, rank):
         start_tensorflow(None if order.cluster.source else _take_cores(rank, order.cluster.size))
         (_serve_horovod if order.engine == "horovod" else _serve_multiworker)(board, rank, work)
@@ -106,6 +106,7 @@ def _serve_multiworker(board: Board, rank: int, work: Work) -> None:
 
 def _work(board: Board, rank: int, peers: "Communicator", work: Work) -> None:
     peers.waiting = functools.partial(board.waiting, rank)
+    peers.signalled = lambda: bool(board.slots["stop"][rank])
     peers.check_order(rank, board.order.cluster.size)
     work(peers)
     peers.share()

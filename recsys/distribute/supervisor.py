@@ -91,9 +91,8 @@ class Supervisor:
             return self._obituary(dead)
         if stopped:
             return f"{name_ranks(stopped)} stopped answering: the process is suspended"
-        for cause in ("signal", "peer"):
-            if found := [(rank, report) for rank, report in reports if report.cause == cause]:
-                return f"rank {found[0][0]} {found[0][1].message}" if cause == "signal" else found[0][1].message
+        if named := [report.message for _, report in reports if report.cause == "peer"]:
+            return named[0]
         if stalled:
             return stalled
         if reports:

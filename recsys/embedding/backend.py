@@ -76,6 +76,14 @@ class Backend(abc.ABC):
     def forget_keys(self) -> None:  # noqa: B027
         """Empties the hash tables."""
 
+    def read_history(self, table: str) -> Iterator[NDArray[np.int64]]:
+        """Of a hash table: chunks of (key, sightings, last step), for its rows and for the keys that wait for one."""
+        raise NotImplementedError
+
+    def write_history(self, table: str, history: NDArray[np.int64]) -> None:
+        """Takes that back, once the rows are written. Other parts' keys are ignored."""
+        raise NotImplementedError
+
     def hash_counts(self) -> dict[str, dict[str, int]]:
         """The `size`, `admissions` and `evictions` of each hash table."""
         return {}

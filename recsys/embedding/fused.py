@@ -1,9 +1,12 @@
 """`embedding=sok`: the tables live in our C++ kernels, and each phase of a step is one op for all of them."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from recsys import kernels
 from recsys.config.embedding import HashPolicy
@@ -11,6 +14,8 @@ from recsys.config.optimizer import OptimizerSettings
 from recsys.embedding.backend import Backend, TableRows
 from recsys.embedding.initial_values import table_seed
 from recsys.embedding.spec import Layout, TableSpec
+
+_HISTORY_ROWS = 1 << 18
 
 
 class _RowGradients(NamedTuple):
@@ -74,11 +79,23 @@ class FusedBackend(Backend):
 
     def _read(self, table: TableSpec, first: int, count: int, state: bool) -> TableRows:
         keys, weights, slots = self._ops.recsys_read_rows(self._handle, self._index[table.name], first, count, state)
-        return TableRows(keys.numpy(), weights.numpy(), slots.numpy() if state else None)
+        return TableRows(np.asarray(keys), np.asarray(weights), np.asarray(slots) if state else None)
 
     def write(self, table: str, rows: TableRows) -> None:
         index = self._index[self.spec(table).name]
         self._ops.recsys_write_rows(self._handle, index, rows.keys, rows.weights, _optional(rows.state))
+
+    def read_history(self, table: str) -> Iterator[NDArray[np.int64]]:
+        index, policy, first = self._index[table], self.spec(table).hash, 0
+        assert policy is not None
+        while len(chunk := self._ops.recsys_read_history(self._handle, index, first, _HISTORY_ROWS, waiting=False)):
+            yield chunk.numpy()
+            first += _HISTORY_ROWS
+        for partition in self.layout.parts[table].keys(policy.partitions):
+            yield self._ops.recsys_read_history(self._handle, index, partition, 0, waiting=True).numpy()
+
+    def write_history(self, table: str, history: NDArray[np.int64]) -> None:
+        self._ops.recsys_write_history(self._handle, self._index[table], history)
 
     def forget_keys(self) -> None:
         for index in self._hash_tables().values():

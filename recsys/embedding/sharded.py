@@ -5,7 +5,9 @@ import socket
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from recsys.distribute.communicator import Communicator
 from recsys.embedding.backend import Backend, TableRows, require_memory
@@ -66,6 +68,12 @@ class ShardedTables:
     def write(self, table: str, rows: TableRows) -> None:
         if table in self._holders:
             self._holders[table].write(table, rows)
+
+    def read_history(self, table: str) -> Iterator[NDArray[np.int64]]:
+        return self._holders[table].read_history(table)
+
+    def write_history(self, table: str, history: NDArray[np.int64]) -> None:
+        self._holders[table].write_history(table, history)
 
     def forget_keys(self) -> None:
         for backend in self._backends:

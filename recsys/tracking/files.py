@@ -5,4 +5,5 @@ PROVENANCE = "provenance.json"
 METRICS = "metrics.jsonl"
 RESULT = "result.json"
 MLFLOW_LOG = "mlflow.log"
-ALL = (CONFIG, PROVENANCE, METRICS, RESULT, MLFLOW_LOG)
+MLFLOW_RUN = "mlflow-run-id"
+ALL = (CONFIG, PROVENANCE, METRICS, RESULT, MLFLOW_LOG, MLFLOW_RUN)

@@ -4,10 +4,8 @@ It reads one line of JSON that names the folder, and copies what is new every fe
 failure. When its input ends, also because the trainer was killed, it copies the rest and closes the run.
 """
 
-import contextlib
 import importlib
 import json
-import os
 import re
 import signal
 import sys
@@ -18,13 +16,15 @@ from pathlib import Path
 import yaml
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 
 from recsys.config.section import flatten
+from recsys.files import write_whole
 from recsys.tracking import files
 from recsys.tracking.mlflow_link import without_password
+from recsys.tracking.mlflow_store import connect, experiment_id
 
 _INTERVAL_SECONDS = 5
 _STATUS = {"finished": "FINISHED", "interrupted": "KILLED"}
@@ -34,56 +34,58 @@ def _legal(name: str) -> str:
     return re.sub(r"[^\w./ -]", "_", name)
 
 
-def _create_sqlite_store(path: Path) -> None:
-    """Out of sight and under a lock: MLflow's set-up of a new database survives neither a kill nor a second process."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{path}.lock"):
-        if not path.exists():
-            partial = Path(f"{path}.partial")
-            partial.unlink(missing_ok=True)
-            MlflowClient(f"sqlite:///{partial}").search_experiments()
-            partial.rename(path)
-
-
 class _Copier:
     def __init__(self, run_dir: Path, experiment: str) -> None:
         self._run_dir, self._experiment = run_dir, experiment
         self._started_ms = int(time.time() * 1000)
         self._run_id: str | None = None
-        self._described = False
+        self._logged: set[tuple[str, int]] = set()  # by earlier starts, which may have got past their last checkpoint
+        self._has_config = False
         self._offset = 0
-        uri = os.environ["MLFLOW_TRACKING_URI"]
-        self._store = Path(uri.removeprefix("sqlite:///").partition("?")[0]) if uri.startswith("sqlite:///") else None
 
     def copy(self, last: bool) -> None:
-        if self._store and not self._store.exists():
-            _create_sqlite_store(self._store)
-        client = MlflowClient()
-        settings = yaml.safe_load((self._run_dir / files.CONFIG).read_bytes())
-        if self._run_id is None:
-            tags = json.loads((self._run_dir / files.PROVENANCE).read_text()) | {"run_dir": str(self._run_dir)}
-            tags["rehearsal"] = str(settings["rehearsal"]).lower()
-            run = client.create_run(self._experiment_id(client), self._started_ms, tags, self._run_dir.name)
-            self._run_id = run.info.run_id
-        if not self._described:
-            params = [Param(_legal(key), str(value)[:MAX_PARAM_VAL_LENGTH]) for key, value in flatten(settings)]
-            client.log_batch(self._run_id, params=params)
+        client = connect()
+        self._run_id = self._run_id or self._open_run(client)
         self._copy_metrics(client, self._run_id)
         if last:
             self._close(client, self._run_id)
-        if not self._described:  # after the rest, which a store that refuses files should still get
+        if not self._has_config:  # after the rest, which a store that refuses files should still get
             client.log_artifact(self._run_id, str(self._run_dir / files.CONFIG))
-            self._described = True
+            self._has_config = True
         if last and (self._run_dir / files.RESULT).exists():
             client.log_artifact(self._run_id, str(self._run_dir / files.RESULT))
 
-    def _experiment_id(self, client: MlflowClient) -> str:
-        artifacts = (self._store.resolve().parent / "mlflow-artifacts").as_uri() if self._store else None
-        if client.get_experiment_by_name(self._experiment) is None:
-            with contextlib.suppress(MlflowException):  # another run was first; any other cause shows below
-                return str(client.create_experiment(self._experiment, artifacts))
-        experiment = client.get_experiment_by_name(self._experiment)
-        return str(experiment.experiment_id if experiment else client.create_experiment(self._experiment, artifacts))
+    def _open_run(self, client: MlflowClient) -> str:
+        settings = yaml.safe_load((self._run_dir / files.CONFIG).read_bytes())
+        if run := self._earlier_run(client):
+            client.update_run(run.info.run_id, "RUNNING")
+            histories = (client.get_metric_history(run.info.run_id, key) for key in run.data.metrics)
+            self._logged = {(point.key, point.step) for history in histories for point in history}
+        else:
+            tags = json.loads((self._run_dir / files.PROVENANCE).read_text()) | {"run_dir": str(self._run_dir)}
+            tags["rehearsal"] = str(settings["rehearsal"]).lower()
+            run = client.create_run(experiment_id(client, self._experiment), self._started_ms, tags, self._run_dir.name)
+            write_whole(self._run_dir / files.MLFLOW_RUN, run.info.run_id)
+        values = {_legal(key): str(value)[:MAX_PARAM_VAL_LENGTH] for key, value in flatten(settings)}
+        params = [Param(key, value) for key, value in values.items() if key not in run.data.params]
+        # MLflow's parameters cannot change.
+        changed = [
+            RunTag(f"resumed.{key}", value) for key, value in values.items() if run.data.params.get(key, value) != value
+        ]
+        client.log_batch(run.info.run_id, params=params, tags=changed)
+        return str(run.info.run_id)
+
+    def _earlier_run(self, client: MlflowClient) -> Run | None:
+        """Unless it was deleted, or is in another store."""
+        if not (path := self._run_dir / files.MLFLOW_RUN).exists():
+            return None
+        try:
+            run = client.get_run(path.read_text().strip())
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return None
+            raise
+        return run if run.info.lifecycle_stage == "active" else None
 
     def _copy_metrics(self, client: MlflowClient, run_id: str) -> None:
         path = self._run_dir / files.METRICS
@@ -96,7 +98,7 @@ class _Copier:
                 for values in map(json.loads, lines):
                     step, time_ms = values.pop("step"), int(values.pop("time") * 1000)
                     metrics += [Metric(_legal(k), v, time_ms, step) for k, v in values.items() if v is not None]
-                client.log_batch(run_id, metrics)
+                client.log_batch(run_id, [one for one in metrics if (one.key, one.step) not in self._logged])
                 self._offset += sum(map(len, lines))
                 file.seek(self._offset)
 
@@ -124,7 +126,13 @@ def main() -> None:
         signal.alarm(int(order["timeout_seconds"]) + 1)  # a killed trainer cannot end this process if MLflow hangs
 
     threading.Thread(target=wait_for_the_end, daemon=True).start()
-    copier, reported = _Copier(run_dir, order["experiment"]), set()
+    # The copier of a start that was killed may still be closing the run.
+    with FileLock(run_dir / ".mlflow.lock"):
+        _copy_until(over, run_dir, order["experiment"])
+
+
+def _copy_until(over: threading.Event, run_dir: Path, experiment: str) -> None:
+    copier, reported = _Copier(run_dir, experiment), set()
     while True:
         last = over.is_set()
         try:

@@ -24,23 +24,29 @@ def without_password(text: str) -> str:
     return re.sub(r"(://)[^/\s]*@", r"\1***@", text)
 
 
+def mlflow_environment() -> dict[str, str]:
+    """The user's own variables win."""
+    defaults = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{LOCAL_STORE}"
+    return defaults | dict(os.environ) | {"MLFLOW_TRACKING_URI": uri}
+
+
 class MlflowLink:
     def __init__(self, settings: TrackingSettings, say: Callable[[str], None]) -> None:
         self._settings, self._say = settings, say
-        self._uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{LOCAL_STORE}"
+        self._uri = mlflow_environment()["MLFLOW_TRACKING_URI"]
         self._process: subprocess.Popen[str] | None = None
         self._run_dir: Path | None = None
 
     def __enter__(self) -> Self:
         if self._settings.mlflow:
-            defaults = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "recsys.tracking.mlflow_copy"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 text=True,
-                env=defaults | dict(os.environ) | {"MLFLOW_TRACKING_URI": self._uri},
+                env=mlflow_environment(),
                 start_new_session=True,  # Ctrl-C is for the trainer; this process then records how the run ended
             )
         return self

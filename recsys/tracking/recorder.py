@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from recsys.files import sync
 from recsys.tracking import files
 from recsys.tracking.terminal import Terminal
 
@@ -30,6 +31,13 @@ class Recorder:
         self._append(step, _under(split, metrics))
         if split == "valid":
             self._terminal.validated(step, metrics, is_best)
+
+    def sync(self) -> int:
+        """Makes what was logged last through a crash, and returns its size."""
+        if self._run_dir is None or not (path := self._run_dir / files.METRICS).exists():
+            return 0
+        sync(path)
+        return path.stat().st_size
 
     def _append(self, step: int, values: Values) -> None:
         if self._run_dir is None:

@@ -15,8 +15,10 @@ from recsys.machine import format_bytes
 _PLAIN_LINE_SECONDS = 10
 _METRICS = {
     "auc": "AUC",
+    "auc_standard_error": "its standard error",
     "gauc": "AUC within groups",
     "best_possible_auc": "best possible AUC",
+    "pr_auc": "PR-AUC",
     "logloss": "log loss",
     "accuracy": "accuracy",
     "normalized_entropy": "normalised entropy",
@@ -40,8 +42,8 @@ def _number(value: float | None) -> str:
 class Terminal:
     """Shows a progress bar on a terminal, and a plain line now and then anywhere else or when not `live`."""
 
-    def __init__(self, quiet: bool = False, live: bool = True) -> None:
-        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet)
+    def __init__(self, quiet: bool = False, live: bool = True, stderr: bool = False) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet, stderr=stderr)
         self._live = live and not quiet and self._console.file.isatty()
         self._bar: Progress | None = None
         self._total_steps = 0

@@ -14,14 +14,14 @@ from recsys.embedding.rule import Rule
 class DenseOptimizer:
     def __init__(self, settings: DenseOptimizerSettings, weights: Sequence[tf.Variable], stock_ops: bool) -> None:
         self._rule, self._weights, self._stock_ops = Rule.of(settings), weights, stock_ops
-        self._state = [
+        self.state = [
             [tf.Variable(tf.fill(weight.shape, value), trainable=False) for value in self._rule.first_state]
             for weight in weights
         ]
 
     def apply(self, gradients: Sequence[tf.Tensor], step: tf.Tensor, rate: tf.Tensor, scale: tf.Tensor | None) -> None:
         if self._stock_ops:
-            for weight, state, gradient in zip(self._weights, self._state, gradients, strict=True):
+            for weight, state, gradient in zip(self._weights, self.state, gradients, strict=True):
                 scaled = gradient if scale is None else gradient * scale
                 stock_updates.update_all(self._rule, weight, state, scaled, step, rate)
         elif self._weights:
@@ -31,6 +31,6 @@ class DenseOptimizer:
                 1.0 if scale is None else scale,
                 gradients,
                 [weight.handle for weight in self._weights],
-                [slot.handle for state in self._state for slot in state],
+                [slot.handle for state in self.state for slot in state],
                 **dataclasses.asdict(self._rule),
             )

@@ -1,28 +1,52 @@
 """Follows the validation metric: which evaluation is the best, and whether to go on."""
 
-import math
+from dataclasses import dataclass
 
 from recsys.config.run import TrainerSettings
 from recsys.evaluation.metrics import Metrics
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    step: int
+    metrics: Metrics
+
+
+@dataclass
+class StoppingState:
+    latest: Evaluation | None = None
+    best: Evaluation | None = None
+    last_gain: float | None = None
+    waited: int = 0
+
+
 class EarlyStopping:
     """Any improvement makes a new best. Only one of more than `min_delta` over the last gain is a gain."""
 
-    def __init__(self, settings: TrainerSettings) -> None:
-        self._settings = settings
-        self._best = self._last_gain = -math.inf
-        self._waited = 0
-        self.is_best = self.gained = False
-        self.reason: str | None = None
+    def __init__(self, settings: TrainerSettings, state: StoppingState) -> None:
+        self._settings, self._state = settings, state
 
-    def observe(self, metrics: Metrics) -> None:
-        settings, auc = self._settings, metrics.auc or 0.0
-        value = auc if settings.monitor == "auc" else -metrics.logloss
-        self.is_best, self.gained = value > self._best, value > self._last_gain + settings.min_delta
-        self._best = max(self._best, value)
-        self._last_gain, self._waited = (value, 0) if self.gained else (self._last_gain, self._waited + 1)
-        if settings.target_auc is not None and auc >= settings.target_auc:
-            self.reason = "target_auc"
-        elif self._waited == settings.patience_evals:
-            self.reason = "patience"
+    def observe(self, evaluation: Evaluation) -> bool:
+        """Whether it is the best so far."""
+        state = self._state
+        state.latest = evaluation
+        if state.best is None or self._value(evaluation) > self._value(state.best):
+            state.best = evaluation
+        return state.best is evaluation
+
+    def count(self, evaluation: Evaluation) -> bool:
+        """Counts it towards patience, and returns whether it is a gain."""
+        state, value = self._state, self._value(evaluation)
+        gained = state.last_gain is None or value > state.last_gain + self._settings.min_delta
+        state.last_gain, state.waited = (value, 0) if gained else (state.last_gain, state.waited + 1)
+        return gained
+
+    def reason(self) -> str | None:
+        settings, state = self._settings, self._state
+        if settings.target_auc and state.latest and (state.latest.metrics.auc or 0.0) >= settings.target_auc:
+            return "target_auc"
+        return "patience" if settings.patience_evals and state.waited >= settings.patience_evals else None
+
+    def _value(self, evaluation: Evaluation) -> float:
+        metrics = evaluation.metrics
+        return (metrics.auc or 0.0) if self._settings.monitor == "auc" else -metrics.logloss

@@ -1,117 +1,163 @@
-"""One run from its first step to result.json, whichever way it ends."""
+"""One run from its first step, or its last checkpoint, to result.json, whichever way it ends."""
 
-import time
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+from pydantic import TypeAdapter
 
+from recsys.compiled import plain_errors
 from recsys.config.run import Settings
 from recsys.data.splits import Splits
 from recsys.distribute.communicator import Communicator
-from recsys.errors import RecsysError
 from recsys.evaluation.metrics import Metrics
-from recsys.evaluation.ranking import exact_auc
+from recsys.evaluation.ranking import Ranking
 from recsys.machine import peak_memory_bytes
+from recsys.runs.folder import RunFolder
+from recsys.signals import Interrupted
 from recsys.tracking.recorder import Recorder
 from recsys.tracking.terminal import Terminal
 from recsys.training import overview
-from recsys.training.run_folder import RunFolder
+from recsys.training.checkpoints import Checkpoints
+from recsys.training.digest import weights_digest
+from recsys.training.early_stopping import Evaluation
+from recsys.training.progress import Progress
 from recsys.training.step import Step
 from recsys.training.trainer import Diverged, Trainer
-from recsys.training.weights import load_weights, save_weights, weights_digest
+from recsys.training.warm_start import warm_start
+
+_PROGRESS = TypeAdapter(Progress)
 
 
 class Job:
+    """It writes nothing to the folder until `begin`, which the chief calls."""
+
     def __init__(
         self, settings: Settings, data: Splits, folder: RunFolder, terminal: Terminal, peers: Communicator
     ) -> None:
         self._settings, self._data, self._folder, self._terminal = settings, data, folder, terminal
         self._peers, self._chief = peers, peers.rank == 0
         self._recorder = Recorder(folder.path if self._chief else None, terminal)
-        try:
+        with plain_errors():
             self.step = Step(settings, data.schema, peers)
-        except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError) as error:
-            raise _plain(error) from error
-        self.trainer = Trainer(settings, self.step, data, self._recorder, self._keep)
+        self.checkpoints = Checkpoints(folder, self.step, settings.trainer.keep_checkpoints, terminal.say)
+        self._progress = Progress(settings.trainer.total_steps(data.datasets["train"].rows))
+        self._origin: dict[str, str] = {}
+        self._metrics_bytes = 0
+
+    def restore(self) -> None:
+        with plain_errors():
+            if manifest := self.checkpoints.restore():
+                self._progress, self._metrics_bytes = (
+                    _PROGRESS.validate_python(manifest.trainer),
+                    manifest.metrics_bytes,
+                )
+                if self._settings.trainer.keep_best and manifest.best_step is None:
+                    stopping = self._progress.stopping
+                    stopping.best = (
+                        stopping.latest if stopping.latest and stopping.latest.step == manifest.step else None
+                    )
+                self._origin = {"resumes": f"after step {manifest.step:,}"}
+            elif source := self._settings.init_from:
+                self._origin = {"starts from": warm_start(source, self.step, self.checkpoints, self._terminal.say)}
+
+    def begin(self) -> None:
+        self._folder.begin(self._settings, self._data, self._metrics_bytes)
+
+    def create_trainer(self) -> Trainer:
+        return Trainer(self._settings, self.step, self._data, self._progress, self._recorder, self.save)
 
     def run(self) -> dict[str, Any]:
+        """The chief gets the result."""
         self._terminal.facts(self._facts())
-        self._started = time.perf_counter()
-        try:
-            with self._terminal.progress(self.trainer.total_steps):
-                reason = self.trainer.fit()
+        self._trainer = trainer = self.create_trainer()
+        if trainer.total_steps > self._progress.schedule_steps and not trainer.schedule.rate(trainer.total_steps):
+            self._terminal.say("warning: the schedule keeps its first length, and its rate has decayed to 0 by the end")
+        with self._faults_recorded():
+            with self._terminal.progress(trainer.total_steps):
+                reason = trainer.fit()
             digest, test = weights_digest(self.step), self._test()
             peak = max(self._peers.share(peak_memory_bytes()))
             result = self._finish("finished", reason, weights_digest=digest, test=test, peak_memory_bytes=peak)
-        except KeyboardInterrupt:
-            self._finish("interrupted", "signal")
-            raise
-        except Diverged as error:
-            self._finish("diverged", "not_finite", error=str(error))
-            raise
-        except Exception as error:
-            self._finish("failed", "error", error=str(error))
-            if isinstance(error, tf.errors.InvalidArgumentError | tf.errors.ResourceExhaustedError):
-                raise _plain(error) from error
-            raise
-        self._terminal.summary(result, self._folder.path)
+        if self._chief:
+            self._terminal.summary(result, self._folder.path)
         return result
 
+    def save(self) -> None:
+        best = self._progress.stopping.best
+        self.checkpoints.save(
+            self._progress.steps,
+            best_step=best.step if best and self._settings.trainer.keep_best else None,
+            metrics_bytes=self._recorder.sync(),
+            trainer=_PROGRESS.dump_python(self._progress, mode="json"),
+        )
+
+    @contextlib.contextmanager
+    def _faults_recorded(self) -> Iterator[None]:
+        try:
+            with plain_errors():
+                yield
+        except (KeyboardInterrupt, Exception) as error:
+            if isinstance(error, Interrupted):
+                saved = f"Saved step {self._progress.steps:,}"
+                self._terminal.say(f"{saved}. To resume, run the same command with run_dir={self._folder.path}")
+            with contextlib.suppress(OSError):  # a full disk must not hide the first error
+                if isinstance(error, KeyboardInterrupt):
+                    self._finish("interrupted", "signal")
+                else:
+                    ending = ("diverged", "not_finite") if isinstance(error, Diverged) else ("failed", "error")
+                    self._finish(*ending, error=str(error))
+            raise
+
     def _facts(self) -> dict[str, str]:
-        settings, data = self._settings, self._data
+        settings, data, step = self._settings, self._data, self.step
+        rows = data.datasets["train"].rows
         return {
             "data": f"{settings.data.kind}: {data.describe()}",
-            **overview.of_work(settings, self.step.model, self.step.plan, data.datasets["train"].rows),
+            **overview.of_work(settings, step.model, step.plan, rows, self._progress.schedule_steps),
             "runs on": overview.of_machine(settings),
             "run_dir": str(self._folder.path),
+            **self._origin,
         }
 
-    def _keep(self, step: int) -> None:
-        save_weights(self.step, self._folder.weights(step))
-        if self._chief:
-            self._folder.remove_weights_before(step)
+    def _kept(self) -> Evaluation | None:
+        """Of the weights that the run gives."""
+        stopping = self._progress.stopping
+        kept = stopping.best if self._settings.trainer.keep_best else stopping.latest
+        return kept if kept and self._folder.checkpoint(kept.step).exists() else None
 
     def _test(self) -> dict[str, Any] | None:
-        kept = self.trainer.kept_step
-        if "test" not in self._data.datasets or kept is None:
+        if "test" not in self._data.datasets:
             return None
-        if kept != self.trainer.steps:
-            load_weights(self.step, self._folder.weights(kept))
-        metrics = self.trainer.evaluate(self._data.datasets["test"])
-        self._recorder.evaluated(kept, "test", metrics.as_dict())
+        stopping = self._progress.stopping
+        step = stopping.best.step if stopping.best and self._settings.trainer.keep_best else self._progress.steps
+        if step != self._progress.steps:
+            self.checkpoints.load_weights(self._folder, step)
+        metrics = self._trainer.evaluate(self._data.datasets["test"])
+        self._recorder.evaluated(step, "test", metrics.scalars())
         return self._scores("test", metrics)
 
     def _scores(self, split: str, metrics: Metrics) -> dict[str, Any]:
         scores = metrics.as_dict()
         if self._chief and (path := self._data.true_logits.get(split)):
             clicked = self._data.datasets[split].truth().clicked
-            scores["best_possible_auc"] = exact_auc(clicked, np.fromfile(path, np.float32))
+            scores["best_possible_auc"] = Ranking(clicked, np.fromfile(path, np.float32)).auc()[0]
         return scores
 
     def _finish(self, status: str, stop_reason: str, **more: Any) -> dict[str, Any]:
-        kept, metrics = self.trainer.kept_step, self.trainer.kept_metrics
-        result = {
-            "status": status,
-            "stop_reason": stop_reason,
-            "steps": self.trainer.steps,
-            "rehearsal": self._settings.rehearsal is True,
-            "workers": self._peers.size,
-            "seconds": time.perf_counter() - self._started,
-            "rows_per_second": self.trainer.rows_per_second,
-            "peak_memory_bytes": peak_memory_bytes(),
-            "weights_digest": None,
-            "weights_step": kept,
-            "weights": str(self._folder.weights(kept).relative_to(self._folder.path)) if kept else None,
-            "valid": self._scores("valid", metrics) if metrics else None,
-            "test": None,
-        } | more
-        if self._chief:
-            self._folder.write_result(result)
-        return result
-
-
-def _plain(error: tf.errors.OpError) -> RecsysError:
-    """An op's own message, without the graph's traceback that TensorFlow puts around it."""
-    lines = [line for line in error.message.splitlines() if line.strip() and "[[" not in line and line[0] != " "]
-    return RecsysError((lines or [error.message])[-1].rpartition("}} ")[2].partition(" [Op:")[0])
+        if not self._chief:
+            return {}
+        kept = self._kept()
+        return self._folder.write_result(
+            status=status,
+            stop_reason=stop_reason,
+            steps=self._progress.steps,
+            rehearsal=self._settings.rehearsal is True,
+            workers=self._peers.size,
+            seconds=self._trainer.seconds,
+            rows_per_second=self._progress.whole_run.rows_per_second,
+            weights_step=kept and kept.step,
+            valid=kept and self._scores("valid", kept.metrics),
+            **{"peak_memory_bytes": peak_memory_bytes()} | more,
+        )

@@ -15,9 +15,11 @@ def dense_weights(model: Model) -> int:
     return sum(math.prod(variable.shape) for variable in model.variables().values() if variable.trainable)
 
 
-def of_work(settings: Settings, model: Model, plan: Plan, training_rows: int) -> dict[str, str]:
+def of_work(
+    settings: Settings, model: Model, plan: Plan, training_rows: int, schedule_steps: int | None = None
+) -> dict[str, str]:
     steps = settings.trainer.total_steps(training_rows)
-    schedule, table_schedule = create_schedules(settings, steps)
+    schedule, table_schedule = create_schedules(settings, schedule_steps or steps)
     lazy = settings.optimizer.kind == "adam" and settings.embedding_optimizer.kind == "lazy_adam"
     table_optimizer = settings.embedding_optimizer.kind + (" (adam on the batch's rows only)" if lazy else "")
     facts = {

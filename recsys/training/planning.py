@@ -8,13 +8,14 @@ from recsys.distribute.cluster import find_cluster
 from recsys.machine import format_bytes, start_tensorflow
 from recsys.tracking.terminal import Terminal
 from recsys.training.rehearsal import is_rehearsal
+from recsys.training.resuming import inherited_encoding
 from recsys.training.run import check_model_module
 
 
 def print_plan(settings: Settings) -> None:
     terminal, strategy = Terminal(), settings.strategy
     check_model_module(settings.model.target)
-    schema, rows = data_shape(settings.data, settings.expected_data, terminal.say)
+    schema, rows = data_shape(settings.data, settings.expected_data, terminal.say, inherited_encoding(settings))
     ranks = 1 if strategy.kind == "single" else strategy.workers or find_cluster(strategy).size
     start_tensorflow()
     from recsys.embedding.rule import Rule

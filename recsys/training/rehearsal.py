@@ -36,7 +36,7 @@ def resolve(settings: Settings, say: Callable[[str], None]) -> tuple[Settings, s
         cache_dir=getattr(settings.data, "cache_dir", Synthetic.model_fields["cache_dir"].default),
     )
     values = settings.as_dict()
-    values.update(rehearsal=True, expected_data=None, data=data.model_dump())
+    values.update(rehearsal=True, init_from=None, expected_data=None, data=data.model_dump())
     values["strategy"]["device"] = "cpu"
     interval = 0 if trainer.eval_every_steps == 0 else -(-steps // 3)
     values["trainer"] |= {"global_batch_size": batch, "max_steps": steps, "eval_every_steps": interval}

@@ -1,19 +1,21 @@
 """The `train` command. Whatever can be checked without TensorFlow is checked before its slow import."""
 
+import contextlib
 import importlib.util
 from typing import Any
 
 from recsys.config.run import Settings
 from recsys.data.sources import open_data
 from recsys.data.splits import Splits
-from recsys.distribute.cluster import find_cluster, ignored_cluster
+from recsys.distribute.cluster import Cluster, find_cluster, ignored_cluster
 from recsys.distribute.launcher import check_engine
 from recsys.errors import RecsysError
 from recsys.machine import reset_peak_memory, start_tensorflow
+from recsys.runs.folder import RunFolder
+from recsys.signals import deferred
 from recsys.tracking.mlflow_link import MlflowLink
 from recsys.tracking.terminal import Terminal
-from recsys.training import rehearsal
-from recsys.training.run_folder import RunFolder
+from recsys.training import rehearsal, resuming
 from recsys.training.workers import run_workers
 
 
@@ -29,26 +31,35 @@ def train(settings: Settings) -> dict[str, Any]:
     terminal = Terminal(quiet=not chief)
     if not (cluster and cluster.source) and (variable := ignored_cluster()):
         terminal.say(f"warning: {variable} describes a cluster, but this run stays out of it; see `strategy`")
-    folder = RunFolder(settings.run_dir)
-    if chief:
-        folder.check_free()
     check_model_module(settings.model.target)
     settings, notice = rehearsal.resolve(settings, terminal.say)
     if settings.strategy.device == "gpu":
         raise RecsysError("strategy.device=gpu: recsys has no GPU kernels; set strategy.device=cpu to train on CPUs")
+    folder = RunFolder(settings.run_dir)
+    with folder.claimed() if chief else contextlib.nullcontext():
+        if notice:
+            terminal.say(notice)
+        result = _run_in(folder, settings, cluster, terminal)
     if notice:
         terminal.say(notice)
-    data = open_data(settings.data, terminal.say)
+    return result if chief else {}
+
+
+def _run_in(folder: RunFolder, settings: Settings, cluster: Cluster | None, terminal: Terminal) -> dict[str, Any]:
+    finished = resuming.check_settings(folder, settings)
+    data = open_data(settings.data, terminal.say, resuming.inherited_encoding(settings))
+    resuming.check_data(folder, data)
+    if finished:
+        terminal.say(f"{folder.path} is finished. A higher trainer.epochs or other limit would continue it.")
+        terminal.summary(result := folder.read_result(), folder.path)
+        return result
     _check_classes(settings, data)
+    chief = cluster is None or cluster.rank == 0
     tracking = settings.tracking.model_copy(update={"mlflow": settings.tracking.mlflow and chief})
     with MlflowLink(tracking, terminal.say) as mlflow:
         if cluster:
-            result = run_workers(settings, cluster, folder, mlflow)
-        else:
-            result = _run_here(settings, data, folder, terminal, mlflow)
-    if notice:
-        terminal.say(notice)
-    return result
+            return run_workers(settings, cluster, folder, mlflow)
+        return _run_here(settings, data, folder, terminal, mlflow)
 
 
 def _run_here(
@@ -58,10 +69,14 @@ def _run_here(
     from recsys.distribute.single import SingleCommunicator
     from recsys.training.job import Job
 
-    job = Job(settings, data, folder, terminal, SingleCommunicator())
-    folder.create(settings, data)
-    mlflow.follow(folder.path)
-    return job.run()
+    peers = SingleCommunicator()
+    job = Job(settings, data, folder, terminal, peers)
+    job.restore()
+    with deferred() as asked:
+        peers.signalled = asked.is_set
+        job.begin()
+        mlflow.follow(folder.path)
+        return job.run()
 
 
 def check_model_module(target: str) -> None:

@@ -1,9 +1,16 @@
 """Learning rates by step. Steps count from 1."""
 
 import math
+from dataclasses import dataclass
 
 from recsys.config.run import Settings
 from recsys.config.schedule import Constant, Cosine, Plateau, ScheduleSettings, WarmupPoly
+
+
+@dataclass
+class PlateauState:
+    cuts: int = 0
+    waited: int = 0
 
 
 class Schedule:
@@ -51,34 +58,39 @@ class _WarmupDecay(Schedule):
 
 
 class _Plateau(Schedule):
-    def __init__(self, settings: Plateau, peak: float) -> None:
+    def __init__(self, settings: Plateau, peak: float, state: PlateauState) -> None:
         super().__init__(peak)
-        self._settings, self._cuts, self._waited = settings, 0, 0
+        self._settings, self._state = settings, state
 
     def rate(self, step: int) -> float:
-        return max(self._peak * self._settings.factor**self._cuts, self._settings.min_lr)
+        return max(self._peak * self._settings.factor**self._state.cuts, self._settings.min_lr)
 
     def observe(self, gained: bool) -> None:
-        self._waited = 0 if gained else self._waited + 1
-        if self._waited == self._settings.patience_evals:
-            self._cuts, self._waited = self._cuts + 1, 0
+        state = self._state
+        state.waited = 0 if gained else state.waited + 1
+        if state.waited == self._settings.patience_evals:
+            state.cuts, state.waited = state.cuts + 1, 0
 
     def describe(self) -> str:
         return f"{self._peak:g}, times {self._settings.factor:g} at each plateau"
 
 
-def create_schedules(settings: Settings, total_steps: int) -> tuple[Schedule, Schedule]:
+def create_schedules(
+    settings: Settings, total_steps: int, states: tuple[PlateauState | None, PlateauState | None] = (None, None)
+) -> tuple[Schedule, Schedule]:
     """Of the dense weights, and of the tables."""
     length = total_steps, settings.trainer.global_batch_size
     return (
-        create_schedule(settings.schedule, settings.optimizer.lr, *length),
-        create_schedule(settings.embedding_schedule, settings.embedding_optimizer.lr, *length),
+        create_schedule(settings.schedule, settings.optimizer.lr, *length, states[0]),
+        create_schedule(settings.embedding_schedule, settings.embedding_optimizer.lr, *length, states[1]),
     )
 
 
-def create_schedule(settings: ScheduleSettings, peak: float, total_steps: int, batch_size: int) -> Schedule:
+def create_schedule(
+    settings: ScheduleSettings, peak: float, total_steps: int, batch_size: int, state: PlateauState | None = None
+) -> Schedule:
     if isinstance(settings, Constant):
         return Schedule(peak)
     if isinstance(settings, Plateau):
-        return _Plateau(settings, peak)
+        return _Plateau(settings, peak, state or PlateauState())
     return _WarmupDecay(settings, peak, total_steps, batch_size)

@@ -25,9 +25,20 @@ from recsys.models.model import Model
 from recsys.training.dense_optimizer import DenseOptimizer
 
 
+class Wishes(NamedTuple):
+    """What depends on a rank's own clock or signals. It travels with the gradients, so all ranks act at one step."""
+
+    late: bool = False
+    save: bool = False
+    interrupt: bool = False
+
+
+_NO_WISHES = Wishes()
+
+
 class Outcome(NamedTuple):
     loss: float  # the mean over the global batch, before the update
-    stop: bool  # some rank asked to
+    wishes: Wishes  # of any rank
 
 
 def plan_tables(settings: Settings, model: Model, ranks: int) -> Plan:
@@ -53,19 +64,22 @@ class Step:
         )
         self._compress = settings.strategy.kind != "single" and settings.strategy.compress_gradients
         self._stock_ops = embedding.kind == "tf"
-        self._weights = [variable for variable in self.variables.values() if variable.trainable]
+        trained = {name: variable for name, variable in self.variables.items() if variable.trainable}
+        self._weights = list(trained.values())
         self._optimizer = DenseOptimizer(settings.optimizer, self._weights, self._stock_ops)
+        slots = zip(trained, self._optimizer.state, strict=True)
+        self.optimizer_state = {f"{name}/{i}": slot for name, own in slots for i, slot in enumerate(own)}
         self._clip_norm = settings.trainer.clip_norm
         self._compiled_train = Compiled(self._train)
         self._compiled_score = Compiled(self._score)
 
-    def train(self, batch: Batch, step: int, rate: float, table_rate: float, stop: bool = False) -> Outcome:
-        """Makes update number `step`. A wish to `stop` travels with the gradients, so all ranks learn of it at once."""
-        numbers = np.array([step, batch.global_rows, rate, table_rate, stop])  # one argument converts faster than five
+    def train(self, batch: Batch, step: int, rate: float, table_rate: float, wishes: Wishes = _NO_WISHES) -> Outcome:
+        """Makes update number `step`."""
+        numbers = np.array([step, batch.global_rows, rate, table_rate, *wishes])  # one argument converts faster
         rows = batch.labels, batch.dense, batch.ids, batch.mask, batch.weights, batch.offsets
         with self.peers.waiting():
-            loss, stops = self._compiled_train(numbers, *rows).numpy()
-        return Outcome(float(loss), bool(stops))
+            loss, *wished = self._compiled_train(numbers, *rows).numpy()
+        return Outcome(float(loss), Wishes(*map(bool, wished)))
 
     def score(self, batch: Batch) -> NDArray[np.float32]:
         """The logits of the real rows of the global batch."""
@@ -76,7 +90,7 @@ class Step:
     def _train(self, numbers: tf.Tensor, *rows: tf.Tensor) -> Any:
         labels, dense, ids, mask, weights, offsets = rows
         step = tf.cast(numbers[0], tf.int64)
-        global_rows, rate, table_rate, stop = tf.unstack(tf.cast(numbers[1:], tf.float32))
+        global_rows, rate, table_rate, *wishes = tf.unstack(tf.cast(numbers[1:], tf.float32))
         vectors, route = self.tables.lookup(ids, step, training=True)
         with tf.GradientTape() as tape:
             tape.watch(vectors)
@@ -84,7 +98,7 @@ class Step:
             losses = tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)
             loss = tf.reduce_sum((mask if weights is None else weights) * losses) / global_rows
         *gradients, vector_gradients = tape.gradient(loss, [*self._weights, vectors], unconnected_gradients="zero")
-        outcome, gradients = self._sum_over_ranks(tf.stack([loss, stop]), [*map(tf.convert_to_tensor, gradients)])
+        outcome, gradients = self._sum_over_ranks(tf.stack([loss, *wishes]), [*map(tf.convert_to_tensor, gradients)])
         row_gradients = self.tables.reduce(route, vector_gradients)
         scale = self._clipping_scale(gradients, row_gradients)
         self._optimizer.apply(gradients, step, rate, scale)

@@ -1,10 +1,10 @@
 """The training loop."""
 
 import contextlib
+import copy
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,10 +14,14 @@ from recsys.data.dataset import Dataset
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
 from recsys.evaluation.metrics import Metrics, measure
+from recsys.signals import Interrupted
 from recsys.tracking.recorder import Recorder
-from recsys.training.early_stopping import EarlyStopping
+from recsys.training.early_stopping import EarlyStopping, Evaluation
+from recsys.training.progress import Progress, Tally
 from recsys.training.schedules import create_schedules
-from recsys.training.step import Step
+from recsys.training.step import Step, Wishes
+
+_BATCHES_BETWEEN_SIGNALS = 32  # of an evaluation
 
 
 class Diverged(RecsysError):
@@ -25,74 +29,80 @@ class Diverged(RecsysError):
         super().__init__(f"{what} at step {step:,}; lower optimizer.lr, add a warm-up, or set trainer.clip_norm")
 
 
-@dataclass
-class _Tally:
-    rows: int = 0
-    loss: float = 0.0
-    timed_rows: int = 0
-    seconds: float = 0.0
-
-    @property
-    def rows_per_second(self) -> float | None:
-        return self.timed_rows / self.seconds if self.seconds else None
-
-
 class Trainer:
-    """Drives a Step over the training rows. `keep(step)` is called whenever the weights should be saved."""
+    """Drives a Step over the training rows, from wherever `progress` stands. `save()` writes a checkpoint."""
 
     def __init__(
-        self, settings: Settings, step: Step, data: Splits, recorder: Recorder, keep: Callable[[int], None]
+        self,
+        settings: Settings,
+        step: Step,
+        data: Splits,
+        progress: Progress,
+        recorder: Recorder,
+        save: Callable[[], None],
     ) -> None:
         self._settings, self._step, self._data = settings.trainer, step, data
-        self._recorder, self._keep = recorder, keep
+        self._progress, self._recorder, self._save = progress, recorder, save
         self._log_every = settings.tracking.log_every_steps
         self._batches = self._batches_of(data.datasets["train"], settings.seed if settings.data.shuffle else None)
         self.total_steps = self._settings.total_steps(data.datasets["train"].rows)
-        self.schedule, self.table_schedule = create_schedules(settings, self.total_steps)
-        self._stopping = EarlyStopping(self._settings)
-        self._whole_run, self._since_log = _Tally(), _Tally()
-        self.steps = 0
-        self.kept_step: int | None = None
-        self.kept_metrics: Metrics | None = None
+        self.schedule, self.table_schedule = create_schedules(settings, progress.schedule_steps, progress.plateaus)
+        self._stopping = EarlyStopping(self._settings, progress.stopping)
+        self._first_step, self._earlier_counts = progress.steps + 1, copy.deepcopy(progress.hash_counts)
+        self._saved_at = time.perf_counter()
+        self._started_at = self._saved_at - progress.seconds
 
     @property
-    def rows_per_second(self) -> float | None:
-        """Of training alone, input included, after the first step, which compiles."""
-        return self._whole_run.rows_per_second
+    def seconds(self) -> float:
+        """Over all of the run's starts, less what a kill has lost."""
+        return time.perf_counter() - self._started_at
 
     def fit(self) -> str:
-        """Trains until something says stop, and returns what did."""
-        settings = self._settings
-        interval = self._batches.per_epoch if settings.eval_every_steps is None else settings.eval_every_steps
-        interval = interval or self.total_steps
-        deadline = time.perf_counter() + (settings.max_seconds or math.inf)
-        reason = None
-        while reason is None:
-            late = self.train(min(interval, self.total_steps - self.steps), deadline)
-            reason = self._validate() or self._limit(late)
-            if self._stopping.is_best if settings.keep_best else reason is not None:
-                self._keep(self.steps)
-                self.kept_step, self.kept_metrics = self.steps, self._latest
-        return reason
+        """Trains until something says stop, and returns what did. However it ends but by a fault, it has saved."""
+        try:
+            return self._fit()
+        except Interrupted:
+            self._checkpoint()
+            raise
 
-    def train(self, steps: int, deadline: float = math.inf) -> bool:
-        """Takes this many steps. One that any rank starts after the deadline is the last, and then it returns True."""
-        stop, clock = self.steps + steps, time.perf_counter()
-        with contextlib.closing(self._batches.stream(self.steps, stop)) as batches:
+    def _fit(self) -> str:
+        settings, progress = self._settings, self._progress
+        evaluations = self._batches.per_epoch if settings.eval_every_steps is None else settings.eval_every_steps
+        saves = evaluations if settings.checkpoint_every_steps is None else settings.checkpoint_every_steps
+        wishes = Wishes(late=progress.seconds >= (settings.max_seconds or math.inf))
+        while True:
+            reason, is_best = self._stopping.reason() or self._limit(wishes.late), False
+            evaluated = progress.stopping.latest and progress.stopping.latest.step == progress.steps
+            if not evaluated and (reason or self._is_due(evaluations)):
+                is_best = self._validate(counts=self._is_due(evaluations))
+                reason = self._stopping.reason() or reason
+            if reason or wishes.save or self._is_due(saves) or (is_best and settings.keep_best):
+                self._checkpoint()
+            if reason:
+                return reason
+            ahead = [every - progress.steps % every for every in (evaluations, saves) if every]
+            wishes = self.train(min([*ahead, self.total_steps - progress.steps]))
+            if wishes.interrupt:
+                raise Interrupted
+
+    def train(self, steps: int) -> Wishes:
+        """Takes this many steps, or stops after one that any rank began with a wish."""
+        progress, clock = self._progress, time.perf_counter()
+        with contextlib.closing(self._batches.stream(progress.steps, progress.steps + steps)) as batches:
             for batch in batches:
-                number = self.steps + 1
+                number = progress.steps + 1
                 rates = self.schedule.rate(number), self.table_schedule.rate(number)
-                loss, late = self._step.train(batch, number, *rates, stop=clock >= deadline)
-                self.steps = number
+                loss, wishes = self._step.train(batch, number, *rates, self._wishes(clock))
+                progress.steps = number
                 if not math.isfinite(loss):
                     raise Diverged(f"the loss is {loss}", number)
                 before, clock = clock, time.perf_counter()
                 self._count(batch, loss, clock - before)
-                if number % self._log_every == 0 or number == stop or late:
+                if number % self._log_every == 0:
                     self._log()
-                if late:
-                    return True
-        return False
+                if any(wishes):
+                    return wishes
+        return Wishes()
 
     def evaluate(self, dataset: Dataset) -> Metrics:
         """The chief alone keeps the scores and measures them, so every rank decides on the very same numbers."""
@@ -101,14 +111,16 @@ class Trainer:
         logits = np.empty(kept, np.float32)
         # A ReLU can turn NaN into 0, so finite scores alone do not prove finite weights.
         finite = all(np.isfinite(values).all() for values in self._step.variables.values())
-        for batch in batches.stream(0, batches.per_epoch):
+        for number, batch in enumerate(batches.stream(0, batches.per_epoch), 1):
+            if number % _BATCHES_BETWEEN_SIGNALS == 0 and any(peers.share(peers.signalled())):
+                raise Interrupted
             scores = self._step.score(batch)
             finite &= bool(np.isfinite(scores).all())
             if kept:
                 logits[at : at + len(scores)] = scores
             at += len(scores)
         if not finite:
-            raise Diverged("the weights or their scores are not finite", self.steps)
+            raise Diverged("the weights or their scores are not finite", self._progress.steps)
         measured = None
         if kept:
             clicked, weights, groups = dataset.truth()
@@ -118,35 +130,67 @@ class Trainer:
     def _batches_of(self, dataset: Dataset, seed: int | None) -> Batches:
         return Batches(dataset, self._settings.global_batch_size, seed, self._step.peers.rank, self._step.peers.size)
 
-    def _validate(self) -> str | None:
-        self._latest = self.evaluate(self._data.datasets["valid"])
-        self._stopping.observe(self._latest)
-        self.schedule.observe(self._stopping.gained)
-        self.table_schedule.observe(self._stopping.gained)
-        self._recorder.evaluated(self.steps, "valid", self._latest.as_dict(), self._stopping.is_best)
-        return self._stopping.reason
+    def _is_due(self, every: int) -> bool:
+        return bool(every and self._progress.steps) and self._progress.steps % every == 0
+
+    def _wishes(self, clock: float) -> Wishes:
+        return Wishes(
+            late=clock - self._started_at >= (self._settings.max_seconds or math.inf),
+            save=clock - self._saved_at >= (self._settings.checkpoint_every_seconds or math.inf),
+            interrupt=self._step.peers.signalled(),
+        )
 
     def _limit(self, late: bool) -> str | None:
-        if self.steps == self.total_steps:
+        if self._progress.steps >= self.total_steps:
             return "max_steps" if self._settings.max_steps else "epochs"
         return "max_seconds" if late else None
 
+    def _validate(self, counts: bool) -> bool:
+        """An evaluation that only the end of the run asks for does not count towards patience or a plateau.
+
+        So a run that is continued takes the same steps as one that had the higher limit from the start.
+        """
+        if self._progress.since_log.rows:
+            self._log()
+        evaluation = Evaluation(self._progress.steps, self.evaluate(self._data.datasets["valid"]))
+        is_best = self._stopping.observe(evaluation)
+        if counts:
+            gained = self._stopping.count(evaluation)
+            self.schedule.observe(gained)
+            self.table_schedule.observe(gained)
+        self._recorder.evaluated(evaluation.step, "valid", evaluation.metrics.scalars(), is_best)
+        return is_best
+
+    def _checkpoint(self) -> None:
+        self._progress.seconds, self._progress.hash_counts = self.seconds, self._hash_counts()
+        self._save()
+        self._saved_at = time.perf_counter()
+
+    def _hash_counts(self) -> dict[str, dict[str, int]]:
+        """The tables count from this start."""
+        counts = self._step.tables.hash_counts()
+        for name, earlier in self._earlier_counts.items():
+            counts[name] |= {key: counts[name][key] + earlier[key] for key in ("admissions", "evictions")}
+        return counts
+
     def _count(self, batch: Batch, loss: float, seconds: float) -> None:
-        for tally in (self._whole_run, self._since_log):
+        progress = self._progress
+        for tally in (progress.whole_run, progress.since_log):
             tally.rows += batch.global_rows
             tally.loss += loss * batch.global_rows
-            if self.steps > 1:
+            if progress.steps > self._first_step:  # which compiles
                 tally.timed_rows += batch.global_rows
                 tally.seconds += seconds
-        self._recorder.advanced(self.steps, self._since_log.loss / self._since_log.rows, self.rows_per_second)
+        recent = progress.since_log
+        self._recorder.advanced(progress.steps, recent.loss / recent.rows, progress.whole_run.rows_per_second)
 
     def _log(self) -> None:
-        tally, self._since_log = self._since_log, _Tally()
+        steps, tally, self._progress.since_log = self._progress.steps, self._progress.since_log, Tally()
         values = {
             "loss": tally.loss / tally.rows,
-            "lr": self.schedule.rate(self.steps),
-            "embedding_lr": self.table_schedule.rate(self.steps),
-            "epoch": self.steps / self._batches.per_epoch,
+            "lr": self.schedule.rate(steps),
+            "embedding_lr": self.table_schedule.rate(steps),
+            "epoch": steps / self._batches.per_epoch,
             "rows_per_second": tally.rows_per_second,
         }
-        self._recorder.trained(self.steps, values, self._step.tables.hash_counts())
+        self._recorder.trained(steps, values, self._hash_counts())

@@ -15,16 +15,19 @@ from recsys.distribute.cluster import Cluster
 from recsys.distribute.launcher import launch
 from recsys.distribute.rank import serve
 from recsys.errors import RecsysError
+from recsys.runs.folder import RunFolder
+from recsys.signals import Interrupted
 from recsys.tracking import files
 from recsys.tracking.mlflow_link import MlflowLink
 from recsys.tracking.terminal import Terminal
 from recsys.training.agreement import check_agreement, check_same_model
-from recsys.training.run_folder import RunFolder
+from recsys.training.resuming import inherited_encoding
 
 if TYPE_CHECKING:
     from recsys.distribute.communicator import Communicator
 
-_CREATED, _LIVE = "created", "live"  # empty files: the chief has made the run folder; it may draw a progress bar
+# Empty files: training has begun; it was ended by a signal; the chief may draw a progress bar.
+_STARTED, _INTERRUPTED, _LIVE = "started", "interrupted", "live"
 
 
 def run_workers(settings: Settings, cluster: Cluster, folder: RunFolder, mlflow: MlflowLink) -> dict[str, Any]:
@@ -35,13 +38,18 @@ def run_workers(settings: Settings, cluster: Cluster, folder: RunFolder, mlflow:
         if sys.stdout.isatty() and not cluster.source:  # mpirun makes a terminal of any output
             (handover / _LIVE).touch()
 
-        def created() -> bool:
-            if found := (handover / _CREATED).exists():
+        def started() -> bool:
+            if (found := (handover / _STARTED).exists()) and cluster.rank == 0:
                 mlflow.follow(folder.path)
             return found
 
+        def created() -> bool:
+            return started() and cluster.rank == 0
+
         try:
-            launch([sys.executable, "-m", __spec__.name, name], settings.strategy, cluster, created)
+            launch([sys.executable, "-m", __spec__.name, name], settings.strategy, cluster, started)
+            if (handover / _INTERRUPTED).exists():
+                raise Interrupted
         except KeyboardInterrupt:
             if created():
                 folder.close_unfinished("interrupted", "signal")
@@ -57,20 +65,25 @@ def train_rank(handover: Path, peers: "Communicator") -> None:
     from recsys.training.job import Job
 
     settings = parse_settings(yaml.safe_load((handover / files.CONFIG).read_bytes()))
-    data = open_data(settings.data, lambda _: None)
+    data = open_data(settings.data, lambda _: None, inherited_encoding(settings))
     check_agreement(settings, data, peers)
     own = RunFolder(settings.run_dir)
     chief_path = peers.share(str(own.path.resolve()))[0]
     folder = own if peers.rank == 0 else RunFolder(chief_path)
     job = Job(settings, data, folder, Terminal(peers.rank > 0, (handover / _LIVE).exists()), peers)
-    check_same_model(job.step)  # also a barrier: a run that some rank cannot build leaves no folder
+    check_same_model(job.step)
+    job.restore()
+    peers.share()  # a run that some rank cannot start leaves no folder
     if peers.rank == 0:
-        folder.create(settings, data)
-        (handover / _CREATED).touch()
+        job.begin()
+    (handover / _STARTED).touch()
     peers.share()
     if not (folder.path / files.CONFIG).exists():
         raise RecsysError(f"cannot see {folder.path}; put run_dir on a file system that all hosts share")
-    job.run()
+    try:
+        job.run()
+    except Interrupted:
+        (handover / _INTERRUPTED).touch()
 
 
 if __name__ == "__main__":

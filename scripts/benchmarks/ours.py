@@ -17,9 +17,9 @@ def create(workload: Workload, system: str) -> dict[str, Measure]:
     from recsys.data.batches import Batch
     from recsys.data.sources import open_data
     from recsys.distribute.single import SingleCommunicator
+    from recsys.runs.folder import RunFolder
     from recsys.tracking.terminal import Terminal
     from recsys.training.job import Job
-    from recsys.training.run_folder import RunFolder
 
     sizes = [max(1, size // 100) for size in workload.table_sizes]
     variant = {
@@ -60,8 +60,10 @@ def create(workload: Workload, system: str) -> dict[str, Measure]:
     def embeddings(number: int) -> None:
         lookup_and_update(batches[number % len(batches)].ids)
 
+    loop = job.create_trainer()
+
     def trainer(_: int) -> int:
-        job.trainer.train(_TRAINER_STEPS)
+        loop.train(_TRAINER_STEPS)
         return _TRAINER_STEPS
 
     if "hash" in system:

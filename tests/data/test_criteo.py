@@ -51,7 +51,7 @@ def test_raw_keys_keep_63_bits():
 
 
 def test_the_preprocessed_form_is_read_as_it_stands_and_is_not_mistaken_for_raw():
-    text = as_text([["1.0", "0.693", "", "-1", *["2.5"] * 10, "17", "", "-1", "260.0", *["0"] * 22], ["0"] * 40])
+    text = as_text([["1.0", "0.693", "", "-1", *["2.5"] * 10, "17", "", "-1.0", "260.0", *["0"] * 22], ["0"] * 40])
     rows, _ = read(text, "data.preprocessed=true")
     assert rows.dense[0, :4].tolist() == pytest.approx([0.693, 0, 0, 2.5])
     assert rows.ids[0, :4].tolist() == [17, 0, 0, 260]
@@ -66,6 +66,9 @@ FORMS = {
     "cr": as_text(ROWS, end="\r"),
     "bom and header": "\ufeff" + as_text([HEADER, *ROWS]),
     "other header": as_text([["clicked", *(f"feature_{i}" for i in range(39))], *ROWS]),
+    "pandas's header": as_text([[str(i) for i in range(40)], *ROWS], ","),
+    "spark's header": as_text([[f"_c{i}" for i in range(40)], *ROWS], ","),
+    "another name for the label": as_text([["click", *HEADER[1:]], *ROWS]),
     "id column": as_text([["Id", *HEADER], *([str(i), *row] for i, row in enumerate(ROWS))], ","),
     "label last": as_text([[*row[1:], row[0]] for row in [HEADER, *ROWS]], ";"),
     "spaces": as_text(ROWS, " , "),
@@ -99,6 +102,7 @@ WHOLE = [[field or "00000001" for field in row] for row in ROWS]
 FAULTS = {
     "line 41: I3 is 'many', expected a number": changed(41, 3, "many"),
     "line 41: I3 is '1.696', expected a number that is whole": changed(41, 3, "1.696"),
+    "line 41: I3 is '100.000'": changed(41, 3, "100.000"),
     "line 41: I3 is 'inf', expected a number": changed(41, 3, "inf"),
     "line 43: I3 is '1e99', expected a number": "\n\n" + changed(41, 3, "1e99"),
     "line 2: label is '2', expected 0 or 1": changed(2, 0, "2"),

@@ -38,6 +38,7 @@ def test_ranges_count_within_a_splits_own_files_or_else_within_the_training_file
     [
         ("data.valid_range=[90,101]", "goes past the 100 rows of data.path"),
         ("data.valid_range=[50,70] data.train_range=[0,51]", "must lie outside the training rows"),
+        ("data.valid_range=[50,70] data.test_range=[69,80]", "overlap"),
         ("data.valid_range=[7,7]", "start below stop"),
         ("data.valid_range=[50,70] data.split=random", "nothing to choose"),
         ("data.split=terabyte", "the last of several whole files"),

@@ -40,6 +40,8 @@ def numbers(values, *overrides):
 def test_named_transforms_are_finite_everywhere(transform, arguments):
     _, rows = numbers([-3, -1, "", 5, 3e38], f"data.dense_transform={transform}", "data.standardize=false")
     assert rows.dense[:, 0].tolist() == pytest.approx([math.log(x) for x in arguments])
+    _, whole = numbers([-3, -1, "", 5], f"data.dense_transform={transform}", "data.standardize=false")
+    np.testing.assert_array_equal(whole.dense, rows.dense[:4])
 
 
 def test_standardising_keeps_the_precision_of_large_numbers_however_they_are_divided(divide):
@@ -134,6 +136,8 @@ def test_multi_hot_bags_are_mlperfs(monkeypatch):
         ("+data.features.x.boundaries=[2,1]", "must ascend"),
         ("data.dense=y", "the column y is named in data.label, and again in data.dense"),
         ("data.dense=Y", "the column Y is the label"),
+        ("data.offset=Y", "the column Y is the label"),
+        ("data.dask_scheduler=tcp://127.0.0.1:87x6", "must be an address"),
         ("data.hash_buckets=[1,2]", "one for each of the 1 features"),
         ("data.label=null", "data.label is not set"),
     ],

@@ -124,8 +124,8 @@ def test_every_setting_that_can_change_the_bytes_names_the_folder():
 def test_it_states_the_disk_and_its_progress_and_refuses_a_disk_that_is_too_small(monkeypatch):
     monkeypatch.setattr(progress, "_FIRST_SECONDS", 1e-4)
     data, said = load("data=criteo_tsv", "data.path=day_*")
-    assert said[0].startswith("Preparing about 500 rows from 2 files")
-    assert f"needs about {500 * 160 / 1024:.1f} KiB of disk" in said[0]
+    assert said[1].startswith("Preparing about 500 rows from 2 files")
+    assert f"needs about {500 * 160 / 1024:.1f} KiB of disk" in said[1]
     assert sum(path.stat().st_size for path in data.folder.rglob("*.bin")) == 500 * 160
     assert any(line.startswith("Parsing: ") for line in said)
     usage = shutil.disk_usage(".")

@@ -85,6 +85,11 @@ FORMS = {
     "bom and crlf": ("\ufeff" + table(ROWS, end="\r\n"),),
     "cr": (table(ROWS, end="\r"),),
     "spaces": (table(ROWS, " , "),),
+    "spaces around quotes": (quoted([HEADER, *ROWS], csv.QUOTE_ALL).replace('","', '" , "'),),
+    "joined quoted files": (
+        "".join("\ufeff" + quoted([HEADER, *rows], csv.QUOTE_ALL) for rows in (ROWS[:9], ROWS[9:])),
+    ),
+    "spark's escapes": (quoted(NOTES).replace('""', '\\"'), "data.quotes=backslash"),
     "all quoted": (quoted([HEADER, *ROWS], csv.QUOTE_ALL),),
     "a unique column with line breaks": (quoted(NOTES),),
     "pandas": (pd.read_csv(io.StringIO(CLEAN)).to_csv(na_rep="NaN"),),
@@ -172,6 +177,36 @@ def test_columns_are_found_by_name_in_each_file():
         np.testing.assert_array_equal(other.dense, train.dense)
 
 
+def test_a_folder_as_spark_writes_it():
+    for name, text in {
+        "day=1/part-0.csv": table([]),
+        "day=1/part-1.csv": table(ROWS[:50]),
+        "day=2/part-0.csv": table(ROWS[50:]),
+        "_SUCCESS": "",
+    }.items():
+        Path("out", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("out", name).write_text(text)
+    for path in ("out", "out/*"):
+        data, said = load("data=table", f"data.path={path}", "data.label=click")
+        assert data.fingerprint == read(CLEAN)[0].fingerprint
+        assert said[0] == "train: out/day=1/part-0.csv, out/day=1/part-1.csv, out/day=2/part-0.csv"
+        assert sum(line.startswith("warning") for line in said) == 2
+
+
+def test_files_named_for_a_split_are_never_pooled():
+    Path("set").mkdir()
+    for name, rows in {"ml.train.csv": ROWS[:50], "train_part2.csv": ROWS[50:90], "test_set.csv": ROWS[90:]}.items():
+        Path("set", name).write_text(table(rows))
+    data, _ = load("data=table", "data.path=set", "data.label=click")
+    assert [dataset.rows for dataset in data.datasets.values()] == [81, 9, 30]
+
+
+def test_all_files_must_agree_on_the_word_for_no_click():
+    Path("v.csv").write_text(labelled("1", "1"))
+    with pytest.raises(RecsysError, match=r"v\.csv, line 2: the label is '1' here and 'bad' before"):
+        read(labelled("bad", "good"), "data.positive_label=good", "data.valid_path=v.csv")
+
+
 def test_names_that_mean_something_to_an_engine_are_just_names():
     names = ["*", "^a.*$", 'x"; DROP', "line", "count"]
     data, _ = read(quoted([["click", *names], *ROWS]), "data.cache_dir='odd [1]*'")
@@ -198,9 +233,23 @@ FAULTS = {
     ", line 122: 3 fields, expected 6, and the file ends here": (table([*WHOLE, WHOLE[0][:3]])[:-1],),
     ", line 52: 5 fields, expected 6": (table([*ROWS[:50], WHOLE[0][:5], WHOLE[1][:5], *ROWS[50:]]),),
     ", line 91: a quote is not closed": (changed(91, 5, '"Lima'),),
+    ", line 7: a quote joins 9 lines": (
+        table([[*row[:5], {5: '"a', 13: '12"'}.get(i, "x")] for i, row in enumerate(WHOLE)]),
+    ),
+    ", line 3: price is '2.500', expected a number without a point": (
+        table([["1", x, *"abcd"] for x in ("1,5", "2.500")], ";"),
+    ),
+    ", line 123: 3 fields, expected 6, and the file ends": (table([WHOLE[0][:5], *WHOLE, WHOLE[0][:3]])[:-1],),
+    ", line 122: there is a NUL byte": (CLEAN + "\0\0",),
+    ", line 2: 7 fields, expected 6": (changed(2, 5, "Lima,"),),
+    ", line 91: user_id is '1e+05'": (changed(91, 2, "1e+05"),),
+    ", line 91: user_id is '1.2345678E7'": (changed(91, 2, "1.2345678E7"), "data.categorical=user_id"),
+    "add it to data.missing_values": (table(column(1, lambda price: "?" if price < "3" else price)),),
+    "which look like lists written as text": (quoted([HEADER, *column(4, lambda tags: str(tags.split("|")))]),),
+    ", row 2: a is '16777218e+00'": (pd.DataFrame({"click": [0, 1], "a": np.float32([1, 2**24 + 2])}).to_parquet(),),
     ", line 91: click is '2', expected 0 or 1": (changed(91, 0, "2"),),
     ", line 91: click is missing": (changed(91, 0, "NA"),),
-    ", line 91: the label is '-1' here and '0' above": (changed(91, 0, "-1"),),
+    ", line 91: the label is '-1' here and '0' before": (changed(91, 0, "-1"),),
     "name the click in data.positive_label": (labelled("ham", "spam"),),
     "and neither is the click": (labelled("ham", "spam"), "data.positive_label=eggs"),
     ", line 91: user_id is '1.23457E+18', which looks like a long id": (changed(91, 2, "1.23457E+18"),),
@@ -210,7 +259,7 @@ FAULTS = {
     ", line 91: tags has 65,537 ids, past the limit": (changed(91, 4, "|".join("a" * 65537)),),
     " has 4,097 columns, past the limit": (as_text([["click", *map(str, range(4096))], "1" * 4097], ","),),
     ", line 1: there is no column named click; did you mean clicks?": (CLEAN.replace("click", "clicks"),),
-    "If the file has no header, name its columns in data.columns": (as_text(ROWS, ","),),
+    "if the file has no header, name its columns in data.columns": (as_text(ROWS, ","),),
     ", line 1: the header has no column named town": (CLEAN, "data.categorical=town"),
     ", line 1: the header has 2 columns named site": (CLEAN.replace("city", "site"),),
     " has no column of ids": (as_text([row[:2] for row in [HEADER, *ROWS]], ","),),

@@ -1,10 +1,12 @@
 import math
 
+import keras
 import numpy as np
 import pytest
 from scipy.special import expit
 from sklearn import metrics
 
+from recsys.evaluation import ranking
 from recsys.evaluation.metrics import measure
 
 
@@ -46,3 +48,26 @@ def test_weights_and_groups_agree_with_scikit_learn(seed):
     mixed = [own for own in ((groups == group) & (weights > 0) for group in range(60)) if len(set(clicked[own])) == 2]
     aucs = [metrics.roc_auc_score(clicked[own], logits[own], sample_weight=weights[own]) for own in mixed]
     assert found.gauc == pytest.approx(np.average(aucs, weights=[weights[own].sum() for own in mixed]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_other_measures_agree_with_their_references(seed, monkeypatch):
+    monkeypatch.setattr(ranking, "_CHUNK_ROWS", 50)
+    random = np.random.default_rng(seed)
+    logits = random.normal(-3, 3, 600).round(1 + seed % 3).astype(np.float32)
+    clicked, weights = random.random(600) < expit(logits), random.choice(np.float32([0, 0.5, 3]), 600)
+    for given in (weights, None):
+        found = measure(clicked, logits, given)
+        assert found.pr_auc == pytest.approx(metrics.average_precision_score(clicked, logits, sample_weight=given))
+        thresholded = keras.metrics.AUC(num_thresholds=8000)(clicked, expit(logits), given)
+        assert found.thresholded_auc == pytest.approx(float(thresholded), abs=2e-5)
+    pairs = (np.sign(logits[clicked][:, None] - logits[~clicked]) + 1) / 2
+    delong = sum(pairs.mean(axis).var(ddof=1) / pairs.shape[1 - axis] for axis in (0, 1))
+    assert found.auc_standard_error == pytest.approx(math.sqrt(delong), rel=1e-5)
+    order = np.argsort(logits)
+    bins = np.split(order, np.cumsum([row["rows"] for row in found.calibration])[:-1])
+    assert [len(own) for own in bins] == pytest.approx([60] * 10, abs=12)
+    for row, own in zip(found.calibration, bins, strict=True):
+        assert (row["mean_prediction"], row["mean_label"]) == pytest.approx(
+            (expit(logits[own]).mean(), clicked[own].mean()), rel=1e-5
+        )

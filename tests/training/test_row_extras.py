@@ -31,7 +31,8 @@ def test_a_weight_counts_as_that_many_copies_of_the_row_on_any_number_of_workers
         *arguments("weighted", ROWS), "optimizer.lr=0.1", "data.weight=w", "strategy=mirrored", "strategy.workers=2"
     )
     assert (done.returncode, done.stderr) == (0, "")
-    assert result_of("run-weighted")["valid"] == pytest.approx(copied["valid"] | {"rows": 60}, abs=1e-5)
+    for key in ("auc", "pr_auc", "logloss", "accuracy", "mean_label"):
+        assert result_of("run-weighted")["valid"][key] == pytest.approx(copied["valid"][key], abs=1e-5)
     expected = saved_weights("run-copies")
     for name, values in saved_weights("run-weighted").items():
         np.testing.assert_allclose(values, expected[name], atol=1e-5)

@@ -11,7 +11,7 @@ from recsys.composition import compose
 from recsys.config.run import TrainerSettings
 from recsys.evaluation.metrics import Metrics
 from recsys.training import run
-from recsys.training.early_stopping import EarlyStopping
+from recsys.training.early_stopping import EarlyStopping, Evaluation, StoppingState
 from tests.toys import TOY, TOY_MODEL, as_text, criteo_rows, curve, saved_weights, train, write_binary
 
 OVERFIT = ["model=dcnv2", "optimizer.lr=0.02", "trainer.epochs=40", "trainer.patience_evals=3"]
@@ -49,7 +49,7 @@ def test_patience_stops_the_run_and_the_best_weights_are_tested(extra):
     scores = curve("run", "valid/logloss" if "logloss" in extra else "valid/auc")
     best = (min if "logloss" in extra else max)(scores, key=scores.get)
     assert (result["stop_reason"], result["weights_step"], result["steps"]) == ("patience", best, best + 3 * 8)
-    assert [path.relative_to("run") for path in Path("run/checkpoints").iterdir()] == [Path(result["weights"])]
+    assert sorted(int(path.name[5:]) for path in Path("run/checkpoints").iterdir()) == [best, best + 16, best + 24]
     stopped_there = train(*OVERFIT, *extra.split(), f"trainer.max_steps={best}", "trainer.keep_best=false")
     assert (result["valid"], result["test"]) == (stopped_there["valid"], stopped_there["test"])
     last = train(*OVERFIT, *extra.split(), "trainer.keep_best=false")
@@ -58,11 +58,13 @@ def test_patience_stops_the_run_and_the_best_weights_are_tested(extra):
 
 
 def test_gains_smaller_than_min_delta_make_a_best_but_count_only_together():
-    stopping = EarlyStopping(TrainerSettings(global_batch_size=1, epochs=1, min_delta=0.1, patience_evals=2))
+    stopping = EarlyStopping(
+        TrainerSettings(global_batch_size=1, epochs=1, min_delta=0.1, patience_evals=2), StoppingState()
+    )
     seen = []
     for auc in (0.5, 0.56, 0.62, 0.62, 0.63):
-        stopping.observe(Metrics(1, auc, 0, 0, 0, 0, 0))
-        seen.append((stopping.is_best, stopping.gained, stopping.reason))
+        evaluation = Evaluation(1, Metrics(1, auc, 0, 0, 0, 0, 0))
+        seen.append((stopping.observe(evaluation), stopping.count(evaluation), stopping.reason()))
     assert seen == [(1, 1, None), (1, 0, None), (1, 1, None), (0, 0, None), (1, 0, "patience")]
 
 
@@ -126,13 +128,6 @@ def test_one_class_is_refused_before_training(clicks, message):
     with pytest.raises(RecsysError, match=message):
         run.train(compose(["data=binary", "data.path=set", "run_dir=run"]))
     assert not Path("run").exists()
-
-
-def test_a_run_folder_is_never_overwritten():
-    first = train("run_dir=run")
-    with pytest.raises(RecsysError, match="already holds a run"):
-        train("run_dir=run", "seed=1")
-    assert json.loads(Path("run/result.json").read_text()) == first
 
 
 @pytest.mark.parametrize("way", ["module", "keras variable", "recurrent"])

@@ -30,8 +30,7 @@ def find_shards(settings: Binary) -> tuple[str, dict[str, list[Shard]]]:
 
 
 def _is_whole(folder: Path, layout: str | None) -> bool:
-    has_spec = (folder / columns.FEATURE_SPEC).exists()
-    return (has_spec and layout in (None, "feature_spec")) or bool(torchrec.days_of([folder]))
+    return (folder / columns.FEATURE_SPEC).exists() and layout in (None, "feature_spec")
 
 
 def _layout_of(path: Path) -> str:

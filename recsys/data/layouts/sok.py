@@ -87,9 +87,15 @@ def _numbered(count: int) -> list[str]:
     return list(Schema.numbered(0, [(None, 1)] * count).bag_lengths)
 
 
+def metadata_path(folder: Path) -> Path:
+    """SOK's programs read only that of train/, so its neighbours may have none."""
+    own, trains = folder / "metadata.json", folder.absolute().parent / "train/metadata.json"
+    return trains if trains.exists() and not own.exists() else own
+
+
 def open_folders(folders: list[Path]) -> list[Shard]:
     """The first folder's metadata describes them all."""
-    metadata = Metadata.read(first := folders[0] / "metadata.json")
+    metadata = Metadata.read(first := metadata_path(folders[0]))
     for other in (folder / "metadata.json" for folder in folders):
         if other.exists() and Metadata.read(other) != metadata:
             raise RecsysError(f"{other} differs from {first}")
@@ -111,8 +117,7 @@ def create_folder(folder: Path, metadata: Metadata) -> None:
     folder.mkdir(exist_ok=True)
     for name, _, _ in metadata.files().values():
         (folder / name).touch()
-    ours = metadata.model_dump(exclude_defaults=True).keys() ^ Metadata.model_fields.keys()
-    unused = ours & {"dense_features", "names", "padded", "extras"}
+    unused = {"dense_features", "names", "padded", "extras"} - metadata.model_dump(exclude_defaults=True).keys()
     (folder / "metadata.json").write_text(metadata.model_dump_json(exclude=unused), "utf-8")
 
 

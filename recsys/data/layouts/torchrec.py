@@ -26,9 +26,11 @@ def days_of(paths: list[Path]) -> list[Path]:
 
 
 def open_day(day: Path, layout: str) -> Shard:
-    labels, rows = _array(Path(f"{day}_labels.npy"))
-    path = Path(f"{day}{IDS[layout]}")
-    (dense, _), *ids = arrays = [_array(Path(f"{day}_dense.npy")), *_id_arrays(path)]
+    paths = [Path(f"{day}{ending}") for ending in ("_labels.npy", "_dense.npy", IDS[layout])]
+    if missing := [path for path in paths if not path.exists()]:
+        raise RecsysError(f"{missing[0]} is missing; each day has its labels, dense values and ids")
+    labels, rows = _array(paths[0])
+    (dense, _), *ids = arrays = [_array(paths[1]), *_id_arrays(paths[2])]
     for strip, count in arrays:
         if count != rows or not rows:
             raise RecsysError(f"{strip.path} has {count:,} rows, and {labels.path} has {rows:,}")

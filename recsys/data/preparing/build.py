@@ -2,37 +2,57 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 import polars as pl
 
-from recsys.config.sources import TextSource
+from recsys.config.sources import CriteoTsv, Table, TextSource
 from recsys.data import cache
 from recsys.data.cuts import cut_rows
-from recsys.data.encoding import Columns
+from recsys.data.encoding import Columns, Encoding
 from recsys.data.preparing.fitting import fit
 from recsys.data.preparing.parsing import Parsed, ParseJob, find_spans, make_piece, parse_span, piece_path
 from recsys.data.preparing.pieces import Piece, into_runs
 from recsys.data.preparing.tasks import Tasks, start_tasks
 from recsys.data.preparing.writing import metadata_of, write_splits
-from recsys.data.reading.columns import choose_columns, first_chunk, open_file
+from recsys.data.reading.columns import choose_columns, first_chunk, inherit_columns, open_file
 from recsys.data.reading.fields import SourceFile, Wanted
-from recsys.data.reading.notes import FileJudge, SkippedRows
+from recsys.data.reading.notes import FileJudge, SourceJudge
 from recsys.data.schema import Schema
+from recsys.errors import RecsysError
 from recsys.machine import format_bytes
 
 _COUNT_BYTES = 14
 
 
-def build(folder: Path, paths: dict[str, list[Path]], settings: TextSource, say: Callable[[str], None]) -> cache.Built:
+def build(
+    folder: Path,
+    paths: dict[str, list[Path]],
+    settings: CriteoTsv | Table,
+    encoding_in: Path | None,
+    say: Callable[[str], None],
+) -> cache.Built:
+    """With `encoding_in`, that run's encoding is used and nothing is fitted."""
     messages: list[str] = []
 
     def warn(text: str) -> None:
         messages.append(f"warning: {text}")
 
     files = {path: open_file(path, settings, warn) for path in dict.fromkeys(itertools.chain(*paths.values()))}
-    columns = choose_columns(files[paths["train"][0]], settings, messages.append)
+    for split, own in paths.items():  # Spark writes empty parts
+        if not (full := [path for path in own if not files[path].is_empty]):
+            raise RecsysError(f"{own[0]} holds no rows")
+        if len(full) < len(own):
+            warn(f"{len(own) - len(full)} of the files hold a header and no rows, such as {min(set(own) - set(full))}")
+        paths = paths | {split: full}
+    files = {path: file for path, file in files.items() if not file.is_empty}
+    if partitioned := [path.parent for path in files if re.fullmatch(r"\w+=.+", path.parent.name)]:
+        warn(f"{partitioned[0]} looks like a partition; what the names of folders say is not read as a column")
+    inherited = Encoding.read(encoding_in) if encoding_in else None
+    first = files[paths["train"][0]]
+    columns = inherit_columns(inherited, settings) if inherited else choose_columns(first, settings, messages.append)
     for file, name in itertools.product(files.values(), columns.names):
         file.position(name)
     rows, size = _estimate(list(files.values()), columns, settings)
@@ -45,7 +65,12 @@ def build(folder: Path, paths: dict[str, list[Path]], settings: TextSource, say:
             {s: [sum(p.rows for p in pieces[path]) for path in own] for s, own in paths.items()}, settings
         )
         runs = [run for s, own in paths.items() for run in into_runs(s, (p for path in own for p in pieces[path]))]
-        encoding = fit(tasks, settings, columns, parsed, runs, cuts["train"], folder)
+        if inherited:
+            longest_bags = [max(lengths) for lengths in zip(*(piece.bag_lengths for piece in parsed), strict=True)]
+            encoding = dataclasses.replace(inherited.with_bags(longest_bags), columns=columns)
+        else:
+            encoding = fit(tasks, settings, columns, parsed, runs, cuts["train"], folder)
+        encoding.write(folder, vocabularies_in=encoding_in)
         metadata = metadata_of(encoding.schema, columns)
         # Only now is the longest bag known, to which all others are padded.
         if (exact := metadata.row_bytes * sum(cut.rows for cut in cuts.values())) > 1.5 * size:
@@ -53,7 +78,6 @@ def build(folder: Path, paths: dict[str, list[Path]], settings: TextSource, say:
             say(f"Rows are wider than the first ones: {longest.name} has up to {longest.length:,} ids in a row")
             say(f"Encoding: {cache.require_disk(folder, exact)}")
         digests = write_splits(tasks, runs, cuts, encoding, metadata, folder)
-    encoding.write(folder)
     return cache.Built(cache.fingerprint(digests, encoding.schema), messages, {"splits": list(cuts), "note": note})
 
 
@@ -84,10 +108,10 @@ def _parse(
     ]
     sizes = [file.path.stat().st_size // len(own) for file, own in zip(files, spans, strict=True) for _ in own]
     results = enumerate(tasks.run("Parsing", parse_span, jobs, sizes))
-    skipped, pieces = SkippedRows(max_bad_rows), {}
+    source, pieces = SourceJudge(max_bad_rows, columns), {}
     every: list[Parsed] = []
     for file, own in zip(files, spans, strict=True):
-        judge, found = FileJudge(file, skipped), {}
+        judge, found = FileJudge(file, source), {}
         for job, chunks in itertools.islice(results, len(own)):
             for number, parsed in enumerate(chunks):
                 judge.add(parsed.note)
@@ -96,5 +120,5 @@ def _parse(
         rows = {path: parsed.note.rows - parsed.note.short_rows * (not keep) for path, parsed in found.items()}
         pieces[file.path] = [Piece(path, count, found[path].size, keep) for path, count in rows.items()]
         every += found.values()
-    skipped.report(warn)
+    source.report(warn)
     return pieces, every

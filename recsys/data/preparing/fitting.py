@@ -18,14 +18,15 @@ import pyarrow.parquet as pq
 
 from recsys.config.data import per_feature
 from recsys.config.features import FeatureSettings
-from recsys.config.sources import TextSource
+from recsys.config.sources import CriteoTsv, Table
 from recsys.data.cuts import Cut
 from recsys.data.encoding import FOLDER, Columns, Encoding, NumberCode, vocabulary_path
 from recsys.data.preparing.parsing import Parsed
 from recsys.data.preparing.pieces import Run
-from recsys.data.preparing.tasks import Tasks, Ticket, whole_or_absent
+from recsys.data.preparing.tasks import Tasks, Ticket
 from recsys.data.schema import Feature, Schema
 from recsys.errors import RecsysError
+from recsys.files import whole_or_absent
 
 SAMPLE_ROWS = 1 << 20
 _DUCKDB_MEMORY = "600MB"
@@ -64,7 +65,7 @@ class _NumberJob:
 
 def fit(
     tasks: Tasks,
-    settings: TextSource,
+    settings: CriteoTsv | Table,
     columns: Columns,
     parsed: list[Parsed],
     runs: list[Run],
@@ -86,7 +87,7 @@ def fit(
     merges = [_VocabularyJob(counts, i, ids[i], vocabulary_path(folder, i)) for i in counted]
     kept = dict(zip(counted, tasks.run("Merging", _vocabulary, merges), strict=True))
     samples = [one / "sample.parquet" for one in folders]
-    measures = [_NumberJob(samples * (i in sampled), i, own, minimum) for i, own in enumerate(numbers)]
+    measures = [_NumberJob(samples if i in sampled else [], i, own, minimum) for i, own in enumerate(numbers)]
     codes = tuple(tasks.run("Measuring", _number_code, measures))
     for path in counts:
         path.unlink(missing_ok=True)
@@ -101,7 +102,11 @@ def fit(
         features.append(Feature(category.name, sizes.get(own.encoding or ""), max(p.bag_lengths[i] for p in parsed)))
     bucketed = [Feature(n, 2 + len(c.boundaries)) for n, c in zip(columns.numbers, codes, strict=True) if c.boundaries]
     schema = Schema(len(codes) - len(bucketed), (*features, *bucketed))
-    return Encoding(settings.kind, schema, columns, codes, tuple(own.encoding or settings.id_kind for own in ids))  # type: ignore[attr-defined]
+    # Ids that are rows must stay inside their table in any later file.
+    limits = [one.size if own.encoding == "rows" else None for one, own in zip(features, ids, strict=True)]
+    categories = (dataclasses.replace(one, limit=limit) for one, limit in zip(columns.categories, limits, strict=True))
+    columns = dataclasses.replace(columns, categories=tuple(categories))
+    return Encoding(settings.kind, schema, columns, codes, tuple(own.encoding or settings.id_kind for own in ids))
 
 
 def _count(ticket: Ticket, job: _CountJob) -> float:
@@ -123,7 +128,10 @@ def _count(ticket: Ticket, job: _CountJob) -> float:
         )
         with whole_or_absent(ticket.folder / "sample.parquet") as path:
             pq.write_table(sample.to_arrow(), path)
-    lowest = (rows[f"n{i}"].fill_null(0).to_numpy().min(initial=np.finfo(np.float32).max) for i in job.lowest_of)
+    lowest = (
+        rows[f"n{i}"].cast(pl.Float64).fill_null(0).to_numpy().min(initial=np.finfo(np.float32).max)
+        for i in job.lowest_of
+    )
     return float(min(lowest, default=0.0))
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 import polars as pl
 
 from recsys.data.encoding import Columns
-from recsys.data.preparing.tasks import Ticket, whole_or_absent
+from recsys.data.preparing.tasks import Ticket
 from recsys.data.reading.fields import BrokenFile, Chunk, Fields, SourceFile, Span, Wanted
 from recsys.data.reading.notes import Note, take_note
 from recsys.data.reading.values import convert
+from recsys.files import whole_or_absent
 
 
 @dataclass(frozen=True)

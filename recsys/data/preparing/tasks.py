@@ -1,9 +1,11 @@
-"""Tasks on an executor, here or on Dask. Each result is kept on disk, so a task that has finished is never redone."""
+"""Tasks on an executor, here or on Dask. Each result is kept on disk, so a task that has finished is never redone.
+
+What goes wrong with the executor is an OSError, which unlike a fault of the data leaves the finished work in place.
+"""
 
 import concurrent.futures
 import contextlib
 import os
-import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +16,7 @@ from pydantic import TypeAdapter
 from recsys.config.sources import TextSource
 from recsys.data import cache
 from recsys.data.progress import Progress
-from recsys.errors import RecsysError
+from recsys.files import whole_or_absent
 
 _MOST_THREADS = 8
 _POLL_SECONDS = 0.5
@@ -23,19 +25,6 @@ _STOP = "stop"
 
 Argument = TypeVar("Argument")
 Result = TypeVar("Result")
-
-
-@contextlib.contextmanager
-def whole_or_absent(path: Path) -> Iterator[Path]:
-    """Gives a path to write to, which then takes the place of `path`. A task that outlived its run may write too."""
-    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}")
-    try:
-        yield partial
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
-        partial.rename(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -65,11 +54,9 @@ class Ticket:
 
 def _perform(task: Callable[[Ticket, Argument], Result], ticket: Ticket, argument: Argument, version: int) -> Any:
     if version != cache.VERSION:
-        raise RecsysError("a Dask worker has another version of recsys, which would write other bytes")
+        raise OSError("a Dask worker has another version of recsys, which would write other bytes")
     if not ticket.folder.parent.is_dir():
-        raise RecsysError(
-            f"a Dask worker cannot see {ticket.folder.parent}; put data.cache_dir on a shared file system"
-        )
+        raise OSError(f"a Dask worker cannot see {ticket.folder.parent}; put data.cache_dir on a shared file system")
     ticket.folder.mkdir(exist_ok=True)
     return ticket.remembered("result", get_type_hints(task)["return"], lambda: task(ticket, argument))
 
@@ -137,15 +124,15 @@ def _dask(address: str, say: Callable[[str], None]) -> Iterator[concurrent.futur
     try:
         import distributed
     except ImportError:
-        raise RecsysError('data.dask_scheduler needs Dask; in the checkout, run pip install ".[dask]"') from None
+        raise OSError('data.dask_scheduler needs Dask; in the checkout, run pip install ".[dask]"') from None
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except ValueError as error:
-        raise RecsysError(f"data.dask_scheduler: {error}") from None
+        raise OSError(f"data.dask_scheduler: {error}") from None
     with client:
         threads = sum(client.nthreads().values())
         say(f"The Dask cluster at {address} has {threads} threads" + "; waiting for workers" * (threads == 0))
         try:
             yield client.get_executor(pure=False)
         except (distributed.KilledWorker, concurrent.futures.CancelledError) as error:
-            raise OSError(f"the Dask cluster lost a task: {error}") from error
+            raise OSError(f"the Dask cluster lost a task ({type(error).__name__}: {error})") from error

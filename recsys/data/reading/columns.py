@@ -1,6 +1,7 @@
 """From a text source's settings, and the first rows of its first file, to what is read."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import yaml
 from recsys.config.data import per_feature
 from recsys.config.features import OF_NUMBERS
 from recsys.config.sources import CRITEO_IDS, CRITEO_NUMBERS, CriteoTsv, Table, TextSource
-from recsys.data.encoding import Category, Columns, KeyForm
+from recsys.data.encoding import Category, Columns, Encoding, KeyForm
 from recsys.data.reading import criteo, inference
 from recsys.data.reading.fields import BrokenFile, Fields, SourceFile, Span, Wanted
 from recsys.data.reading.table import open_table
@@ -46,17 +47,25 @@ def choose_columns(file: SourceFile, settings: TextSource, tell: Callable[[str],
         return _of_table(file, settings, tell)
     assert isinstance(settings, CriteoTsv)
     categories = _categories(CRITEO_IDS, {}, settings, "decimal" if settings.preprocessed else "hexadecimal")
-    missing = (*settings.missing_values, *["-1"] * settings.preprocessed)
+    missing = (*settings.missing_values, "-1", "-1.0") if settings.preprocessed else settings.missing_values
     counts = not settings.preprocessed and settings.dense_transform != "none"
     return Columns(criteo.LABEL, CRITEO_NUMBERS, categories, missing, settings.positive_label, counts=counts)
+
+
+def inherit_columns(encoding: Encoding, settings: CriteoTsv | Table) -> Columns:
+    """The features are the other run's. What is predicted from them is for the settings to say."""
+    if encoding.columns is None or encoding.source != settings.kind:
+        raise RecsysError(f"init_from: that run's encoding is for data={encoding.source}, not {settings.kind}")
+    own = settings.model_dump(include={"label", "positive_label", "weight", "offset", "group"})
+    return dataclasses.replace(encoding.columns, **own)
 
 
 def _of_table(file: SourceFile, settings: Table, tell: Callable[[str], None]) -> Columns:
     taken = (settings.label, settings.weight, settings.offset, *settings.dense, *settings.ignore)
     declared = {file.position(name) for name in (*taken, *(settings.categorical or ())) if name}
-    features = (*settings.dense, *(settings.categorical or ()))
-    if leaks := [name for name in features if file.position(name) == file.position(settings.label or "")]:
-        raise RecsysError(f"the column {leaks[0]} is the label, so it cannot be a feature")
+    inputs = (*settings.dense, *(settings.categorical or ()), settings.weight, settings.offset)
+    if leaks := [name for name in inputs if name and file.position(name) == file.position(settings.label or "")]:
+        raise RecsysError(f"the column {leaks[0]} is the label, so it cannot have another role")
     rest = [name for i, name in enumerate(file.names) if i not in declared and name not in _INDEX_NAMES]
     candidates = settings.categorical or rest
     with first_chunk(file, Wanted(candidates or [settings.label or ""], settings.missing_values)) as (fields, _):
@@ -66,11 +75,13 @@ def _of_table(file: SourceFile, settings: Table, tell: Callable[[str], None]) ->
     dense, ids = settings.dense, settings.categorical
     if ids is None:
         roles = {name: _role(name, values[name], settings) for name in rest}
-        if rounded := [name for name in rest if roles[name] == "rounded"]:
-            raise RecsysError(
-                f"{file.path}: {rounded[0]} has values such as {values[rounded[0]].drop_nulls()[0]}, which look like "
-                "long ids that a spreadsheet has rounded; name the column in data.ignore, or in data.dense"
-            )
+        for name in (name for name in rest if name not in settings.features):
+            if doubt := inference.doubt_about(values[name]):
+                example = str(values[name].drop_nulls().head(1).to_list()[0])[:40]
+                raise RecsysError(
+                    f"{file.path}: {name} has values such as {example}, which look like {doubt}; "
+                    "name the column in data.ignore, or declare its role"
+                )
         dense += tuple(name for name in rest if roles[name] == "dense")
         ids = tuple(name for name in rest if roles[name] in ("categorical", "bag"))
         bags = {name: inference.BAG_SEPARATOR for name in rest if roles[name] == "bag"} | bags
@@ -90,6 +101,8 @@ def _role(name: str, values: pl.Series, settings: Table) -> inference.Role:
     """Keys under `data.features` show what a column is meant to be."""
     keys = settings.features[name].model_dump(exclude_none=True).keys() if name in settings.features else set()
     inferred = inference.role_of(name, values)
+    if not keys and name == settings.group and inferred == "dense":
+        return "categorical"
     if not keys or (inferred == "bag" and "separator" not in keys):
         return inferred
     return "dense" if keys & OF_NUMBERS else "categorical"

@@ -27,17 +27,21 @@ def open_criteo(path: Path, settings: CriteoTsv, needs_label: bool = True) -> Te
         return RecsysError(f"{path}, line {head[0].line + 1}: {what}")
 
     if "i1" in lowered or LABEL in lowered[1:]:
-        return TextFile.under(dialect, first, head, has_header=True)
+        labelled_otherwise = lowered[1 : len(_NAMES)] == [name.lower() for name in _NAMES[1:]] and lowered[0] != "id"
+        return TextFile.under(dialect, [LABEL, *first[1:]] if labelled_otherwise else first, head, has_header=True)
     if len(first) == 1:
         raise fault(f"expected {len(_NAMES)} fields between tabs or commas, got {first[0][:40]!r}")
     if _lacks_label(head):
         if needs_label:
-            raise fault("the label is missing: rows have 39 fields, as in Kaggle's test.txt")
+            raise fault(
+                "the label is missing: rows have 39 fields, as in Kaggle's test.txt, which only `predict` reads"
+            )
         return TextFile.under(dialect, _NAMES[1:], head, has_header=False)
     if not settings.preprocessed and _looks_preprocessed(head):
         raise fault("the counts have fractions and the ids are decimal, so this is not raw; set data.preprocessed=true")
-    words = all(field[:1].isalpha() and field not in MISSING for field in first[:_FIRST_ID])
-    return TextFile.under(dialect, _NAMES, head, has_header=words and len(first) >= len(_NAMES))
+    words = all(re.match(r"[^\W\d]", field) and field not in MISSING for field in first[:_FIRST_ID])
+    numbered = any(first == [str(start + i) for i in range(len(_NAMES))] for start in (0, 1))  # as pandas does
+    return TextFile.under(dialect, _NAMES, head, has_header=(words or numbered) and len(first) >= len(_NAMES))
 
 
 def _lacks_label(head: list[Record]) -> bool:

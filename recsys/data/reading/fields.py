@@ -52,10 +52,12 @@ class Wanted(NamedTuple):
     names: Sequence[str]
     missing_values: Sequence[str]
     numbers: Sequence[str] = ()  # these may come as Int32, which is faster
+    empty_rows: bool = False  # a line of separators alone is a row whose values are all missing
 
     @classmethod
     def of(cls, columns: Columns) -> "Wanted":
-        return cls(columns.names, columns.missing_values, [name for name in columns.numbers if name != columns.group])
+        numbers = [name for name in columns.numbers if name != columns.group]
+        return cls(columns.names, columns.missing_values, numbers, empty_rows=columns.label is None)
 
 
 class Chunk(NamedTuple):
@@ -69,6 +71,7 @@ class SourceFile(abc.ABC):
     names: tuple[str, ...]  # of all its columns; those without a name have ""
     first_line: int = field(default=1, kw_only=True)  # the number of the line that the first span starts on
     decimal_comma: bool = field(default=False, kw_only=True)
+    is_empty: bool = field(default=False, kw_only=True)  # it has a header and no more
     unit: ClassVar[str] = "line"
 
     def __post_init__(self) -> None:
@@ -89,6 +92,9 @@ class SourceFile(abc.ABC):
 
     def fault(self, line: int, what: str) -> RecsysError:
         return RecsysError(f"{self.path}, {self.unit} {line:,}: {what}")
+
+    def has(self, name: str) -> bool:
+        return name.casefold() in self._positions
 
     def position(self, name: str) -> int:
         """Case counts only where it tells two columns apart."""

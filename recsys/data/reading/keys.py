@@ -16,7 +16,8 @@ LARGEST_KEY = 2**63 - 1
 WHOLE_WITH_ZEROS = r"^(-?[0-9]+)\.0+$"
 CASELESS = r"^(?:[0-9A-Fa-f]{8,}|[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}|True|TRUE|False|FALSE)$"
 OWN_KEY = r"^[1-9][0-9]{0,17}$"
-ROUNDED = r"^-?[1-9](?:[.,][0-9]+)?[Ee]\+[1-9][0-9]$"  # what a spreadsheet makes of a long number
+# What a spreadsheet, R or Java makes of a long number.
+ROUNDED = r"^-?(?:[0-9]+(?:[.,][0-9]+)?[Ee]\+[0-9]+|[1-9]\.[0-9]+E[0-9]+)$"
 _VIEW = np.dtype([("length", "<u4"), ("text", "<u8"), ("rest", "<u4")])
 
 
@@ -25,7 +26,9 @@ def expectation(category: Category) -> str:
         return "expected up to 16 hexadecimal digits"
     if category.form == "decimal":
         return f"expected a row of its table, 0 to {(category.limit or 2**31 - 2) - 1:,}"
-    return "which looks like a long id that a spreadsheet or a float has rounded; save the column as text"
+    return (
+        "which looks like a long id that was written as a float and may be rounded; save the column as text or integers"
+    )
 
 
 def keys_of(text: pl.Series, category: Category) -> pl.Series:
@@ -44,12 +47,16 @@ def keys_of(text: pl.Series, category: Category) -> pl.Series:
 def bag_keys(bags: pl.Series, category: Category, missing_values: Sequence[str]) -> pl.Series:
     """Lists of what `keys_of` gives, without the zeros."""
     if bags.dtype == pl.String:
-        bags = bags.str.split(category.separator) if category.separator else bags.cast(pl.List(pl.String))
+        bags = bags.str.split(category.separator) if category.separator else bags_of_one(bags)
     # Every bag gets a missing id, so that none vanishes when they are laid end to end.
     filled = pl.DataFrame({"id": bags.fill_null([])}).select(pl.concat_list("id", pl.lit(None, pl.String)))
     items = filled.with_row_index("row").explode("id").with_columns(id=bare(pl.col("id"), missing_values))
     present = pl.col("id").filter(pl.col("id").ne_missing(0)).head(category.keep_first or 2**31)
     return items.with_columns(id=keys_of(items["id"], category)).group_by("row", maintain_order=True).agg(present)["id"]
+
+
+def bags_of_one(text: pl.Series) -> pl.Series:
+    return pl.select(pl.concat_list(pl.lit(text))).to_series()
 
 
 def _eight_digits(text: pl.Series) -> pl.Series:

@@ -25,6 +25,8 @@ class Note:
     faults: list[Fault] = field(default_factory=list)
     short_rows: int = 0
     first_short: Fault | None = None
+    short_widths: list[int] = field(default_factory=list)  # of the short rows that end in a line break
+    unfinished_width: int | None = None  # of the one that does not
     open_ended: bool = False
     negatives: dict[str, int] = field(default_factory=dict)
     broken: Fault | None = None
@@ -33,7 +35,10 @@ class Note:
 def take_note(fields: Fields, values: Values, file: SourceFile, columns: Columns) -> Note:
     table = values.table
     short = table.select("line", "count").filter(pl.col("count") < len(file.names))
+    unfinished = fields.unfinished and fields.lines - 1 in short["line"][-1:]
     return Note(
+        short_widths=short["count"][: len(short) - unfinished].unique().to_list(),
+        unfinished_width=short["count"][-1] if unfinished else None,
         lines=fields.lines,
         rows=len(table),
         last_line=fields.table["line"][-1] if len(fields.table) else None,
@@ -60,11 +65,12 @@ def _cut_id(table: pl.DataFrame, file: SourceFile, columns: Columns) -> Fault | 
     return None
 
 
-class SkippedRows:
-    """Counts the bad rows of all files."""
+class SourceJudge:
+    """Counts the bad rows of all files. With `positive_label`, any other word is no click, so they must agree on it."""
 
-    def __init__(self, most: int) -> None:
-        self._most, self._count = most, 0
+    def __init__(self, max_bad_rows: int, columns: Columns) -> None:
+        self._most, self._count = max_bad_rows, 0
+        self.negatives: list[str] | None = None if columns.positive_label is None else []
         self._examples: list[RecsysError] = []
 
     def add(self, count: int, examples: list[RecsysError]) -> None:
@@ -92,26 +98,32 @@ class FileJudge:
     missing values. So short rows are sound only when there are several, some row is whole, and none is open-ended.
     """
 
-    def __init__(self, file: SourceFile, skipped: SkippedRows) -> None:
-        self._file, self._skipped = file, skipped
+    def __init__(self, file: SourceFile, source: SourceJudge) -> None:
+        self._file, self._source = file, source
         self._line, self._last_line = file.first_line, 0
         self._rows = self._short_rows = self._counted_short = 0
         self._first_short: Fault | None = None
         self._open_ended = False
-        self._negative: str | None = None
+        self._negatives = [] if source.negatives is None else source.negatives
+        self._short_widths: set[int] = set()
 
     def add(self, note: Note) -> None:
         file, start = self._file, self._line
-        self._skipped.add(note.bad_rows, [file.fault(start + line, what) for line, what in note.faults])
+        self._source.add(note.bad_rows, [file.fault(start + line, what) for line, what in note.faults])
         if note.broken:
             raise file.fault(start + note.broken.line, note.broken.what)
         for negative, line in note.negatives.items():
-            if (first := self._negative or negative) != negative:
-                what = f"the label is {negative!r} here and {first!r} above, and neither is the click"
+            self._negatives[:] = self._negatives or [negative]
+            if self._negatives != [negative]:
+                what = f"the label is {negative!r} here and {self._negatives[0]!r} before, and neither is the click"
                 raise file.fault(
                     start + line, f"{what}; there must be two classes, of which data.positive_label is one"
                 )
-            self._negative = negative
+        self._short_widths.update(note.short_widths)
+        # Among stripped rows a cut one would pass, unless it is held to their widths.
+        if note.unfinished_width and self._short_widths and note.unfinished_width not in self._short_widths:
+            what = f"{note.unfinished_width} fields, expected {len(file.names)}, and the file ends here. {_CUT_OFF}"
+            raise file.fault(start + (note.last_line or 0), what)
         if note.first_short and not self._first_short:
             self._first_short = Fault(start + note.first_short.line, note.first_short.what)
         self._rows, self._short_rows = self._rows + note.rows, self._short_rows + note.short_rows
@@ -136,8 +148,8 @@ class FileJudge:
     def _count_short_as_bad(self) -> None:
         if self._first_short:
             line, what = self._first_short
-            what += f", and the file ends here. {_CUT_OFF}" * (line == self._last_line)
-            self._skipped.add(
-                self._short_rows - self._counted_short, [self._file.fault(line, what)] * (not self._counted_short)
+            fault = self._file.fault(
+                line, f"{what}, and the file ends here. {_CUT_OFF}" if line == self._last_line else what
             )
+            self._source.add(self._short_rows - self._counted_short, [] if self._counted_short else [fault])
             self._counted_short = self._short_rows

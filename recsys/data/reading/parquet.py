@@ -30,7 +30,8 @@ class ParquetFile(SourceFile):
     @classmethod
     def open(cls, path: Path) -> "ParquetFile":
         try:
-            return cls(path, tuple(name.strip(PADDING) for name in pq.read_schema(path).names))
+            names = tuple(name.strip(PADDING) for name in pq.read_schema(path).names)
+            return cls(path, names, is_empty=pq.read_metadata(path).num_rows == 0)
         except (pa.ArrowException, OSError) as error:
             raise RecsysError(f"{path} is cut off, or is not Parquet: {error}") from None
 
@@ -72,7 +73,16 @@ def _text(values: pl.Series, name: str, missing_values: Sequence[str]) -> pl.Ser
         if isinstance(values.dtype, pl.List | pl.Array) and not values.dtype.inner.is_nested():
             return values.cast(pl.List(pl.String))
         if not values.dtype.is_nested():
-            return pl.select(bare(pl.lit(values.cast(pl.String)), missing_values)).to_series()
+            return pl.select(bare(pl.lit(_inexact_marked(values)), missing_values)).to_series()
     except pl.exceptions.PolarsError:
         pass
     raise BrokenFile(0, f"{name} holds {values.dtype}, not numbers, text or lists of them; name it in data.ignore")
+
+
+def _inexact_marked(values: pl.Series) -> pl.Series:
+    """A float too large to hold every whole number gets an exponent: it is the same number, but no longer an id."""
+    text = values.cast(pl.String)
+    if not values.dtype.is_float():
+        return text
+    inexact = values.abs() > (2**53 if values.dtype == pl.Float64 else 2**24)
+    return text.str.replace(r"\.0$", "e+00").zip_with(inexact.fill_null(False), text)

@@ -40,7 +40,7 @@ def _encode(values: pl.DataFrame, encoding: Encoding, vocabularies_in: Path) -> 
             dense.append(code.dense(numbers).astype(np.float32) + np.float32(0))  # no -0
     types = {"weights": np.float32, "offsets": np.float32, "groups": np.int64}
     return Rows(
-        values["label"].to_numpy().astype(np.float32),
+        values["label"].to_numpy().astype(np.float32) if "label" in values else np.zeros(len(values), np.float32),
         np.array(dense, np.float32).reshape(len(dense), len(values)).T.copy(),
         np.concatenate(ids).T.copy(),
         **{name: values[name].to_numpy().astype(kind) for name, kind in types.items() if name in values},

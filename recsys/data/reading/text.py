@@ -5,6 +5,7 @@ import csv
 import functools
 import io
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ from recsys.data.reading.streams import Stream
 from recsys.errors import RecsysError
 
 DELIMITERS = "\t,;"
+_IF_PLAIN = "if quotes are plain text, set data.quotes=false"
+_SAVE_AS = "save it as UTF-8, either plain or packed and named .gz, .zst or .bz2"
 _HEAD_CHARACTERS, _HEAD_RECORDS = 1 << 16, 100
 
 
@@ -33,11 +36,13 @@ class Dialect:
     stream: Stream
     delimiter: str
     padding: str = PADDING
+    escape: str | None = None
 
     def records(self, text: str, strict: bool = True) -> Iterator[Record]:
         csv.field_size_limit(max(csv.field_size_limit(), self.stream.max_line_bytes))
         reader = csv.reader(
-            io.StringIO(text),
+            io.StringIO(self._unpadded(text)),
+            escapechar=self.escape,
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if self.stream.quotes else csv.QUOTE_NONE,
             skipinitialspace=self.delimiter != " ",
@@ -49,10 +54,13 @@ class Dialect:
                 yield Record(line, reader.line_num, record)
                 line = reader.line_num
         except csv.Error as error:
-            what = (
-                f"a quote is not closed where a field ends ({error}); if quotes are plain text, set data.quotes=false"
-            )
-            raise BrokenFile(line, what) from None
+            what = f"a quote is not closed where a field ends ({error}); {_IF_PLAIN}"
+            raise BrokenFile(line, what + ', or if they are written \\", data.quotes=backslash') from None
+
+    def _unpadded(self, text: str) -> str:
+        """`csv` takes nothing between a field's quotes and its ends."""
+        text = text.replace("\n\ufeff", "\n")
+        return re.sub(rf'(?<!["\\])" +(?=[\n{re.escape(self.delimiter)}])', '"', text) if '" ' in text else text
 
     def head(self) -> list[Record]:
         """The first records that hold something, stripped."""
@@ -72,10 +80,10 @@ class Dialect:
         try:
             data = b"\n".join([header, text.encode()])
         except UnicodeEncodeError as error:
-            what = f"this is not UTF-8 text (byte {ord(text[error.start]) & 0xFF:#x}); save it as that"
-            raise BrokenFile(
-                text.count("\n", 0, error.start), f"{what}, or if it is packed, name it .gz or .zst"
-            ) from None
+            what = f"this is not UTF-8 text (byte {ord(text[error.start]) & 0xFF:#x}); {_SAVE_AS}"
+            raise BrokenFile(text.count("\n", 0, error.start), what) from None
+        if (at := text.find("\0")) >= 0:
+            raise BrokenFile(text.count("\n", 0, at), f"there is a NUL byte; if the file is not damaged, {_SAVE_AS}")
         lines, limit = pl.read_lines(data).to_series()[1:], self.stream.max_line_bytes
         if len(long := (lines.str.len_bytes() > limit).arg_true()):
             raise BrokenFile(long[0], f"the line is longer than the limit of {limit:,} bytes")
@@ -98,16 +106,17 @@ class TextFile(SourceFile):
         decimal_comma: bool | None = None,
     ) -> "TextFile":
         """`head` starts at the header, or without one at the first row."""
-        first_row = head[has_header : has_header + 1] or head
+        rows = head[has_header:]
         if not names[-1] and not any("".join(record[len(names) - 1 :]) for _, _, record in head):
             names = names[:-1]
-        has_spare = first_row[0].fields[len(names) :] == [""]
+        has_spare = 2 * sum(row.fields[len(names) :] == [""] for row in rows) > len(rows)
         return cls(
             dialect.path,
             (*names, *[""] * has_spare),
             dialect,
             tuple(head[0].fields) if has_header else None,
             has_spare,
+            is_empty=not rows and dialect.path.stat().st_size < _HEAD_CHARACTERS,
             first_line=1 + (head[0].end if has_header else head[0].line),
             decimal_comma=dialect.delimiter == ";" if decimal_comma is None else decimal_comma,
         )
@@ -135,13 +144,13 @@ class TextFile(SourceFile):
         quoted = dialect.stream.quotes and occurs('"')
         padded = any(map(occurs, dialect.padding.replace(dialect.delimiter, "")))
         if quoted:
-            table = self._split_quoted(text, positions)
+            table = self._split_quoted(text, lines, positions, wanted.empty_rows)
         else:
             # Polars compares every field with every marker, which would double its time.
             markers = [marker for marker in wanted.missing_values if all(map(occurs, marker))]
             every = self._parse(data, markers, [] if padded else [self.position(name) for name in wanted.numbers])
             columns = {f"c{i}": every.to_series(at) for i, at in enumerate(positions)}
-            table = self._with_shape(columns, data, lines, padded)
+            table = self._with_shape(columns, data, lines, padded, wanted.empty_rows)
         if quoted or padded:
             table = table.with_columns(bare(pl.col(pl.String), wanted.missing_values, dialect.padding))
         if self.header and pl.Int32 not in table.dtypes:  # files that were joined end to end repeat it
@@ -162,7 +171,9 @@ class TextFile(SourceFile):
                 return pl.read_csv(data, schema=texts | numbers, null_values=markers or None, **options)
         return pl.read_csv(data, schema=texts, null_values=markers or None, **options)
 
-    def _with_shape(self, columns: dict[str, pl.Series], data: bytes, lines: pl.Series, padded: bool) -> pl.DataFrame:
+    def _with_shape(
+        self, columns: dict[str, pl.Series], data: bytes, lines: pl.Series, padded: bool, empty_rows: bool
+    ) -> pl.DataFrame:
         delimiter, padding = self.dialect.delimiter, self.dialect.padding
         # Polars does not tell a missing field from an empty one, so the separators are counted in the bytes.
         lengths = lines.str.len_bytes().to_numpy().astype(np.int64)
@@ -175,17 +186,21 @@ class TextFile(SourceFile):
         if padded:
             open_ended = lines.str.strip_chars_end(padding.replace(delimiter, "")).str.ends_with(delimiter).to_numpy()
             blank = (lines.str.strip_chars_start(padding + delimiter) == "").to_numpy()
+        blank = blank & (counts == 0) if empty_rows else blank
         shape = {"line": np.arange(len(lines), dtype=np.uint32), "count": counts + 1, "open_ended": open_ended}
         table = pl.DataFrame(columns | shape)
         return table.filter(~blank) if blank.any() else table
 
-    def _split_quoted(self, text: str, positions: list[int]) -> pl.DataFrame:
-        padding, filler = self.dialect.padding, [""] * len(self.names)
-        rows = [
-            (*map((record + filler).__getitem__, positions), line, len(record), not record[-1].strip(padding))
-            for line, _, record in self.dialect.records(text)
-            if "".join(record).strip(padding)
-        ]
+    def _split_quoted(self, text: str, lines: pl.Series, positions: list[int], empty_rows: bool) -> pl.DataFrame:
+        padding, filler, rows = self.dialect.padding, [""] * len(self.names), []
+        for line, end, record in self.dialect.records(text):
+            if end > line + 1 and {one.count(self.dialect.delimiter) + 1 for one in lines[line:end]} == {
+                len(self.names)
+            }:
+                raise BrokenFile(line, f"a quote joins {end - line} lines that each look like a whole row; {_IF_PLAIN}")
+            if "".join(record).strip(padding) or (empty_rows and record[1:]):
+                values = map((record + filler).__getitem__, positions)
+                rows.append((*values, line, len(record), not record[-1].strip(padding)))
         schema = {f"c{i}": pl.String for i in range(len(positions))}
         more = {"line": pl.UInt32, "count": pl.UInt32, "open_ended": pl.Boolean}
         return pl.DataFrame(rows, schema | more, orient="row")

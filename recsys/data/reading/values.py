@@ -48,6 +48,9 @@ def convert(fields: Fields, file: SourceFile, columns: Columns) -> Values:
             raise BrokenFile(0, f"{name} holds lists, but it is read as one value a row")
     plain = {name: text if name in bags else with_decimal_point(text, file) for name, text in texts.items()}
     readings, meanings = dict(_read_features(plain, columns)), {}
+    numbers = [key for key, reading in readings.items() if reading.values.dtype == pl.Float64 and file.decimal_comma]
+    if any(texts[readings[key].column].str.contains(",", literal=True).any() for key in numbers):
+        readings |= {key: _without_points(readings[key], texts[readings[key].column]) for key in numbers}
     if columns.label is not None:
         text = plain[columns.label]
         meanings = {one: labels.meaning(one, columns.positive_label) for one in text.drop_nulls().unique()}
@@ -58,7 +61,7 @@ def convert(fields: Fields, file: SourceFile, columns: Columns) -> Values:
     good = functools.reduce(operator.and_, (reading.good for reading in readings.values()), fits).fill_null(False)
     faults, bad = [], (~good).arg_true()
     for row in bad[:_SHOWN_FAULTS]:
-        what = [f"{counts[row]} fields, expected {file.width}"] * (not fits[row] or counts[row] < file.width)
+        what = [] if fits[row] and counts[row] >= file.width else [f"{counts[row]} fields, expected {file.width}"]
         failed = (one for one in readings.values() if fits[row] and not one.good[row])
         what += [_describe(one, texts[one.column][row], one.values[row]) for one in failed][:1]
         faults.append(Fault(lines[row], ", and ".join(what)))
@@ -75,6 +78,15 @@ def convert(fields: Fields, file: SourceFile, columns: Columns) -> Values:
     return Values(table.filter(good) if faults else table, len(bad), faults, negatives)
 
 
+def _without_points(reading: _Reading, text: pl.Series) -> _Reading:
+    """Beside decimal commas, 1.234 may be a thousand and more."""
+    if not (pointed := text.str.contains(".", literal=True).fill_null(False)).any():
+        return reading
+    return reading._replace(
+        good=reading.good & ~pointed, expected=f"{_A_NUMBER} without a point, beside decimal commas"
+    )
+
+
 def _read_label(column: str, text: pl.Series, meanings: dict[str, str | None]) -> _Reading:
     clicks = [label for label, meaning in meanings.items() if meaning == labels.CLICK]
     known = [label for label, meaning in meanings.items() if meaning is not None]
@@ -86,7 +98,11 @@ def _read_features(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tu
     for i, name in enumerate(columns.numbers):
         reading = _read_number(name, texts[name])
         if columns.counts and texts[name].dtype == pl.String:
-            whole = reading.good & (reading.values == reading.values.floor())
+            whole = (
+                reading.good
+                & (reading.values == reading.values.floor())
+                & ~texts[name].str.contains(r"[1-9][0-9]{0,2}\.000$")
+            )
             reading = reading._replace(good=whole, expected=f"{_A_NUMBER} that is whole")
         yield f"n{i}", reading._replace(good=reading.good | texts[name].is_null())
     for i, category in enumerate(columns.categories):
@@ -125,7 +141,9 @@ def _describe(reading: _Reading, text: object, value: object) -> str:
     if text is None:
         return f"{reading.column} is missing, {reading.expected.partition(';')[0]}"
     text = str(text.to_list() if isinstance(text, pl.Series) else text)
-    hint = "; save it without thousands separators, or for decimal commas set data.decimal_comma=true"
-    return f"{reading.column} is {text[:40]!r}, {reading.expected}" + hint * (
-        reading.expected == _A_NUMBER and "," in text
-    )
+    what = f"{reading.column} is {text[:40]!r}, {reading.expected}"
+    if reading.expected != _A_NUMBER:
+        return what
+    if "," in text:
+        return f"{what}; save it without thousands separators, or for decimal commas set data.decimal_comma=true"
+    return what if any(map(str.isdigit, text)) else f"{what}; if it means none, add it to data.missing_values"

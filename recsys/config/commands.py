@@ -1,0 +1,51 @@
+"""Settings of the commands that use a trained run."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from recsys.config.features import Name
+from recsys.config.section import Count, Section, Text, execution
+from recsys.config.sources import Delimiter, Layout, Names, Paths, Quotes
+
+
+class Reading(Section):
+    """How the input is saved, where that differs from the run's own files."""
+
+    layout: Annotated[Layout | None, execution("Of binary input; null: as the run's, or as its names show.")] = None
+    columns: Annotated[Names | None, execution("Of a table without a header; null: as the run's.")] = None
+    delimiter: Annotated[Delimiter | None, execution("Null: as the run's.")] = None
+    decimal_comma: Annotated[bool | None, execution("Null: as the run's.")] = None
+    quotes: Annotated[Quotes | None, execution("Null: as the run's.")] = None
+
+
+class UsingRun(Section):
+    run_dir: Annotated[Text, execution("The run's folder.")]
+    step: Annotated[Count | None, execution("Whose checkpoint to use; null: the best, or else the last.")] = None
+
+
+class Scoring(UsingRun):
+    input: Annotated[Paths, execution("Raw or binary rows: a file, glob or folder, or a list of them.")]
+    data: Reading = Reading()
+    batch_size: Annotated[Count, Field(le=2**22), execution("Rows scored at once.")] = 4096
+
+
+class Evaluate(Scoring):
+    group: Annotated[Name | None, execution("The column for GAUC; null: the run's `data.group`.")] = None
+
+
+class Predict(Scoring):
+    output: Annotated[Text, execution("A file named .csv or .parquet.")]
+    id_columns: Annotated[Names, execution("Columns of the input to copy beside the scores.")] = ()
+
+
+class Export(UsingRun):
+    output: Annotated[Text, execution("A new folder.")]
+    format: Annotated[Literal["saved_model", "sok", "sok_legacy"], execution("The model, or its tables.")] = (
+        "saved_model"
+    )
+    check_input: Annotated[Text | None, execution("A raw file to check the export on; null: one of the run's.")] = None
+    mlflow: Annotated[bool, execution("Also log the SavedModel to MLflow.")] = False
+
+
+COMMANDS: dict[str, type[UsingRun]] = {"evaluate": Evaluate, "predict": Predict, "export": Export}

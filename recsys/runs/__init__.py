@@ -1,0 +1,1 @@
+"""What a run leaves on disk: its folder and its checkpoints. Training writes them, and serving reads them."""

@@ -1,0 +1,178 @@
+"""A checkpoint on disk, named by table and key and never by rank. docs/checkpoints.md describes the folder."""
+
+import json
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from recsys.errors import RecsysError
+from recsys.files import write_whole
+
+FORMAT = 1
+MANIFEST, DENSE, DENSE_STATE = "manifest.json", "dense.npz", "dense-state.npz"
+CHUNK_VALUES = 1 << 20
+
+
+class Damaged(RecsysError):
+    def __init__(self, path: Path, what: str) -> None:
+        super().__init__(f"{path} is damaged: {what}")
+
+
+class Stamp(BaseModel):
+    size: int
+    xxh3: str
+
+    @classmethod
+    def of(cls, path: Path) -> "Stamp":
+        checksum, buffer = xxhash.xxh3_64(), memoryview(bytearray(1 << 20))
+        with path.open("rb", buffering=0) as file:
+            while count := file.readinto(buffer):
+                checksum.update(buffer[:count])
+            return cls(size=file.tell(), xxh3=checksum.hexdigest())
+
+
+class Piece(BaseModel):
+    """The keys of a static table, or the partitions of a hash table, that equal `part` modulo `parts`."""
+
+    file: str
+    rows: int
+    part: int
+    parts: int
+
+
+class StoredTable(BaseModel):
+    name: str
+    width: int
+    state_width: int
+    keyed: bool  # a hash table
+    pieces: list[Piece]
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.rows for piece in self.pieces)
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    step: int
+    best_step: int | None  # whose checkpoint has the best weights so far
+    metrics_bytes: int  # of metrics.jsonl
+    trainer: dict[str, Any]
+    tables: list[StoredTable]
+    files: dict[str, Stamp]
+
+    def write(self, folder: Path) -> None:
+        values = self.model_dump()
+        write_whole(folder / MANIFEST, json.dumps(values | {"xxh3": _checksum(values)}, indent=1))
+
+
+def _checksum(values: dict[str, Any]) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(values, sort_keys=True).encode())
+
+
+StoredRows = tuple[NDArray[np.int64], NDArray[np.float32], NDArray[np.float32] | None]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        """Reads the manifest. `verify` checks the rest."""
+        path = folder / MANIFEST
+        try:
+            values = dict(json.loads(path.read_bytes()))
+            if values["format"] > FORMAT:
+                raise RecsysError(
+                    f"{folder} has format {values['format']}, which a newer recsys wrote; this one reads up to {FORMAT}"
+                )
+            if values.pop("xxh3") != _checksum(values):
+                raise Damaged(path, "its checksum is wrong")
+        except FileNotFoundError:
+            raise Damaged(path, "it is missing") from None
+        except (ValueError, KeyError, TypeError):
+            raise Damaged(path, "it is cut off, or no manifest") from None
+        return cls(folder, Manifest.model_validate(values))
+
+    def weight_files(self) -> list[str]:
+        return [name for name in self.manifest.files if name == DENSE or name.endswith((".rows", ".keys"))]
+
+    def verify(self, names: Iterable[str]) -> None:
+        with ThreadPoolExecutor(4) as readers:
+            list(readers.map(self._verify, names))
+
+    def _verify(self, name: str) -> None:
+        path, stamp = self.folder / name, self.manifest.files[name]
+        if not path.exists():
+            raise Damaged(path, "it is missing")
+        if (size := path.stat().st_size) != stamp.size:
+            raise Damaged(path, f"it has {size:,} bytes, not {stamp.size:,}")
+        if Stamp.of(path) != stamp:
+            raise Damaged(path, "its checksum is wrong")
+
+    def arrays(self, file: str) -> dict[str, NDArray[Any]]:
+        with np.load(self.folder / file) as stored:
+            return {name.removeprefix("/"): stored[name] for name in stored}
+
+    def read(self, table: StoredTable, piece: Piece, state: bool) -> Iterator[StoredRows]:
+        """Chunks of keys, weights and perhaps optimizer state, in the order of the file."""
+        chunk = max(1, CHUNK_VALUES // table.width)
+        for first in range(0, piece.rows, chunk):
+            count = min(chunk, piece.rows - first)
+
+            def part(ending: str, dtype: str, width: int, first: int = first, count: int = count) -> NDArray[Any]:
+                path, offset = self.folder / f"{piece.file}.{ending}", first * width * np.dtype(dtype).itemsize
+                return np.fromfile(path, dtype, count * width, offset=offset).reshape(count, width)
+
+            keys = (
+                part("keys", "<i8", 1)[:, 0]
+                if table.keyed
+                else piece.part + piece.parts * np.arange(first, first + count)
+            )
+            slots = part("state", "<f4", table.state_width) if state and table.state_width else None
+            yield keys, part("rows", "<f4", table.width), slots
+
+    def read_history(self, piece: Piece) -> Iterator[NDArray[np.int64]]:
+        """Of a hash table: rows of key, sightings and last step."""
+        with (self.folder / f"{piece.file}.history").open("rb") as file:
+            while (chunk := np.fromfile(file, "<i8", 3 * CHUNK_VALUES)).size:
+                yield chunk.reshape(-1, 3)
+
+    def read_ascending(self, table: StoredTable, state: bool = False) -> Iterator[StoredRows]:
+        """The whole table in the order of its keys. Only a hash table's keys are held in memory."""
+        pieces = sorted((piece for piece in table.pieces if piece.rows), key=lambda piece: piece.part)
+        starts = np.cumsum([0, *(piece.rows for piece in pieces)])
+        if table.keyed and pieces:
+            stored = np.concatenate([np.fromfile(self.folder / f"{piece.file}.keys", "<i8") for piece in pieces])
+            order = np.argsort(stored)
+        chunk = max(1, 4 * CHUNK_VALUES // table.width)
+        for first in range(0, table.rows, chunk):
+            keys = np.arange(first, min(first + chunk, table.rows))
+            if table.keyed:
+                keys, places = stored[order[keys]], order[keys]
+                owners = np.searchsorted(starts, places, "right") - 1
+                rows = places - starts[owners]
+            else:
+                rows, owners = np.divmod(keys, pieces[0].parts)
+            slots = (
+                self._gather(pieces, "state", table.state_width, owners, rows) if state and table.state_width else None
+            )
+            yield keys, self._gather(pieces, "rows", table.width, owners, rows), slots
+
+    def _gather(
+        self, pieces: list[Piece], ending: str, width: int, owners: NDArray[np.intp], rows: NDArray[np.intp]
+    ) -> NDArray[np.float32]:
+        values = np.empty((len(rows), width), np.float32)
+        for number, piece in enumerate(pieces):
+            stored = np.memmap(self.folder / f"{piece.file}.{ending}", "<f4", "r", shape=(piece.rows, width))
+            values[owners == number] = stored[rows[owners == number]]
+        return values

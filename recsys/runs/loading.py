@@ -1,0 +1,54 @@
+"""From a checkpoint into a model and its tables, whichever ranks wrote it and whichever rows this one holds."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from recsys.embedding.backend import Backend, TableRows
+from recsys.embedding.sharded import ShardedTables
+from recsys.embedding.spec import Part, TableSpec
+from recsys.errors import RecsysError
+from recsys.runs.checkpoint import DENSE, Checkpoint
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+
+def load_variables(checkpoint: Checkpoint, variables: Mapping[str, "tf.Variable"], file: str = DENSE) -> None:
+    stored = checkpoint.arrays(file)
+    shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
+    _check_same(checkpoint, "weight", {name: values.shape for name, values in stored.items()}, shapes)
+    for name, variable in variables.items():
+        variable.assign(stored[name])
+
+
+def check_tables(checkpoint: Checkpoint, specs: Mapping[str, TableSpec]) -> None:
+    stored = {one.name: ("hash" if one.keyed else one.rows, one.width) for one in checkpoint.manifest.tables}
+    wanted = {name: ("hash" if spec.hash else spec.rows, spec.width) for name, spec in specs.items()}
+    _check_same(checkpoint, "table", stored, wanted)
+
+
+def load_tables(
+    checkpoint: Checkpoint, tables: Backend | ShardedTables, held: Callable[[str], Part | None], state: bool
+) -> None:
+    """Without `state`, the optimizer's state and the counters of hash tables start afresh."""
+    check_tables(checkpoint, tables.layout.tables)
+    tables.forget_keys()
+    for table in checkpoint.manifest.tables:
+        part = held(table.name)
+        for piece in table.pieces:
+            if part and (piece.parts != part.count or piece.part == part.index):
+                for rows in checkpoint.read(table, piece, state):
+                    tables.write(table.name, TableRows(*rows))
+                for history in checkpoint.read_history(piece) if state and table.keyed else ():
+                    tables.write_history(table.name, history)
+
+
+def _check_same(checkpoint: Checkpoint, kind: str, stored: Mapping[str, object], wanted: Mapping[str, object]) -> None:
+    for name in (*wanted, *stored):
+        if stored.get(name) != wanted.get(name):
+            there, here = (
+                f"has the shape {one[name]}" if name in one else "does not exist" for one in (stored, wanted)
+            )
+            raise RecsysError(
+                f"{checkpoint.folder} is of another model: the {kind} {name} {there} there, and {here} here"
+            )

@@ -1,0 +1,124 @@
+"""Tables in the two formats of NVIDIA's Sparse Operation Kit: that of `sok.dump`, and the legacy one of SOK 1."""
+
+import contextlib
+import re
+import string
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recsys.errors import RecsysError
+from recsys.runs.checkpoint import CHUNK_VALUES, Checkpoint, StoredTable
+
+_HEADER = struct.Struct(">256sI32sI")  # the table's name, the kind of file, the slot's name, the type
+_KEYS, _WEIGHTS, _SLOT = range(3)
+_TYPES = [np.dtype(name) for name in ("<i4", "<i8", "<u4", "<u8", "<f2", "<f4", "<f8")]
+_ENDINGS = {False: ("-key", "-weight"), True: ("_keys.file", "_values.file")}
+# Those of our optimizers whose state means what Keras's does.
+_SLOTS = {
+    "adagrad": ("Adagrad", ["accumulator"]),
+    "adam": ("Adam", ["m", "v"]),
+    "lazy_adam": ("Adam", ["m", "v"]),
+    "adamax": ("Adamax", ["m", "v"]),
+    "adadelta": ("Adadelta", ["accum_grad", "accum_var"]),
+    "sgd": ("SGD", ["momentum"]),
+}
+
+
+def _stem(table: str) -> str:
+    return re.sub(f"[{re.escape(string.punctuation)}]", "_", table)
+
+
+def write_dump(checkpoint: Checkpoint, folder: Path, legacy: bool, optimizer: str, say: Callable[[str], None]) -> None:
+    """Keys ascend, since SOK fills a static table in the order of the file."""
+    stems: dict[str, str] = {}
+    for table in checkpoint.manifest.tables:
+        if (other := stems.setdefault(_stem(table.name), table.name)) != table.name:
+            raise RecsysError(f"the tables {other} and {table.name} would have the same files in a SOK dump")
+        if table.rows:
+            _write_table(checkpoint, table, folder, legacy, optimizer)
+        else:
+            say(f"warning: the table {table.name} is empty, which SOK cannot load, so it is left out")
+
+
+def _write_table(checkpoint: Checkpoint, table: StoredTable, folder: Path, legacy: bool, optimizer: str) -> None:
+    name, slots = _SLOTS[optimizer] if optimizer in _SLOTS and table.state_width and not legacy else ("", [])
+    keys, weights = _ENDINGS[legacy]
+    parts = [
+        (keys, _KEYS, "", "<i8"),
+        (weights, _WEIGHTS, "", "<f4"),
+        *((f"-{name}-{s}", _SLOT, s, "<f4") for s in slots),
+    ]
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context((folder / f"{_stem(table.name)}{part[0]}").open("wb")) for part in parts]
+        for file, (_, kind, slot, dtype) in zip(files, parts, strict=True):
+            header = _HEADER.pack(b" " * 256, kind, slot.encode().rjust(32), _TYPES.index(np.dtype(dtype)))
+            file.write(b"" if legacy else header)
+        for *rows, state in checkpoint.read_ascending(table, state=bool(slots)):
+            for file, values in zip(
+                files, [*rows, *([] if state is None else np.hsplit(state, len(slots)))], strict=True
+            ):
+                file.write(np.ascontiguousarray(values).data)
+
+
+class Dump:
+    """A folder in either format."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._legacy = not any(folder.glob(f"*{_ENDINGS[False][0]}"))
+        ending = _ENDINGS[self._legacy][0]
+        self._stems = sorted(path.name.removesuffix(ending) for path in folder.glob(f"*{ending}"))
+        if not self._stems:
+            raise RecsysError(f"init_from: {folder} is neither a run's folder nor a SOK dump")
+
+    def match(self, tables: Mapping[str, object]) -> dict[str, str]:
+        """The files' stem for each table that has some: by name, or else by the order of SOK's default names."""
+        found = {name: stem for name in tables for stem in (f"{_stem(name)}_0", _stem(name)) if stem in self._stems}
+        for default, suffix in (("EmbeddingVariable", ""), ("Variable", "_0")):
+            numbered = [f"{default}{f'_{i}' * bool(i)}{suffix}" for i in range(len(tables))]
+            if not found and sorted(numbered) == self._stems:
+                found = dict(zip(tables, numbered, strict=True))
+        if not found:
+            raise RecsysError(
+                f"init_from: {self._folder} has the tables {', '.join(self._stems[:5])}, and the model has "
+                f"{', '.join(list(tables)[:5])}; name the files after the model's tables"
+            )
+        return found
+
+    def read(self, stem: str, width: int) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:
+        key_path, weight_path = (self._folder / f"{stem}{ending}" for ending in _ENDINGS[self._legacy])
+        weights = self._payload(weight_path, _WEIGHTS, "<f4")
+        # A legacy file does not state the type of its keys, so the number of rows must tell.
+        narrow = key_path.stat().st_size * width == 4 * weights.size
+        keys = self._payload(key_path, _KEYS, "<u4" if narrow else "<i8")
+        if len(keys) * width != weights.size:
+            raise RecsysError(
+                f"{weight_path} has {weights.size:,} values for {len(keys):,} keys, which are not rows of width {width}"
+            )
+        if self._legacy and narrow and len(keys) > 3 and len(np.unique(keys[:CHUNK_VALUES])) < len(keys[:CHUNK_VALUES]):
+            raise RecsysError(f"{weight_path} seems to have rows of width {2 * width}, not {width}")
+        chunk = max(1, CHUNK_VALUES // width)
+        for first in range(0, len(keys), chunk):
+            rows = weights[first * width : (first + chunk) * width].reshape(-1, width)
+            if not np.isfinite(rows).all():
+                raise RecsysError(f"{weight_path} holds values that are not finite")
+            yield keys[first : first + chunk].astype(np.int64), rows.astype(np.float32)
+
+    def _payload(self, path: Path, kind: int, legacy_type: str) -> NDArray[Any]:
+        dtype, offset = np.dtype(legacy_type), 0
+        if not self._legacy:
+            with path.open("rb") as file:
+                _, stated, _, number = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\xff"))
+            if stated != kind or number not in (range(4) if kind == _KEYS else range(4, 7)):
+                raise RecsysError(
+                    f"{path} does not start with the header of a SOK dump's {path.name.rpartition('-')[2]}s"
+                )
+            dtype, offset = _TYPES[number], _HEADER.size
+        if (size := path.stat().st_size - offset) == 0 or size % dtype.itemsize:
+            raise RecsysError(f"{path} is empty or cut off: it has {size:,} bytes of {dtype.name}")
+        return np.memmap(path, dtype, "r", offset)

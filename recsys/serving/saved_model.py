@@ -1,0 +1,121 @@
+"""A SavedModel of stock ops, from raw features to scores. All large arrays are variables, which have no size limit."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from recsys.data.encoding import vocabulary_path
+from recsys.embedding.spec import Lookup
+from recsys.runs.checkpoint import StoredTable
+from recsys.serving import graph_encoding
+from recsys.serving.scorer import load_model, scoring_context
+from recsys.serving.signature import number_columns, slots_of
+from recsys.serving.trained import Trained
+
+_NO_KEY = np.array([-2], np.int64)  # stands in for an empty list of keys
+
+
+def write_saved_model(trained: Trained, folder: Path) -> None:
+    graph, slots, module = _Graph(trained), slots_of(trained.encoding), tf.Module()
+    specs = {slot.name: tf.TensorSpec([None] * (1 + slot.is_list), slot.dtype, slot.name) for slot in slots}
+
+    def serve(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        logits = graph.logits({slot.column: inputs[slot.name] for slot in slots})
+        return {"score": tf.sigmoid(logits), "logit": logits}
+
+    module.weights = graph.variables
+    signature = tf.function(serve, input_signature=[specs], autograph=False).get_concrete_function()
+    options = tf.saved_model.SaveOptions(namespace_whitelist=[], experimental_custom_gradients=False)
+    tf.saved_model.save(module, str(folder), {"serving_default": signature}, options)
+
+
+class _Graph:
+    """A variable is either gathered from or read whole, never both: the second would then copy it on every call."""
+
+    def __init__(self, trained: Trained) -> None:
+        self._trained, self._encoding, self._model = trained, trained.encoding, load_model(trained)
+        self.variables = list(self._model.variables().values())
+        self._vocabularies = {
+            i: self._keys(np.load(vocabulary_path(trained.folder.path, i)))
+            for i, kind in enumerate(self._encoding.id_kinds)
+            if kind == "vocabulary"
+        }
+        self._tables = {table.name: self._table(table) for table in trained.checkpoint.manifest.tables}
+        self._bags = [self._variable(matrix) for matrix in trained.expansion.matrices] if trained.expansion else []
+
+    def _variable(self, values: NDArray[Any]) -> tf.Variable:
+        self.variables.append(tf.Variable(tf.constant(values), trainable=False))
+        return self.variables[-1]
+
+    def _keys(self, ascending: NDArray[np.int64]) -> tf.Variable:
+        return self._variable(ascending if len(ascending) else _NO_KEY)
+
+    def _table(self, table: StoredTable) -> tuple[tf.Variable | None, tf.Variable]:
+        """A hash table's keys, and the rows. Row 0 is zeros, for padding and for keys that have no row."""
+        rows, keys, at = np.zeros((1 + table.rows, table.width), np.float32), [_NO_KEY[:0]], 1
+        for own, weights, _ in self._trained.checkpoint.read_ascending(table):
+            rows[at : (at := at + len(own))] = weights
+            keys += [own] if table.keyed else []
+        return self._keys(np.concatenate(keys)) if table.keyed else None, self._variable(rows)
+
+    def logits(self, raw: dict[str, tf.Tensor]) -> tf.Tensor:
+        encoding, ids, dense = self._encoding, self._ids(raw), []
+        for name, code in zip(number_columns(encoding), encoding.numbers, strict=True):
+            too_large = tf.abs(raw[name]) > np.float64(np.finfo(np.float32).max)
+            values = graph_encoding.require(~too_large, raw[name], f"{name} is infinite, or past the range of float32")
+            if code.boundaries:
+                ids[name] = graph_encoding.bucket_rows(values, code)[:, None]
+            else:
+                dense.append(graph_encoding.dense(values, code))
+        for name, matrix in zip(encoding.schema.bag_lengths, self._bags, strict=False):
+            ids[name] = tf.concat([ids[name], tf.cast(tf.gather(matrix, ids[name][:, 0]), tf.int64)], axis=1)
+        vectors = tf.concat([self._vectors(lookup, ids[lookup.feature]) for lookup in self._model.lookups], axis=1)
+        rows = tf.shape(vectors)[0]
+        numbers = tf.stack(dense, axis=1) if dense else tf.zeros([rows, 0])
+        logits = self._model(numbers, vectors, context=scoring_context(rows, stock_ops=True))
+        offset = encoding.columns and encoding.columns.offset
+        if not offset:
+            return logits
+        return logits + tf.cast(
+            graph_encoding.require(tf.math.is_finite(raw[offset]), raw[offset], f"{offset} is not finite"), tf.float32
+        )
+
+    def _ids(self, raw: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        """[rows, n] by feature, padded with -1."""
+        encoding, ids = self._encoding, {}
+        if encoding.columns is None:
+            for one in encoding.schema.features:
+                found = raw[one.name] if one.length > 1 else raw[one.name][:, None]
+                fits = (found >= -1) & (found <= (one.size or 2**63) - 1)
+                ids[one.name] = graph_encoding.require(fits, found, f"{one.name} has ids outside its table")
+            return ids
+        for i, (category, kind) in enumerate(zip(encoding.columns.categories, encoding.id_kinds, strict=True)):
+            found = graph_encoding.keys_of(raw[category.name], category, encoding.columns.missing_values)
+            if kind == "hash":
+                found = graph_encoding.hash_rows(found, encoding.schema.features[i].size or 0)
+            elif kind == "vocabulary":
+                found = graph_encoding.vocabulary_rows(found, self._vocabularies[i].read_value())
+            ids[category.name] = found
+        return ids
+
+    def _vectors(self, lookup: Lookup, ids: tf.Tensor) -> tf.Tensor:
+        keys, table = self._tables[lookup.table]
+        length = self._model.schema.bag_lengths[lookup.feature]
+        if lookup.pooling == "none":
+            spare = length - tf.shape(ids)[1]
+            ids = graph_encoding.require(
+                tf.fill(tf.shape(ids), spare >= 0), ids, f"{lookup.feature} has over {length} ids"
+            )
+            ids = tf.pad(ids, [[0, 0], [0, spare]], constant_values=-1)
+        rows = ids + 1
+        if keys is not None:
+            places, known = graph_encoding.places_in(keys.read_value(), ids)
+            rows = tf.where(known, places + 1, tf.zeros_like(places))
+        vectors = tf.ensure_shape(tf.gather(table, rows), [None, None, table.shape[1]])
+        if lookup.pooling == "none":
+            return tf.reshape(vectors, [-1, length * table.shape[1]])
+        counts = tf.reduce_sum(tf.cast(ids >= 0, tf.float32), axis=1, keepdims=True)
+        return tf.reduce_sum(vectors, axis=1) / (tf.maximum(counts, 1) if lookup.pooling == "mean" else 1)

@@ -1,0 +1,38 @@
+"""A run's model, rebuilt from its folder. Whatever can be checked without TensorFlow is checked first."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from recsys.config.commands import UsingRun
+from recsys.config.run import Settings
+from recsys.data.encoding import Encoding
+from recsys.data.multi_hot import Expansion
+from recsys.data.schema import Schema
+from recsys.runs.checkpoint import Checkpoint
+from recsys.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Trained:
+    folder: RunFolder
+    settings: Settings
+    encoding: Encoding
+    checkpoint: Checkpoint
+    expansion: Expansion | None
+
+    @classmethod
+    def open(cls, using: UsingRun, say: Callable[[str], None]) -> "Trained":
+        folder = RunFolder(using.run_dir)
+        settings, checkpoint = folder.read_settings(), folder.weights(using.step)
+        encoding, lengths = Encoding.read(folder.path), getattr(settings.data, "multi_hot", None)
+        if settings.rehearsal:
+            say(f"warning: {folder.path} is a rehearsal, trained on generated rows")
+        if folder.read_result().get("status") != "finished":
+            say(f"warning: {folder.path} is not finished; the weights of step {checkpoint.manifest.step:,} are used")
+        expansion = Expansion(encoding.schema, lengths, settings.data.cache_dir, say) if lengths else None
+        return cls(folder, settings, encoding, checkpoint, expansion)
+
+    @property
+    def schema(self) -> Schema:
+        """Of the rows that the model reads."""
+        return self.expansion.schema if self.expansion else self.encoding.schema

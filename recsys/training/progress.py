@@ -1,0 +1,32 @@
+"""All that a Trainer knows besides the weights. A checkpoint holds it, so fields may be added but never changed."""
+
+from dataclasses import dataclass, field
+
+from recsys.training.early_stopping import StoppingState
+from recsys.training.schedules import PlateauState
+
+
+@dataclass
+class Tally:
+    rows: int = 0
+    loss: float = 0.0
+    timed_rows: int = 0
+    seconds: float = 0.0
+
+    @property
+    def rows_per_second(self) -> float | None:
+        return self.timed_rows / self.seconds if self.seconds else None
+
+
+@dataclass
+class Progress:
+    """The order of rows and all randomness follow from `steps`."""
+
+    schedule_steps: int  # the run's length at its first start
+    steps: int = 0
+    seconds: float = 0.0
+    stopping: StoppingState = field(default_factory=StoppingState)
+    plateaus: tuple[PlateauState, PlateauState] = field(default_factory=lambda: (PlateauState(), PlateauState()))
+    whole_run: Tally = field(default_factory=Tally)
+    since_log: Tally = field(default_factory=Tally)
+    hash_counts: dict[str, dict[str, int]] = field(default_factory=dict)

@@ -1,0 +1,50 @@
+"""Whether a run's folder can go on under the settings at hand. It is decided before TensorFlow is imported."""
+
+from pathlib import Path
+
+from recsys.config.changes import changes
+from recsys.config.run import Settings
+from recsys.data.paths import KEYS
+from recsys.data.splits import Splits
+from recsys.errors import RecsysError
+from recsys.runs.folder import RunFolder
+
+_MOST_NAMED = 8
+
+
+def check_settings(folder: RunFolder, settings: Settings) -> bool:
+    """Refuses other mathematics, and returns whether the run is finished under these limits. Data may have moved."""
+    if not folder.has_run:
+        return False
+    found = [change for change in changes(folder.read_settings(), settings) if change.key not in KEYS.values()]
+    if refused := [change for change in found if change.role == "mathematics"]:
+        named = "; ".join(f"{key} was {before} and is now {after}" for key, _, before, after in refused[:_MOST_NAMED])
+        raise RecsysError(
+            f"{folder.path} holds a run with other mathematics: {named}. "
+            f"Choose another run_dir; with init_from={folder.path} it starts from its weights"
+        )
+    return folder.read_result().get("status") == "finished" and not any(change.role == "limit" for change in found)
+
+
+def check_data(folder: RunFolder, data: Splits) -> None:
+    if folder.fingerprint not in (None, data.fingerprint):
+        raise RecsysError(
+            f"{folder.path} holds a run on other rows: the data's fingerprint was {folder.fingerprint} and is now "
+            f"{data.fingerprint}. Choose another run_dir; with init_from={folder.path} it starts from its weights"
+        )
+
+
+def inherited_encoding(settings: Settings) -> Path | None:
+    """The folder whose encoding a warm start keeps. Once it has started, it no longer needs the other run."""
+    if settings.init_from is None:
+        return None
+    own, source = RunFolder(settings.run_dir), RunFolder(settings.init_from)
+    if own.fingerprint and own.checkpoint_steps():
+        return own.path
+    if not source.path.is_dir():
+        raise RecsysError(f"init_from: {source.path} is not a folder")
+    if source.path.resolve() == own.path.resolve():
+        raise RecsysError("init_from and run_dir are the same folder; to resume a run, leave init_from as it was")
+    if source.has_run and not source.checkpoint_steps():
+        raise RecsysError(f"init_from: {source.path} has no checkpoint yet")
+    return source.path if source.has_run else None
