@@ -56,14 +56,18 @@ def time_checkpoints(folder: Path, rounds: int) -> None:
         seconds["save"].append(timed(job.save))
         seconds["restore"].append(timed(job.checkpoints.restore))
         saved = run.checkpoint(run.checkpoint_steps()[0])
-        seconds["copy"].append(timed(lambda: subprocess.run(["cp", "-r", "--reflink=never", saved, folder / "copy"], check=True)))  # noqa: B023
+        seconds["copy"].append(
+            timed(lambda: subprocess.run(["cp", "-r", "--reflink=never", saved, folder / "copy"], check=True))
+        )  # noqa: B023
         shutil.rmtree(folder / "copy")
         command = ["sh", "-c", 'cp -r --reflink=never "$0" "$1" && sync', saved, folder / "copy"]
         seconds["copy and sync"].append(timed(lambda: subprocess.run(command, check=True)))  # noqa: B023
         shutil.rmtree(folder / "copy")
     print(f"A checkpoint of {sum(path.stat().st_size for path in saved.iterdir()) / 2**30:.2f} GiB")
     for name, own in seconds.items():
-        ratios = (f"{spread(list(np.divide(own, seconds[other])), 2)} times {other}" for other in ("copy", "copy and sync"))
+        ratios = (
+            f"{spread(list(np.divide(own, seconds[other])), 2)} times {other}" for other in ("copy", "copy and sync")
+        )
         print(f"{name:<14}{np.median(own):5.1f} s  {', '.join(ratios)}")
     print(f"Peak memory: {training / 2**30:.2f} GiB in training, {peak_memory_bytes() / 2**30:.2f} with checkpoints")
 

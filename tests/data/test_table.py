@@ -246,7 +246,10 @@ FAULTS = {
     ", line 91: user_id is '1.2345678E7'": (changed(91, 2, "1.2345678E7"), "data.categorical=user_id"),
     "add it to data.missing_values": (table(column(1, lambda price: "?" if price < "3" else price)),),
     "which look like lists written as text": (quoted([HEADER, *column(4, lambda tags: str(tags.split("|")))]),),
-    ", row 2: a is '16777218e+00'": (pd.DataFrame({"click": [0, 1], "a": np.float32([1, 2**24 + 2])}).to_parquet(),),
+    ", row 2: a is '16777218e+00'": (
+        pd.DataFrame({"click": [0, 1], "a": np.float32([1, 2**24 + 2])}).to_parquet(),
+        "data.categorical=a",
+    ),
     ", line 91: click is '2', expected 0 or 1": (changed(91, 0, "2"),),
     ", line 91: click is missing": (changed(91, 0, "NA"),),
     ", line 91: the label is '-1' here and '0' before": (changed(91, 0, "-1"),),

@@ -60,7 +60,9 @@ class Dialect:
     def _unpadded(self, text: str) -> str:
         """`csv` takes nothing between a field's quotes and its ends."""
         text = text.replace("\n\ufeff", "\n")
-        return re.sub(rf'(?<!["\\])" +(?=[\n{re.escape(self.delimiter)}])', '"', text) if '" ' in text else text
+        if '" ' not in text or self.escape:
+            return text
+        return re.sub(rf'("[^"]*")(?: +(?=[\n{re.escape(self.delimiter)}]))?', r"\1", text)
 
     def head(self) -> list[Record]:
         """The first records that hold something, stripped."""
