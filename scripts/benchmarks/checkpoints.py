@@ -1,6 +1,7 @@
 """Times saving and restoring the `kaggle` workload against copying the same bytes, and the metrics of many scores."""
 
 import argparse
+import functools
 import os
 import shutil
 import subprocess
@@ -56,13 +57,10 @@ def time_checkpoints(folder: Path, rounds: int) -> None:
         seconds["save"].append(timed(job.save))
         seconds["restore"].append(timed(job.checkpoints.restore))
         saved = run.checkpoint(run.checkpoint_steps()[0])
-        seconds["copy"].append(
-            timed(lambda: subprocess.run(["cp", "-r", "--reflink=never", saved, folder / "copy"], check=True))
-        )  # noqa: B023
-        shutil.rmtree(folder / "copy")
-        command = ["sh", "-c", 'cp -r --reflink=never "$0" "$1" && sync', saved, folder / "copy"]
-        seconds["copy and sync"].append(timed(lambda: subprocess.run(command, check=True)))  # noqa: B023
-        shutil.rmtree(folder / "copy")
+        for name, then in {"copy": "true", "copy and sync": "sync"}.items():
+            command = ["sh", "-c", f'cp -r --reflink=never "$0" "$1" && {then}', saved, folder / "copy"]
+            seconds[name].append(timed(functools.partial(subprocess.run, command, check=True)))
+            shutil.rmtree(folder / "copy")
     print(f"A checkpoint of {sum(path.stat().st_size for path in saved.iterdir()) / 2**30:.2f} GiB")
     for name, own in seconds.items():
         ratios = (
