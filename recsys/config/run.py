@@ -1,8 +1,9 @@
 """The settings of a whole run, and the groups that have a single option."""
 
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from recsys.config import model as models
 from recsys.config.data import ExpectedData, Synthetic
@@ -61,15 +62,16 @@ def _model_option(value: Any) -> str:
     return next((name for name, cls in models.MODELS.items() if cls.model_fields["target"].default == target), "user")
 
 
+_Folder = Annotated[Text, AfterValidator(lambda path: str(PurePath(path)))]
 _BY_KIND = Discriminator("kind")
 
 
 class Settings(Section):
     seed: Annotated[CountOrZero, mathematics("Fixes the first weights, the order of rows and dropout.")]
     run_dir: Annotated[Text | None, execution("The run's folder, which is resumed; null: a fresh one under outputs/.")]
-    init_from: Annotated[Text | None, mathematics("A run's folder or a SOK dump, to take the first weights from.")] = (
-        None
-    )
+    init_from: Annotated[
+        _Folder | None, mathematics("A run, a checkpoint or a SOK dump, to take the first weights from.")
+    ] = None
     rehearsal: Annotated[
         Literal["auto", True, False],
         mathematics("Run small, on generated data; `auto`: when only `expected_data` is set."),

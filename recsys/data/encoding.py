@@ -5,6 +5,7 @@ An id is first made a key, a number that is 0 if the id is missing and never neg
 
 import dataclasses
 import json
+import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from recsys.config.features import IdKind, Transform
 from recsys.data.cache import digest_files
 from recsys.data.schema import Schema
 from recsys.errors import RecsysError
+from recsys.files import sync
 
 FOLDER = "encoding"
 FORMAT = 1
@@ -53,6 +55,11 @@ class Columns:
     offset: str | None = None
     group: str | None = None
     counts: bool = False  # the numbers must be whole: 1.696 would be a thousand and more, written another way
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        """A mark such as -999 is one however it is written, also where it comes as a number."""
+        return [float(mark) for mark in self.missing_values if re.fullmatch(r"-?[0-9]+(\.[0-9]*)?", mark)]
 
     @property
     def names(self) -> list[str]:
@@ -125,6 +132,8 @@ class Encoding:
             if kind == "vocabulary" and vocabularies_in:
                 shutil.copyfile(vocabulary_path(vocabularies_in, number), vocabulary_path(parent, number))
         (parent / FOLDER / "encoding.json").write_bytes(TypeAdapter(Encoding).dump_json(self, indent=1))
+        for path in (parent / FOLDER).iterdir():
+            sync(path)
 
     def with_bags(self, lengths: Sequence[int]) -> "Encoding":
         """Lengthened to hold bags of the categories that are this long."""

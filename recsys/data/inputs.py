@@ -58,7 +58,10 @@ def open_input(
         say(f"warning: {text}")
 
     assert encoding.columns is not None
-    settings = settings.model_copy(update=reading.model_dump(exclude={"layout"}, exclude_none=True))
+    given = reading.model_dump(exclude_none=True)
+    if foreign := sorted(given.keys() - type(settings).model_fields.keys()):
+        raise RecsysError(f"data.{foreign[0]} is for tables, and this run reads data={settings.kind}")
+    settings = settings.model_copy(update=given)
     files = [open_file(path, settings, encoding.columns, request.labelled, warn) for path in files_of(paths, "input")]
     return of_files([file for file in files if not file.is_empty] or files, run, encoding, request, warn)
 

@@ -1,11 +1,13 @@
 """A checkpoint on disk, named by table and key and never by rank. docs/checkpoints.md describes the folder."""
 
 import json
+import resource
+import weakref
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 import xxhash
@@ -84,6 +86,7 @@ StoredRows = tuple[NDArray[np.int64], NDArray[np.float32], NDArray[np.float32] |
 class Checkpoint:
     folder: Path
     manifest: Manifest
+    held: dict[str, BinaryIO] = field(default_factory=dict)
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -91,17 +94,29 @@ class Checkpoint:
         path = folder / MANIFEST
         try:
             values = dict(json.loads(path.read_bytes()))
-            if values["format"] > FORMAT:
+            stated = values.pop("xxh3", None)
+            if values["format"] > FORMAT and stated != _checksum(values | {"format": FORMAT}):
                 raise RecsysError(
                     f"{folder} has format {values['format']}, which a newer recsys wrote; this one reads up to {FORMAT}"
                 )
-            if values.pop("xxh3") != _checksum(values):
+            if stated != _checksum(values):
                 raise Damaged(path, "its checksum is wrong")
         except FileNotFoundError:
             raise Damaged(path, "it is missing") from None
         except (ValueError, KeyError, TypeError):
             raise Damaged(path, "it is cut off, or no manifest") from None
         return cls(folder, Manifest.model_validate(values))
+
+    def hold(self) -> None:
+        """Opens its files, which then stay readable when a live run removes them."""
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        present = (name for name in self.manifest.files if (self.folder / name).exists())
+        self.held.update({name: (self.folder / name).open("rb", buffering=0) for name in present})
+        for file in self.held.values():
+            weakref.finalize(self, file.close)
+
+    def _path(self, name: str) -> Path:
+        return Path(f"/proc/self/fd/{self.held[name].fileno()}") if name in self.held else self.folder / name
 
     def weight_files(self) -> list[str]:
         return [name for name in self.manifest.files if name == DENSE or name.endswith((".rows", ".keys"))]
@@ -111,16 +126,16 @@ class Checkpoint:
             list(readers.map(self._verify, names))
 
     def _verify(self, name: str) -> None:
-        path, stamp = self.folder / name, self.manifest.files[name]
-        if not path.exists():
+        path, readable, stamp = self.folder / name, self._path(name), self.manifest.files[name]
+        if not readable.exists():
             raise Damaged(path, "it is missing")
-        if (size := path.stat().st_size) != stamp.size:
+        if (size := readable.stat().st_size) != stamp.size:
             raise Damaged(path, f"it has {size:,} bytes, not {stamp.size:,}")
-        if Stamp.of(path) != stamp:
+        if Stamp.of(readable) != stamp:
             raise Damaged(path, "its checksum is wrong")
 
     def arrays(self, file: str) -> dict[str, NDArray[Any]]:
-        with np.load(self.folder / file) as stored:
+        with np.load(self._path(file)) as stored:
             return {name.removeprefix("/"): stored[name] for name in stored}
 
     def read(self, table: StoredTable, piece: Piece, state: bool) -> Iterator[StoredRows]:
@@ -130,7 +145,7 @@ class Checkpoint:
             count = min(chunk, piece.rows - first)
 
             def part(ending: str, dtype: str, width: int, first: int = first, count: int = count) -> NDArray[Any]:
-                path, offset = self.folder / f"{piece.file}.{ending}", first * width * np.dtype(dtype).itemsize
+                path, offset = self._path(f"{piece.file}.{ending}"), first * width * np.dtype(dtype).itemsize
                 return np.fromfile(path, dtype, count * width, offset=offset).reshape(count, width)
 
             keys = (
@@ -143,7 +158,7 @@ class Checkpoint:
 
     def read_history(self, piece: Piece) -> Iterator[NDArray[np.int64]]:
         """Of a hash table: rows of key, sightings and last step."""
-        with (self.folder / f"{piece.file}.history").open("rb") as file:
+        with (self._path(f"{piece.file}.history")).open("rb") as file:
             while (chunk := np.fromfile(file, "<i8", 3 * CHUNK_VALUES)).size:
                 yield chunk.reshape(-1, 3)
 
@@ -152,7 +167,7 @@ class Checkpoint:
         pieces = sorted((piece for piece in table.pieces if piece.rows), key=lambda piece: piece.part)
         starts = np.cumsum([0, *(piece.rows for piece in pieces)])
         if table.keyed and pieces:
-            stored = np.concatenate([np.fromfile(self.folder / f"{piece.file}.keys", "<i8") for piece in pieces])
+            stored = np.concatenate([np.fromfile(self._path(f"{piece.file}.keys"), "<i8") for piece in pieces])
             order = np.argsort(stored)
         chunk = max(1, 4 * CHUNK_VALUES // table.width)
         for first in range(0, table.rows, chunk):
@@ -173,6 +188,6 @@ class Checkpoint:
     ) -> NDArray[np.float32]:
         values = np.empty((len(rows), width), np.float32)
         for number, piece in enumerate(pieces):
-            stored = np.memmap(self.folder / f"{piece.file}.{ending}", "<f4", "r", shape=(piece.rows, width))
+            stored = np.memmap(self._path(f"{piece.file}.{ending}"), "<f4", "r", shape=(piece.rows, width))
             values[owners == number] = stored[rows[owners == number]]
         return values

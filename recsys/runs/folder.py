@@ -24,6 +24,8 @@ from recsys.tracking import files
 from recsys.tracking.provenance import provenance
 
 _LOCK = ".lock"
+_MARK = "# The settings of the run in this folder, as recsys resolved them.\n"
+_STEP = re.compile(r"step-(\d{9,})")
 _RESULT_FIELDS = (
     *("status", "stop_reason", "steps", "rehearsal", "workers", "seconds", "rows_per_second", "peak_memory_bytes"),
     *("weights_digest", "weights_step", "weights", "valid", "test"),
@@ -35,6 +37,14 @@ class RunFolder:
         fresh = f"outputs/{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         self.path = Path(run_dir or fresh).expanduser()
 
+    @classmethod
+    def with_step(cls, path: str) -> tuple["RunFolder", int | None]:
+        """Of a path that names a run, or one of its checkpoints."""
+        named = Path(path)
+        if named.parent.name == "checkpoints" and (step := _STEP.fullmatch(named.name)):
+            return cls(str(named.parent.parent)), int(step[1])
+        return cls(path), None
+
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """For this process alone. A run that never starts leaves no trace."""
@@ -43,7 +53,9 @@ class RunFolder:
         if not self.has_run and any(
             (self.path / name).exists() for name in (*files.ALL, "checkpoints", encoding.FOLDER)
         ):
-            raise RecsysError(f"run_dir: {self.path} holds a run's files but no {files.CONFIG}; choose another folder")
+            raise RecsysError(
+                f"run_dir: {self.path} holds files that a run would replace, but no run; choose another folder"
+            )
         new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -55,22 +67,35 @@ class RunFolder:
                 yield
             finally:
                 if not self.has_run:
-                    remove(self.path if new else self.path / _LOCK)
+                    remove(self.path / _LOCK)
+                    if new and not any(self.path.iterdir()):
+                        self.path.rmdir()
 
     @property
     def has_run(self) -> bool:
-        return (self.path / files.CONFIG).exists()
+        """A config.yaml of the user's own is none."""
+        config = self.path / files.CONFIG
+        return config.exists() and (
+            (self.path / files.PROVENANCE).exists() or config.read_bytes().startswith(_MARK.encode())
+        )
 
     @property
     def fingerprint(self) -> str | None:
         """Of the data. A run that has one also has its encoding."""
-        path = self.path / files.PROVENANCE
-        return json.loads(path.read_bytes())["data_fingerprint"] if path.exists() else None
+        return self._read_json(files.PROVENANCE).get("data_fingerprint")
+
+    def check_encoding(self) -> None:
+        if not self._encoding_is_intact():
+            raise Damaged(self.path / encoding.FOLDER, "its checksum is wrong")
+
+    def _encoding_is_intact(self) -> bool:
+        stated = self._read_json(files.PROVENANCE).get("encoding_digest")
+        return (self.path / encoding.FOLDER).is_dir() and encoding.encoding_digest(self.path) == stated
 
     def read_settings(self) -> Settings:
         path = self.path / files.CONFIG
         if not self.has_run:
-            raise RecsysError(f"{self.path} is not a run's folder: it has no {files.CONFIG}")
+            raise RecsysError(f"{self.path} is not a run's folder")
         self.intact_manifests()  # a newer format explains unknown keys better than they do
         try:
             return parse_settings(dict(yaml.safe_load(path.read_bytes())))
@@ -82,10 +107,11 @@ class RunFolder:
         (self.path / files.RESULT).unlink(missing_ok=True)
         self.tidy()
         values = settings.as_dict() | {"run_dir": str(self.path)}
-        write_whole(self.path / files.CONFIG, yaml.safe_dump(values, sort_keys=False))
-        if self.fingerprint is None:
+        write_whole(self.path / files.CONFIG, _MARK + yaml.safe_dump(values, sort_keys=False))
+        if not self._encoding_is_intact():
             data.encoding.write(self.path, vocabularies_in=data.folder)
-            self._write_json(files.PROVENANCE, provenance() | {"data_fingerprint": data.fingerprint})
+            digests = {"data_fingerprint": data.fingerprint, "encoding_digest": encoding.encoding_digest(self.path)}
+            self._write_json(files.PROVENANCE, provenance() | self._read_json(files.PROVENANCE) | digests)
         if (metrics := self.path / files.METRICS).exists() and metrics.stat().st_size > metrics_bytes:
             os.truncate(metrics, metrics_bytes)
 
@@ -103,7 +129,7 @@ class RunFolder:
 
     def checkpoint_steps(self) -> list[int]:
         """The latest first."""
-        names = (re.fullmatch(r"step-(\d{9,})", path.name) for path in self.path.glob("checkpoints/*"))
+        names = (_STEP.fullmatch(path.name) for path in self.path.glob("checkpoints/*"))
         return sorted((int(name[1]) for name in names if name), reverse=True)
 
     def intact_manifests(self) -> list[Checkpoint]:
@@ -116,17 +142,22 @@ class RunFolder:
     def weights(self, step: int | None = None) -> Checkpoint:
         """With its weights verified. Without a step it is the best, or where none is kept the last."""
         if not (steps := self.checkpoint_steps()):
-            raise RecsysError(f"{self.path} has no checkpoint yet")
-        step = step or self.read_result().get("weights_step")
-        step = step or next((one.manifest.best_step for one in self.intact_manifests()), None) or steps[0]
-        choices = f"the run has checkpoints of the steps {', '.join(map(str, reversed(steps)))}"
+            raise RecsysError(f"{self.path} has no checkpoint")
+        result = self.read_result()
+        if step is None:
+            latest = next((one.manifest for one in self.intact_manifests()), None)
+            step = result.get("weights_step") or (latest and latest.best_step) or steps[0]
+        others = ", ".join(str(other) for other in reversed(steps) if other != step)
+        choices = f"; step=N takes the checkpoint of another step: {others}" if others else ""
         if step not in steps:
-            raise RecsysError(f"{self.checkpoint(step)} does not exist; {choices}")
+            raise RecsysError(f"{self.checkpoint(step)} does not exist{choices}")
         try:
             checkpoint = Checkpoint.open(self.checkpoint(step))
+            if not result:
+                checkpoint.hold()
             checkpoint.verify(checkpoint.weight_files())
         except Damaged as error:
-            raise RecsysError(f"{error}; {choices}") from None
+            raise RecsysError(f"{error}{choices}") from None
         return checkpoint
 
     def write_result(self, **fields: Any) -> dict[str, Any]:
@@ -137,8 +168,7 @@ class RunFolder:
 
     def read_result(self) -> dict[str, Any]:
         """Empty if there is none."""
-        path = self.path / files.RESULT
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+        return self._read_json(files.RESULT)
 
     def close_unfinished(self, status: str, stop_reason: str, error: str | None = None) -> None:
         """Once the workers are gone. The chief may have died before it could write a result, or have blamed wrongly."""
@@ -159,6 +189,16 @@ class RunFolder:
             "weights_step": latest and latest.best_step,
             "valid": latest and latest.best_step and latest.trainer["stopping"]["best"]["metrics"],
         }
+
+    def _read_json(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.path / name).read_bytes()))
+        except FileNotFoundError:
+            return {}
+        except (ValueError, TypeError):
+            raise Damaged(
+                self.path / name, "it is not JSON; if you remove it, resuming the run writes it again"
+            ) from None
 
     def _write_json(self, name: str, values: dict[str, Any]) -> None:
         write_whole(self.path / name, json.dumps(values, indent=2, allow_nan=False) + "\n")

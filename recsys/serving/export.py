@@ -1,5 +1,6 @@
 """The `export` command. Its folder appears only once it is whole, and a SavedModel's only once it is checked."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -53,7 +54,9 @@ def _saved_model(trained: Trained, folder: Path, check_input: str | None, say: C
         expected = probabilities(np.concatenate([logits for *_, logits in scored(trained, probes.encoded, 1024)]))
     from recsys.serving.saved_model import write_saved_model
 
+    gc.collect()  # graphs hold their tables in cycles, and each stage needs all of the memory
     write_saved_model(trained, folder)
+    gc.collect()
     slots = slots_of(trained.encoding)
     (folder / INPUTS).parent.mkdir()
     (folder / INPUTS).write_text(json.dumps([slot._asdict() for slot in slots], indent=1))

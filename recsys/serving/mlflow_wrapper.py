@@ -11,7 +11,7 @@ import tensorflow as tf
 
 
 def _text(value: Any) -> str:
-    return "" if pd.isna(value) else str(value)
+    return "" if pd.isna(value) else value.decode() if isinstance(value, bytes) else str(value)
 
 
 def _tensor(values: pd.Series, slot: dict[str, Any]) -> tf.Tensor:
@@ -19,7 +19,7 @@ def _tensor(values: pd.Series, slot: dict[str, Any]) -> tf.Tensor:
         return tf.constant(pd.to_numeric(values).to_numpy(np.float64, na_value=np.nan))
     convert, filler = (_text, "") if slot["dtype"] == "string" else (int, -1)
     if not slot["is_list"]:
-        return tf.constant([convert(value) for value in values.astype(object)], slot["dtype"])
+        return tf.constant([convert(value) for value in values.array], slot["dtype"])  # a float32 stays one
     bags = [[convert(value) for value in bag] if np.ndim(bag) else [convert(bag)] for bag in values]
     longest = max(map(len, bags), default=0)
     return tf.constant([bag + [filler] * (longest - len(bag)) for bag in bags], slot["dtype"], [len(bags), longest])

@@ -1,6 +1,5 @@
 """Raw rows on which an export is compared with `predict`."""
 
-import contextlib
 import dataclasses
 import math
 from collections.abc import Callable
@@ -13,7 +12,6 @@ import polars as pl
 from recsys.config.sources import CriteoTsv, Table
 from recsys.data import inputs
 from recsys.data.encoding import Category, Columns
-from recsys.data.paths import files_of, named_paths
 from recsys.data.reading.columns import first_chunk
 from recsys.data.reading.fields import Wanted
 from recsys.data.reading.keys import bags_of_one
@@ -41,9 +39,16 @@ def make_probes(trained: Trained, path: str | None, scratch: Path, say: Callable
             raise RecsysError("check_input is for runs on text or tables; this one is checked on drawn rows")
         return _of_binary(trained)
     columns = dataclasses.replace(columns, label=None, weight=None, group=None)
-    table, origin, file = _made_up(columns), "made-up rows", Path(path) if path else _own_file(settings)
+    table, origin, file = (
+        _made_up(columns),
+        "made-up rows",
+        Path(path) if path else max(trained.files("train"), key=lambda one: one.stat().st_size, default=None),
+    )
     if file:
-        table = pl.concat([_first_rows(file, settings, columns), table], how="vertical_relaxed")
+        try:
+            table = pl.concat([_first_rows(file, settings, columns), table], how="vertical_relaxed")
+        except RecsysError as error:
+            raise RecsysError(f"{error} (the export is checked on that file; check_input=FILE names another)") from None
         origin = f"rows from {file} and made up"
     else:
         say("warning: the run's files are gone, so no known id is checked; check_input=FILE would do that")
@@ -52,12 +57,6 @@ def make_probes(trained: Trained, path: str | None, scratch: Path, say: Callable
         [ParquetFile.open(scratch / "probes.parquet")], trained.folder.path, trained.encoding, inputs.Request(), say
     )
     return Probes({column.name: _plain(column) for column in table}, encoded, origin)
-
-
-def _own_file(settings: CriteoTsv | Table) -> Path | None:
-    with contextlib.suppress(RecsysError):
-        return max(files_of(named_paths(settings)["train"], "data.path"), key=lambda path: path.stat().st_size)
-    return None
 
 
 def _first_rows(path: Path, settings: CriteoTsv | Table, columns: Columns) -> pl.DataFrame:
@@ -80,7 +79,7 @@ def _first_rows(path: Path, settings: CriteoTsv | Table, columns: Columns) -> pl
 
 def _made_up(columns: Columns) -> pl.DataFrame:
     """Missing values, unseen ids and other spellings."""
-    found = {name: pl.Series([None, -3.0, 0.0, 1.0, 260.0]) for name in columns.numbers}
+    found = {name: pl.Series([None, -3.0, 0.0, 1.0, [*columns.missing_numbers, 260.0][0]]) for name in columns.numbers}
     if columns.offset:
         found[columns.offset] = pl.Series([0.0, -1.5, 0.5, 1.0, 2.0])
     return pl.DataFrame(found | {one.name: _made_up_ids(one) for one in columns.categories})

@@ -46,8 +46,8 @@ class _Graph:
         self._tables = {table.name: self._table(table) for table in trained.checkpoint.manifest.tables}
         self._bags = [self._variable(matrix) for matrix in trained.expansion.matrices] if trained.expansion else []
 
-    def _variable(self, values: NDArray[Any]) -> tf.Variable:
-        self.variables.append(tf.Variable(tf.constant(values), trainable=False))
+    def _variable(self, values: NDArray[Any] | tf.Tensor) -> tf.Variable:
+        self.variables.append(tf.Variable(values, trainable=False))
         return self.variables[-1]
 
     def _keys(self, ascending: NDArray[np.int64]) -> tf.Variable:
@@ -59,6 +59,7 @@ class _Graph:
         for own, weights, _ in self._trained.checkpoint.read_ascending(table):
             rows[at : (at := at + len(own))] = weights
             keys += [own] if table.keyed else []
+        rows = tf.constant(rows)  # lets go of the array before the variable makes its copy
         return self._keys(np.concatenate(keys)) if table.keyed else None, self._variable(rows)
 
     def logits(self, raw: dict[str, tf.Tensor]) -> tf.Tensor:
@@ -66,6 +67,8 @@ class _Graph:
         for name, code in zip(number_columns(encoding), encoding.numbers, strict=True):
             too_large = tf.abs(raw[name]) > np.float64(np.finfo(np.float32).max)
             values = graph_encoding.require(~too_large, raw[name], f"{name} is infinite, or past the range of float32")
+            for mark in encoding.columns.missing_numbers if encoding.columns else ():
+                values = tf.where(values == np.float64(mark), np.float64("nan"), values)
             if code.boundaries:
                 ids[name] = graph_encoding.bucket_rows(values, code)[:, None]
             else:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from recsys.config.commands import Evaluate, Predict, Scoring
 from recsys.data.inputs import Input, Request, open_input
-from recsys.data.paths import expand
+from recsys.data.paths import KEYS, expand
 from recsys.data.schema import Rows
 from recsys.errors import RecsysError
 from recsys.evaluation.metrics import measure
@@ -73,6 +73,8 @@ def predict(settings: Predict) -> None:
     if len({SCORE, *settings.id_columns}) <= len(settings.id_columns):
         raise RecsysError(f"id_columns must differ from each other, and from {SCORE}")
     trained, rows = _open(settings, Request(passed=settings.id_columns), say)
+    if output.resolve() in {path.resolve() for split in KEYS for path in trained.files(split)}:
+        raise RecsysError(f"output: {output} is among the run's own data; name another file")
     output.parent.mkdir(parents=True, exist_ok=True)
     count = 0
     with whole_or_absent(output) as partial, (_csv if output.suffix.lower() == ".csv" else _parquet)(partial) as write:

@@ -1,13 +1,18 @@
 """A run's model, rebuilt from its folder. Whatever can be checked without TensorFlow is checked first."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from recsys.config.commands import UsingRun
 from recsys.config.run import Settings
+from recsys.config.sources import FileSource
 from recsys.data.encoding import Encoding
 from recsys.data.multi_hot import Expansion
+from recsys.data.paths import files_of, named_paths
 from recsys.data.schema import Schema
+from recsys.errors import RecsysError
 from recsys.runs.checkpoint import Checkpoint
 from recsys.runs.folder import RunFolder
 
@@ -24,6 +29,7 @@ class Trained:
     def open(cls, using: UsingRun, say: Callable[[str], None]) -> "Trained":
         folder = RunFolder(using.run_dir)
         settings, checkpoint = folder.read_settings(), folder.weights(using.step)
+        folder.check_encoding()
         encoding, lengths = Encoding.read(folder.path), getattr(settings.data, "multi_hot", None)
         if settings.rehearsal:
             say(f"warning: {folder.path} is a rehearsal, trained on generated rows")
@@ -31,6 +37,13 @@ class Trained:
             say(f"warning: {folder.path} is not finished; the weights of step {checkpoint.manifest.step:,} are used")
         expansion = Expansion(encoding.schema, lengths, settings.data.cache_dir, say) if lengths else None
         return cls(folder, settings, encoding, checkpoint, expansion)
+
+    def files(self, split: str) -> list[Path]:
+        """That the run read, if they are still there."""
+        with contextlib.suppress(RecsysError):
+            if isinstance(data := self.settings.data, FileSource):
+                return files_of(named_paths(data).get(split, []), split)
+        return []
 
     @property
     def schema(self) -> Schema:

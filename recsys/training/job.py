@@ -14,6 +14,7 @@ from recsys.distribute.communicator import Communicator
 from recsys.evaluation.metrics import Metrics
 from recsys.evaluation.ranking import Ranking
 from recsys.machine import peak_memory_bytes
+from recsys.runs.checkpoint import Manifest
 from recsys.runs.folder import RunFolder
 from recsys.signals import Interrupted
 from recsys.tracking.recorder import Recorder
@@ -45,35 +46,40 @@ class Job:
         self._progress = Progress(settings.trainer.total_steps(data.datasets["train"].rows))
         self._origin: dict[str, str] = {}
         self._metrics_bytes = 0
+        self.trainer = self._create_trainer()
 
     def restore(self) -> None:
         with plain_errors():
             if manifest := self.checkpoints.restore():
-                self._progress, self._metrics_bytes = (
-                    _PROGRESS.validate_python(manifest.trainer),
-                    manifest.metrics_bytes,
-                )
-                if self._settings.trainer.keep_best and manifest.best_step is None:
-                    stopping = self._progress.stopping
-                    stopping.best = (
-                        stopping.latest if stopping.latest and stopping.latest.step == manifest.step else None
-                    )
-                self._origin = {"resumes": f"after step {manifest.step:,}"}
+                self._resume(manifest)
             elif source := self._settings.init_from:
-                self._origin = {"starts from": warm_start(source, self.step, self.checkpoints, self._terminal.say)}
+                taken = warm_start(source, self.step, self._data.encoding, self.checkpoints, self._terminal.say)
+                self._origin = {"starts from": taken}
+        self.trainer = self._create_trainer()
+
+    def _resume(self, manifest: Manifest) -> None:
+        self._progress, self._metrics_bytes = _PROGRESS.validate_python(manifest.trainer), manifest.metrics_bytes
+        self._origin = {"resumes": f"after step {manifest.step:,}"}
+        stopping = self._progress.stopping
+        if self._settings.trainer.keep_best and manifest.best_step is None:  # there is none yet, or it was damaged
+            scored_here = stopping.latest and stopping.latest.step == manifest.step
+            stopping.best = stopping.latest if scored_here else None
 
     def begin(self) -> None:
         self._folder.begin(self._settings, self._data, self._metrics_bytes)
 
-    def create_trainer(self) -> Trainer:
+    def _create_trainer(self) -> Trainer:
         return Trainer(self._settings, self.step, self._data, self._progress, self._recorder, self.save)
 
     def run(self) -> dict[str, Any]:
         """The chief gets the result."""
         self._terminal.facts(self._facts())
-        self._trainer = trainer = self.create_trainer()
+        trainer = self.trainer
         if trainer.total_steps > self._progress.schedule_steps and not trainer.schedule.rate(trainer.total_steps):
-            self._terminal.say("warning: the schedule keeps its first length, and its rate has decayed to 0 by the end")
+            self._terminal.say(
+                "warning: the schedule keeps its first length, and its rate has decayed to 0 by the end, where steps "
+                f"change nothing; a new run with init_from={self._folder.path} has a schedule of its own"
+            )
         with self._faults_recorded():
             with self._terminal.progress(trainer.total_steps):
                 reason = trainer.fit()
@@ -124,18 +130,15 @@ class Job:
     def _kept(self) -> Evaluation | None:
         """Of the weights that the run gives."""
         stopping = self._progress.stopping
-        kept = stopping.best if self._settings.trainer.keep_best else stopping.latest
-        return kept if kept and self._folder.checkpoint(kept.step).exists() else None
+        return stopping.best if self._settings.trainer.keep_best else stopping.latest
 
     def _test(self) -> dict[str, Any] | None:
-        if "test" not in self._data.datasets:
+        if "test" not in self._data.datasets or (kept := self._kept()) is None:
             return None
-        stopping = self._progress.stopping
-        step = stopping.best.step if stopping.best and self._settings.trainer.keep_best else self._progress.steps
-        if step != self._progress.steps:
-            self.checkpoints.load_weights(self._folder, step)
-        metrics = self._trainer.evaluate(self._data.datasets["test"])
-        self._recorder.evaluated(step, "test", metrics.scalars())
+        if kept.step != self._progress.steps:
+            self.checkpoints.load_weights(self._folder, kept.step)
+        metrics = self.trainer.evaluate(self._data.datasets["test"])
+        self._recorder.evaluated(kept.step, "test", metrics.scalars())
         return self._scores("test", metrics)
 
     def _scores(self, split: str, metrics: Metrics) -> dict[str, Any]:
@@ -148,14 +151,15 @@ class Job:
     def _finish(self, status: str, stop_reason: str, **more: Any) -> dict[str, Any]:
         if not self._chief:
             return {}
-        kept = self._kept()
+        if (kept := self._kept()) and not self._folder.checkpoint(kept.step).exists():
+            kept = None  # the run ended before these weights were saved
         return self._folder.write_result(
             status=status,
             stop_reason=stop_reason,
             steps=self._progress.steps,
             rehearsal=self._settings.rehearsal is True,
             workers=self._peers.size,
-            seconds=self._trainer.seconds,
+            seconds=self.trainer.seconds,
             rows_per_second=self._progress.whole_run.rows_per_second,
             weights_step=kept and kept.step,
             valid=kept and self._scores("valid", kept.metrics),

@@ -19,32 +19,43 @@ def check_settings(folder: RunFolder, settings: Settings) -> bool:
     found = [change for change in changes(folder.read_settings(), settings) if change.key not in KEYS.values()]
     if refused := [change for change in found if change.role == "mathematics"]:
         named = "; ".join(f"{key} was {before} and is now {after}" for key, _, before, after in refused[:_MOST_NAMED])
-        raise RecsysError(
-            f"{folder.path} holds a run with other mathematics: {named}. "
-            f"Choose another run_dir; with init_from={folder.path} it starts from its weights"
-        )
-    return folder.read_result().get("status") == "finished" and not any(change.role == "limit" for change in found)
+        raise RecsysError(f"{folder.path} holds a run with other mathematics: {named}. {_remedy(folder)}")
+    result = folder.read_result()
+    if result.get("status") == "finished" and not any(change.role == "limit" for change in found):
+        return True
+    if result.get("weights") and not folder.checkpoint_steps():
+        raise RecsysError(f"{folder.path} has lost its checkpoints, so it cannot go on. {_remedy(folder)}")
+    return False
 
 
 def check_data(folder: RunFolder, data: Splits) -> None:
     if folder.fingerprint not in (None, data.fingerprint):
         raise RecsysError(
             f"{folder.path} holds a run on other rows: the data's fingerprint was {folder.fingerprint} and is now "
-            f"{data.fingerprint}. Choose another run_dir; with init_from={folder.path} it starts from its weights"
+            f"{data.fingerprint}. {_remedy(folder)}"
         )
+
+
+def _remedy(folder: RunFolder) -> str:
+    if folder.checkpoint_steps():
+        return f"Choose another run_dir; with init_from={folder.path} it starts from its weights"
+    return "Choose another run_dir, or remove this one"
 
 
 def inherited_encoding(settings: Settings) -> Path | None:
     """The folder whose encoding a warm start keeps. Once it has started, it no longer needs the other run."""
     if settings.init_from is None:
         return None
-    own, source = RunFolder(settings.run_dir), RunFolder(settings.init_from)
+    own, (source, _) = RunFolder(settings.run_dir), RunFolder.with_step(settings.init_from)
     if own.fingerprint and own.checkpoint_steps():
-        return own.path
-    if not source.path.is_dir():
+        source = own
+    elif not source.path.is_dir():
         raise RecsysError(f"init_from: {source.path} is not a folder")
-    if source.path.resolve() == own.path.resolve():
+    elif source.path.resolve() == own.path.resolve():
         raise RecsysError("init_from and run_dir are the same folder; to resume a run, leave init_from as it was")
-    if source.has_run and not source.checkpoint_steps():
-        raise RecsysError(f"init_from: {source.path} has no checkpoint yet")
-    return source.path if source.has_run else None
+    elif not source.has_run:
+        return None
+    elif not source.checkpoint_steps():
+        raise RecsysError(f"init_from: {source.path} has no checkpoint")
+    source.check_encoding()
+    return source.path

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from recsys.data.encoding import Encoding
 from recsys.embedding.backend import TableRows
 from recsys.errors import RecsysError
 from recsys.runs.folder import RunFolder
@@ -10,11 +11,13 @@ from recsys.training.checkpoints import Checkpoints
 from recsys.training.step import Step
 
 
-def warm_start(source: str, step: Step, checkpoints: Checkpoints, say: Callable[[str], None]) -> str:
+def warm_start(
+    source: str, step: Step, encoding: Encoding, checkpoints: Checkpoints, say: Callable[[str], None]
+) -> str:
     """Returns what it started from, in words."""
-    run = RunFolder(source)
+    run, number = RunFolder.with_step(source)
     if run.has_run:
-        return f"the weights and the encoding of {checkpoints.load_weights(run).folder}"
+        return f"the weights and the encoding of {checkpoints.load_weights(run, number).folder}"
     dump, specs = Dump(run.path), step.plan.layout.tables
     stems = dump.match(specs)
     for name, stem in stems.items():
@@ -23,6 +26,8 @@ def warm_start(source: str, step: Step, checkpoints: Checkpoints, say: Callable[
             if (outside := keys[(keys < 0) | (keys > last)]).size:
                 raise RecsysError(f"init_from: {stem} has the key {outside[0]}, but the table {name} takes 0 to {last}")
             step.tables.write(name, TableRows(keys, weights))
+    if "vocabulary" in encoding.id_kinds:
+        say("warning: a dump has no vocabulary, so its rows fit their ids only if this data has the very same one")
     if absent := [name for name in specs if name not in stems]:
         say(f"warning: {run.path} has nothing for the tables {', '.join(absent)}, which start at random")
     return f"{len(stems)} tables of the SOK dump {run.path}; the dense layers start at random"

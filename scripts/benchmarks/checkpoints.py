@@ -48,7 +48,7 @@ def time_checkpoints(folder: Path, rounds: int) -> None:
     run.path.mkdir()
     reset_peak_memory()
     job = Job(settings, data, run, Terminal(quiet=True), SingleCommunicator())
-    trainer = job.create_trainer()
+    trainer = job.trainer
     trainer.train(20)
     training = peak_memory_bytes()
     seconds: dict[str, list[float]] = {name: [] for name in ("save", "restore", "copy", "copy and sync")}

@@ -60,10 +60,8 @@ def create(workload: Workload, system: str) -> dict[str, Measure]:
     def embeddings(number: int) -> None:
         lookup_and_update(batches[number % len(batches)].ids)
 
-    loop = job.create_trainer()
-
     def trainer(_: int) -> int:
-        loop.train(_TRAINER_STEPS)
+        job.trainer.train(_TRAINER_STEPS)
         return _TRAINER_STEPS
 
     if "hash" in system:

@@ -1,16 +1,19 @@
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import tensorflow as tf
+from mlflow.pyfunc import PythonModelContext
 
 from recsys import RecsysError
 from recsys.composition import compose
-from recsys.data.encoding import Category
+from recsys.data.encoding import Category, Encoding
 from recsys.data.reading import keys
 from recsys.data.reading.fields import bare
 from recsys.serving import graph_encoding
@@ -56,6 +59,22 @@ def test_an_export_that_differs_is_not_kept(monkeypatch):
     assert not list(Path().glob("model*"))
     with pytest.raises(RecsysError, match="is not an empty folder"):
         command("export", run_dir="run", output="run")
+
+
+def test_a_dataframe_scores_as_its_parquet_file_does_whatever_the_types():
+    frame, n = pd.read_csv("t.csv"), np.arange(300)
+    frame["price"] = frame["price"].fillna(-999)
+    frame["small"], frame["bytes"] = np.float32(n % 5 + 0.1), [b"x%d" % (i % 3) for i in n]
+    frame["day"], frame["flag"] = pd.to_datetime(n % 4, unit="D"), n % 2 == 0
+    frame.to_parquet("t.parquet")
+    columns = ["data.dense=price", "data.categorical=[user,small,bytes,day,flag]", "data.missing_values=[-999]"]
+    run.train(compose([*TABLE.split(), "data.path=t.parquet", *columns, *COMMON]))
+    assert Encoding.read(Path("run")).numbers[0].mean > 0
+    command("export", run_dir="run", output="model")
+    command("predict", run_dir="run", input="t.parquet", output="scores.csv")
+    model = runpy.run_module("recsys.serving.mlflow_wrapper")["Model"]()
+    model.load_context(PythonModelContext({"saved_model": "model"}, None))
+    np.testing.assert_allclose(model.predict(None, frame)["score"], pl.read_csv("scores.csv")["score"], atol=1e-5)
 
 
 FRESH = """

@@ -89,12 +89,17 @@ def test_a_fault_leaves_what_was_there():
         ({"input": "bad.csv"}, "bad.csv, line 202: 3 fields"),
         ({"input": "scores.csv"}, "part of the input"),
         ({"input": "test.csv", "id_columns": "idd"}, "did you mean id"),
-        ({"input": "test.csv", "step": 1}, "the run has checkpoints of the steps"),
+        ({"input": "test.csv", "step": 1}, "takes the checkpoint of another step"),
+        ({"input": "test.csv", "output": "train.csv"}, "among the run's own data"),
         ({"input": "test.csv", "inptu": 1}, "did you mean input"),
     ]:
         with pytest.raises(RecsysError, match=message):
             scores(**keys)
     assert [(path.name, path.read_text()) for path in Path().glob("scores*")] == [("scores.csv", "mine")]
+    vocabulary = Path("run/encoding/vocabulary-0.npy")
+    vocabulary.write_bytes(vocabulary.read_bytes()[:-1] + b"\xff")
+    with pytest.raises(RecsysError, match="encoding is damaged"):
+        scores("test.csv")
     for path in Path("run").glob("checkpoints/*/table-0-0.rows"):
         path.write_bytes(path.read_bytes()[::-1])
     with pytest.raises(RecsysError, match=r"table-0-0\.rows is damaged"):

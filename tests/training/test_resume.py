@@ -7,9 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from mlflow import MlflowClient
 
 from recsys import RecsysError
+from recsys.composition import compose
+from recsys.runs.folder import RunFolder
 from tests.toys import TOY, curve, result_of, saved_weights, train, wait_for
 
 HASH = "embedding.hash_tables=true embedding.hash.capacity=24 embedding.hash.partitions=3 embedding.hash.admit_after=2"
@@ -159,11 +162,15 @@ def test_two_workers_save_and_one_or_three_resume(recsys, tables, alone):
             np.testing.assert_allclose(found[name], expected, atol=1e-5)
 
 
-def test_a_live_run_is_not_joined_and_checkpoints_by_the_clock(start, recsys):
+def test_a_live_run_is_not_joined_but_can_be_read_and_checkpoints_by_the_clock(start, recsys):
     options = [*TOY, "run_dir=run", "trainer.epochs=1000000", "trainer.eval_every_steps=0"]
-    first = start(*options, "trainer.checkpoint_every_seconds=0.2")
+    first = start(*options, "trainer.checkpoint_every_seconds=1")
     wait_for(lambda: list(Path("run").glob("checkpoints/*[0-9]")))
     assert recsys(*options).stderr == "error: run_dir: run is in use by a run that is still going\n"
+    held = RunFolder("run").weights()
+    wait_for(lambda: not held.folder.exists())
+    held.verify(held.manifest.files)
+    assert len(next(held.read_ascending(held.manifest.tables[0]))[1]) == 5
     assert first.poll() is None
 
 
@@ -180,6 +187,7 @@ def flip(path):
         ("table-0-0.history", Path.unlink),
         ("dense-state.npz", lambda path: path.write_bytes(path.read_bytes()[:-1])),
         ("manifest.json", flip),
+        ("manifest.json", lambda path: path.write_text(path.read_text().replace('"format": 1', '"format": 3'))),
     ],
 )
 def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(capsys, name, damage):
@@ -229,9 +237,23 @@ def test_a_disk_that_takes_no_more_leaves_the_last_good_checkpoint(recsys):
 
 def test_a_folder_of_other_files_is_not_taken_for_a_run():
     Path("run/checkpoints").mkdir(parents=True)
-    with pytest.raises(RecsysError, match=r"no config\.yaml"):
+    Path("own").mkdir()
+    Path("own/config.yaml").write_text(mine := yaml.safe_dump(compose(TOY).as_dict()))
+    for name in ("run", "own"):
+        with pytest.raises(RecsysError, match="holds files that a run would replace"):
+            train(f"run_dir={name}")
+    assert Path("own/config.yaml").read_text() == mine
+
+
+def test_a_start_that_fails_removes_nothing_but_an_empty_folder_of_its_own():
+    with pytest.raises(RecsysError, match="there is no table C9"):
+        train("run_dir=run", "data.cache_dir=run/cache", "embedding.frozen=C9")
+    assert [path.name for path in Path("run").iterdir()] == ["cache"]
+
+
+def test_a_run_without_its_checkpoints_does_not_start_over():
+    first = train("run_dir=run", "trainer.max_steps=1")
+    shutil.rmtree("run/checkpoints")
+    with pytest.raises(RecsysError, match=r"has lost its checkpoints.*or remove this one"):
         train("run_dir=run")
-    Path("run/config.yaml").write_text("mine: 1")
-    with pytest.raises(RecsysError, match="does not hold a run's settings"):
-        train("run_dir=run")
-    assert Path("run/config.yaml").read_text() == "mine: 1"
+    assert result_of("run") == first

@@ -30,6 +30,9 @@ def test_a_warm_start_takes_the_weights_and_the_encoding_and_then_stands_alone()
     assert result["valid"]["logloss"] == pytest.approx(command("evaluate", run_dir="first", input="tuesday")["logloss"])
     for name, values in saved_weights("first").items():
         np.testing.assert_allclose(saved_weights("second")[name], values, atol=1e-20)
+    train_on("tuesday", "run_dir=third", "init_from=first/checkpoints/step-000000004/", *FROZEN)
+    early = command("evaluate", run_dir="first", input="tuesday", step=4)
+    assert result_of("third")["valid"]["logloss"] == pytest.approx(early["logloss"])
     shutil.rmtree("first")
     assert train_on("tuesday", "run_dir=second", "init_from=first", *FROZEN, "trainer.max_steps=8")["steps"] == 8
 

@@ -10,7 +10,6 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -137,6 +136,8 @@ def _count(ticket: Ticket, job: _CountJob) -> float:
 
 def _vocabulary(ticket: Ticket, job: _VocabularyJob) -> int:
     """The keys seen `min_count` times; past the largest size, the most frequent, and of equals the lowest."""
+    import duckdb  # only vocabularies wait for its import
+
     size = job.settings.max_vocabulary_size
     options = {
         "memory_limit": _DUCKDB_MEMORY,

@@ -47,7 +47,7 @@ def choose_columns(file: SourceFile, settings: TextSource, tell: Callable[[str],
         return _of_table(file, settings, tell)
     assert isinstance(settings, CriteoTsv)
     categories = _categories(CRITEO_IDS, {}, settings, "decimal" if settings.preprocessed else "hexadecimal")
-    missing = (*settings.missing_values, "-1", "-1.0") if settings.preprocessed else settings.missing_values
+    missing = _as_floats_too((*settings.missing_values, "-1") if settings.preprocessed else settings.missing_values)
     counts = not settings.preprocessed and settings.dense_transform != "none"
     return Columns(criteo.LABEL, CRITEO_NUMBERS, categories, missing, settings.positive_label, counts=counts)
 
@@ -94,7 +94,13 @@ def _of_table(file: SourceFile, settings: Table, tell: Callable[[str], None]) ->
         settings.check_features(dense, ids)
     extras = settings.weight, settings.offset, settings.group
     categories = _categories(ids, bags, settings, "text")
-    return Columns(settings.label, dense, categories, settings.missing_values, settings.positive_label, *extras)
+    return Columns(
+        settings.label, dense, categories, _as_floats_too(settings.missing_values), settings.positive_label, *extras
+    )
+
+
+def _as_floats_too(marks: tuple[str, ...]) -> tuple[str, ...]:
+    return (*marks, *(f"{mark}.0" for mark in marks if mark.removeprefix("-").isdecimal()))
 
 
 def _role(name: str, values: pl.Series, settings: Table) -> inference.Role:

@@ -72,6 +72,8 @@ def _text(values: pl.Series, name: str, missing_values: Sequence[str]) -> pl.Ser
     try:
         if isinstance(values.dtype, pl.List | pl.Array) and not values.dtype.inner.is_nested():
             return values.cast(pl.List(pl.String))
+        if isinstance(values.dtype, pl.Datetime):  # as pandas writes it, whatever the unit
+            return values.dt.to_string("%F %T%.f%:z" if values.dtype.time_zone else "%F %T%.f")
         if not values.dtype.is_nested():
             return pl.select(bare(pl.lit(_inexact_marked(values)), missing_values)).to_series()
     except pl.exceptions.PolarsError:

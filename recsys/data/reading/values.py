@@ -104,7 +104,10 @@ def _read_features(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tu
                 & ~texts[name].str.contains(r"[1-9][0-9]{0,2}\.000$")
             )
             reading = reading._replace(good=whole, expected=f"{_A_NUMBER} that is whole")
-        yield f"n{i}", reading._replace(good=reading.good | texts[name].is_null())
+        values = reading.values
+        if marks := columns.missing_numbers:
+            values = values.set(values.cast(pl.Float64).is_in(marks).fill_null(False), None)
+        yield f"n{i}", reading._replace(values=values, good=reading.good | texts[name].is_null())
     for i, category in enumerate(columns.categories):
         yield f"k{i}", _read_ids(category, texts[category.name], columns)
     if columns.weight:
