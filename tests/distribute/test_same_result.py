@@ -116,6 +116,8 @@ def test_several_workers_give_the_result_of_one(runs, kind, workers, case):
     for key in ("status", "stop_reason", "steps", "weights_step"):
         assert result[key] == reference[key]
     for split in ("valid", "test"):
+        bins, _ = (own[split].pop("calibration") for own in (result, reference))
+        assert sum(one["rows"] for one in bins) == reference[split]["rows"]
         assert result[split] == pytest.approx(reference[split], abs=tolerance)
     assert curve(several, "train/loss") == pytest.approx(curve(one, "train/loss"), abs=tolerance)
     assert len(Path(several, "metrics.jsonl").read_text().splitlines()) == len(
