@@ -104,6 +104,7 @@ class RunFolder:
 
     def begin(self, settings: Settings, data: Splits, metrics_bytes: int = 0) -> None:
         """For the first time, or again. What was logged after the checkpoint that it goes on from is dropped."""
+        self.path.mkdir(parents=True, exist_ok=True)
         (self.path / files.RESULT).unlink(missing_ok=True)
         self.tidy()
         values = settings.as_dict() | {"run_dir": str(self.path)}
