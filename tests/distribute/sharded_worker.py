@@ -63,10 +63,9 @@ def count_collectives(peers):
                 ["strategy=mirrored", "strategy.sharding=replicated", f"+strategy.table_sharding={{{wishes}}}"]
             )
         step = Step(settings, Schema.numbered(2, [(50, 1), (50, 2), (5, 1), (70000, 1)] * copies), peers)
-        shapes = [([8], "float32"), ([8, 2], "float32"), ([8, 5 * copies], "int32"), ([8], "float32"), ([5], "float64")]
-        graph = (
-            tf.function(step._train, autograph=False).get_concrete_function(*(tf.TensorSpec(*s) for s in shapes)).graph
-        )
+        shapes = [([7], "float64"), ([8], "float32"), ([8, 2], "float32"), ([8, 5 * copies], "int32"), ([8], "float32")]
+        specs = [tf.TensorSpec(*shape) for shape in shapes]
+        graph = tf.function(step._train, autograph=False).get_concrete_function(*specs, None, None).graph
         counts.append(sorted(op.type for op in graph.get_operations() if op.type.startswith("Collective")))
     expected = ["CollectiveAllToAllV2"] * 3 + ["CollectiveGatherV2"] * 2 + ["CollectiveReduceV2"] * 2
     assert counts == [expected, expected], counts
