@@ -11,6 +11,7 @@ from recsys.composition import for_each_job
 from recsys.config.commands import Evaluate, Export, Predict
 from recsys.config.run import Settings
 from recsys.errors import RecsysError, did_you_mean
+from recsys.signals import heed
 
 
 def _train(settings: Settings) -> None:
@@ -74,9 +75,7 @@ def _split_command(arguments: list[str]) -> tuple[str, list[str]]:
 def main() -> None:
     # The user's model classes import from the current folder under `recsys` as they do under `python -m recsys`.
     sys.path.append(str(Path.cwd()))
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
-            signal.signal(ending, signal.default_int_handler)
+    heed((signal.SIGTERM, signal.SIGHUP), signal.default_int_handler)
     if sys.argv[1:] == ["--version"]:  # Hydra would print its own
         print("recsys", importlib.metadata.version("recsys"))
         return

@@ -3,13 +3,19 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Interrupted(KeyboardInterrupt):
     """Raised on every rank at the same point, once any of them has had a signal."""
+
+
+def heed(numbers: Iterable[int], handler: Callable[..., object]) -> dict[int, Any]:
+    """Returns the handlers that it replaced. A signal that is ignored, as under nohup, stays so."""
+    return {number: signal.signal(number, handler) for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
 
 
 @contextlib.contextmanager
@@ -22,9 +28,7 @@ def deferred() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         asked.set()
 
-    in_main = threading.current_thread() is threading.main_thread()
-    heeded = [number for number in ENDINGS if in_main and signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
-    before = {number: signal.signal(number, handle) for number in heeded}
+    before = heed(ENDINGS, handle) if threading.current_thread() is threading.main_thread() else {}
     try:
         yield asked
     finally:

@@ -16,6 +16,11 @@ from recsys.data.shard import Shard, Strip
 _CHUNK_ROWS = 1 << 16
 
 
+def joined(parts: Sequence[Sequence[Any]]) -> list[Any]:
+    """The parts' columns, each laid end to end. One that they lack stays None."""
+    return [None if column[0] is None else np.concatenate(column) for column in zip(*parts, strict=True)]
+
+
 @dataclass(frozen=True)
 class Dataset:
     """Rows [first, first + rows) of some shards laid end to end, or those whose numbers `listed` holds."""
@@ -37,6 +42,10 @@ class Dataset:
     def between(self, start: int, stop: int) -> "Dataset":
         return dataclasses.replace(self, first=self.first + start, rows=stop - start)
 
+    def chunks(self, size: int = _CHUNK_ROWS) -> Iterator[NDArray[np.int64]]:
+        """The numbers of all rows, in order."""
+        return (np.arange(start, min(start + size, self.rows)) for start in range(0, self.rows, size))
+
     def take(self, rows: NDArray[np.int64]) -> Rows:
         """The rows with these numbers, in this order."""
         taken = Rows(*self._gather(rows, Shard.take))
@@ -44,13 +53,12 @@ class Dataset:
 
     def truth(self) -> Truth:
         """Of every row."""
-        parts = [self._gather(rows, Shard.take_truth) for rows in self._chunks()]
-        return Truth(*(None if column[0] is None else np.concatenate(column) for column in zip(*parts, strict=True)))  # type: ignore[arg-type]
+        return Truth(*joined([self._gather(rows, Shard.take_truth) for rows in self.chunks()]))
 
     def only_label(self) -> int | None:
         """The label of every row that has any weight, if they all have the same. Reads no further than it must."""
         seen: set[bool] = set()
-        for rows in self._chunks():
+        for rows in self.chunks():
             clicked, weights, _ = self._gather(rows, Shard.take_truth)
             seen.update(np.unique(clicked if weights is None else clicked[weights > 0]))
             if len(seen) > 1:
@@ -65,9 +73,6 @@ class Dataset:
     def _listed(self) -> NDArray[np.int64] | None:
         return self.listed.view(self.listed.count_rows())[:, 0] if self.listed else None
 
-    def _chunks(self) -> Iterator[NDArray[np.int64]]:
-        return (np.arange(start, min(start + _CHUNK_ROWS, self.rows)) for start in range(0, self.rows, _CHUNK_ROWS))
-
     def _gather(self, rows: NDArray[np.int64], read: Callable[[Shard, NDArray[np.int64]], Sequence[Any]]) -> Any:
         rows = rows + self.first if self._listed is None else self._listed[rows + self.first]
         if len(self.shards) == 1 or len(rows) == 0:
@@ -78,5 +83,4 @@ class Dataset:
         parts = [read(self.shards[owner], local[owner]) for owner in np.flatnonzero(counts)]
         restore = np.empty_like(order)
         restore[order] = np.arange(len(order))
-        columns = zip(*parts, strict=True)
-        return [None if column[0] is None else np.concatenate(column).take(restore, 0) for column in columns]
+        return [None if column is None else column.take(restore, 0) for column in joined(parts)]

@@ -67,6 +67,10 @@ class Columns:
         names = (self.label, *self.numbers, *ids, self.weight, self.offset, self.group)
         return [name for name in dict.fromkeys(names) if name is not None]
 
+    def without_truth(self) -> "Columns":
+        """Only what a score depends on."""
+        return dataclasses.replace(self, label=None, weight=None, group=None)
+
 
 @dataclass(frozen=True)
 class NumberCode:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from recsys.config.commands import Reading
@@ -82,7 +81,7 @@ def of_files(
     files: list[SourceFile], run: Path, encoding: Encoding, request: Request, warn: Callable[[str], None]
 ) -> Input:
     assert encoding.columns is not None
-    columns = dataclasses.replace(encoding.columns, label=None, weight=None, group=None)
+    columns = encoding.columns.without_truth()
     if request.labelled:
         optional = {"weight": encoding.columns.weight, "group": request.group or encoding.columns.group}
         for role, name in optional.items():
@@ -170,9 +169,4 @@ def _of_binary(paths: list[Path], run: Path, encoding: Encoding, layout: str | N
         raise RecsysError(f"input: the run adds an offset to each logit, and {paths[0]} has none")
     dataset = Dataset.of([dataclasses.replace(shard, schema=schema) for shard in shards])
     size = max(1, _CHUNK_VALUES // schema.id_columns)
-
-    def chunks() -> Iterator[tuple[Rows, pl.DataFrame]]:
-        for start in range(0, dataset.rows, size):
-            yield dataset.take(np.arange(start, min(start + size, dataset.rows))), pl.DataFrame()
-
-    return Input(schema, chunks)
+    return Input(schema, lambda: ((dataset.take(rows), pl.DataFrame()) for rows in dataset.chunks(size)))

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NoReturn
 from recsys.distribute.board import FOLDER_VARIABLE, RANK_VARIABLE, Board, Cause
 from recsys.errors import PeerError, RecsysError
 from recsys.machine import die_with_parent, start_tensorflow
+from recsys.signals import heed
 
 if TYPE_CHECKING:
     from recsys.distribute.communicator import Communicator
@@ -25,9 +26,7 @@ Work = Callable[["Communicator"], object]
 def serve(work: Work) -> NoReturn:
     """Calls `work` for each rank of this process, and exits without TensorFlow's slow and fragile shutdown."""
     board = Board(Path(os.environ[FOLDER_VARIABLE]))
-    for ending in (signal.SIGTERM, signal.SIGHUP):  # a scheduler sends them to every process
-        if signal.getsignal(ending) != signal.SIG_IGN:
-            signal.signal(ending, lambda *_: board.ask_to_stop())
+    heed((signal.SIGTERM, signal.SIGHUP), lambda *_: board.ask_to_stop())  # a scheduler sends them to every process
     if board.order.engine == "mirrored":
         _serve_threads(board, work)
     else:

@@ -38,12 +38,9 @@ def make_probes(trained: Trained, path: str | None, scratch: Path, say: Callable
         if path:
             raise RecsysError("check_input is for runs on text or tables; this one is checked on drawn rows")
         return _of_binary(trained)
-    columns = dataclasses.replace(columns, label=None, weight=None, group=None)
-    table, origin, file = (
-        _made_up(columns),
-        "made-up rows",
-        Path(path) if path else max(trained.files("train"), key=lambda one: one.stat().st_size, default=None),
-    )
+    columns = columns.without_truth()
+    table, origin = _made_up(columns), "made-up rows"
+    file = Path(path) if path else max(trained.files("train"), key=lambda one: one.stat().st_size, default=None)
     if file:
         try:
             table = pl.concat([_first_rows(file, settings, columns), table], how="vertical_relaxed")

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from recsys.config.commands import Evaluate, Predict, Scoring
+from recsys.data.dataset import joined
 from recsys.data.inputs import Input, Request, open_input
 from recsys.data.paths import KEYS, expand
 from recsys.data.schema import Rows
@@ -52,7 +53,7 @@ def evaluate(settings: Evaluate) -> dict[str, Any]:
         (chunk.labels == 1, logits, chunk.weights, chunk.groups)
         for chunk, _, logits in scored(trained, rows, settings.batch_size)
     ]
-    columns: list[Any] = [None if column[0] is None else np.concatenate(column) for column in zip(*parts, strict=True)]
+    columns = joined(parts)
     del parts
     metrics = measure(*columns).as_dict() | {"step": trained.checkpoint.manifest.step}
     if columns[3] is not None and metrics.setdefault("gauc", None) is None:
