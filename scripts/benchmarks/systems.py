@@ -87,7 +87,8 @@ def write_workload(overrides: list[str], folder: Path) -> Path:
     train, features = data.datasets["train"], data.schema.features
     count = min(MOST_BATCHES, train.rows // size)
     rows = train.take(np.arange(count * size))
-    np.savez(folder / "batches.npz", **{k: v.reshape(count, size, *v.shape[1:]) for k, v in rows._asdict().items()})
+    arrays = {"labels": rows.labels, "dense": rows.dense, "ids": rows.ids}
+    np.savez(folder / "batches.npz", **{k: v.reshape(count, size, *v.shape[1:]) for k, v in arrays.items()})
     pooled, width = hasattr(model, "bottom_hidden"), model.embedding_dim
     top_input = width + len(features) * (len(features) + 1) // 2 if pooled else width * data.schema.id_columns
     workload = {
