@@ -23,16 +23,16 @@ def given_paths(settings: FileSource) -> dict[str, tuple[str, ...]]:
     return {split: given for split, given in patterns.items() if given}
 
 
-def named_paths(settings: FileSource, is_whole: Callable[[Path], bool] = Path.is_file) -> dict[str, list[Path]]:
+def named_paths(settings: FileSource, eligible: Callable[[list[Path]], list[Path]] = list) -> dict[str, list[Path]]:
     """By split. A folder with a `train` in it stands for that, and brings the `valid` and `test` that have no path.
 
-    Nothing is looked for inside a path that `is_whole`.
+    `eligible` picks those of a folder's entries that may be splits.
     """
     patterns = given_paths(settings)
     found: dict[str, list[Path]] = {split: [] for split in KEYS}
     for split, given in patterns.items():
         for path in (path for pattern in given for path in expand(pattern, KEYS[split])):
-            inside = {} if is_whole(path) else _by_split(path)
+            inside = _by_split(eligible(_entries(path))) if path.is_dir() else {}
             found[split] += inside.get(split, [path])
             if split == "train" and "train" in inside:
                 for other in ("valid", "test"):
@@ -86,10 +86,10 @@ def _entries(folder: Path) -> list[Path]:
     return sorted(filter(_is_data, folder.iterdir()), key=natural_order)
 
 
-def _by_split(folder: Path) -> dict[str, list[Path]]:
+def _by_split(entries: list[Path]) -> dict[str, list[Path]]:
     """The entries with names such as train/, ml.valid.csv.gz, test_data.bin and train-00000-of-00002.parquet."""
     found: dict[str, list[Path]] = {}
-    for path in _entries(folder) if folder.is_dir() else ():
+    for path in entries:
         if len(splits := {_SPLIT_NAMES.get(word) for word in re.findall("[a-z]+", path.name.lower())} - {None}) == 1:
             found.setdefault(splits.pop() or "", []).append(path)
     for paths in found.values():
@@ -97,5 +97,5 @@ def _by_split(folder: Path) -> dict[str, list[Path]]:
             re.sub(r"(\.(csv|tsv|txt|parquet|gz|zst|bz2|zip))+$", "", path.name) for path in paths
         )
         if twice := [stem for stem, count in stems.items() if count > 1]:
-            raise RecsysError(f"{folder} holds {twice[0]} in more than one form; name the one to read")
+            raise RecsysError(f"{paths[0].parent} holds {twice[0]} in more than one form; name the one to read")
     return found

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from recsys import RecsysError
-from tests.toys import all_rows, load, write_binary
+from tests.toys import TOY_DATA, all_rows, load, write_binary
 
 SIZES = list(range(5, 31))
 INTEGERS = {"label_raw_type": "int32", "dense_raw_type": "int32", "category_raw_type": "int32", "dense_log": True}
@@ -96,3 +96,14 @@ def test_the_fingerprint_follows_the_bytes_and_not_the_place():
         write_binary(name, *columns(seed=seed), vocab_sizes=SIZES)
     a, b, c = (load("data=binary", f"data.path={name}")[0].fingerprint for name in "abc")
     assert a == b != c
+
+
+@pytest.mark.parametrize("stray", [None, "train.txt", "test.tar.gz", "valid.log"])
+def test_a_root_is_read_by_its_folders_whatever_files_lie_beside_them(stray):
+    generated, _ = load(*TOY_DATA)  # which leaves train.logits beside train/
+    if stray:
+        (generated.folder / stray).write_text("not rows")
+    opened, _ = load("data=binary", f"data.path={generated.folder}")
+    assert opened.datasets.keys() == generated.datasets.keys()
+    for split, dataset in generated.datasets.items():
+        np.testing.assert_equal(all_rows(opened.datasets[split]), all_rows(dataset))

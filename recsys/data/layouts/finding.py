@@ -11,7 +11,7 @@ from recsys.errors import RecsysError
 
 def find_shards(settings: Binary) -> tuple[str, dict[str, list[Shard]]]:
     """The layout, and the shards of each split that is given."""
-    paths = named_paths(settings, lambda path: path.is_file() or _is_whole(path, settings.layout))
+    paths = named_paths(settings, lambda entries: _possible_splits(entries, settings.layout))
     layout = settings.layout or _layout_of(paths["train"][0])
     if layout == "feature_spec":
         shards = _of_feature_specs(paths)
@@ -29,8 +29,13 @@ def find_shards(settings: Binary) -> tuple[str, dict[str, list[Shard]]]:
     return layout, shards
 
 
-def _is_whole(folder: Path, layout: str | None) -> bool:
-    return (folder / columns.FEATURE_SPEC).exists() and layout in (None, "feature_spec")
+def _possible_splits(entries: list[Path], layout: str | None) -> list[Path]:
+    """A spec names its own splits. Where splits are folders, a file such as train.txt beside them is none."""
+    if layout in (None, "feature_spec") and any(path.name == columns.FEATURE_SPEC for path in entries):
+        return []
+    if layout in (None, "sok", "sok_columns") and any((path / "label.bin").exists() for path in entries):
+        return [path for path in entries if path.is_dir()]
+    return entries
 
 
 def _layout_of(path: Path) -> str:
