@@ -18,6 +18,8 @@ seed: 0
 run_dir: null
 init_from: null
 rehearsal: auto
+name: null
+published: {source: null, auc: null, logloss: null}
 expected_data: null
 
 hydra:

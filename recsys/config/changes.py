@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from pydantic_core import to_jsonable_python
+
 from recsys.config.run import Settings
 from recsys.config.section import Section
 
@@ -16,7 +18,7 @@ class Change(NamedTuple):
 
 def changes(before: Settings, after: Settings) -> list[Change]:
     """A key that one side lacks counts as having its default there."""
-    old, new = dict(_keys(before)), dict(_keys(after))
+    old, new = dict(keys_of(before)), dict(keys_of(after))
     found = []
     for key, (role, default, _) in (old | new).items():
         values = [side[key][2] if key in side else default for side in (old, new)]
@@ -25,16 +27,17 @@ def changes(before: Settings, after: Settings) -> list[Change]:
     return found
 
 
-def _keys(section: Section, prefix: str = "") -> Iterator[tuple[str, tuple[str, Any, Any]]]:
+def keys_of(section: Section, prefix: str = "") -> Iterator[tuple[str, tuple[str, Any, Any]]]:
     """Each key's role, default and value."""
     fields, plain = type(section).model_fields, section.model_dump(mode="json")
     for name, value in section:
         field = fields.get(name)  # the arguments of a user's model have none
         key = prefix + ((field and field.alias) or name)
         if isinstance(value, Section):
-            yield from _keys(value, f"{key}.")
+            yield from keys_of(value, f"{key}.")
             continue
         marks = field.json_schema_extra if field else None
         unmarked = "execution" if key in ("strategy.kind", "expected_data") else "mathematics"
         default = None if field is None or field.is_required() or name == "kind" else field.default
+        default = to_jsonable_python(default)
         yield key, (str(marks["role"]) if isinstance(marks, dict) else unmarked, default, plain[name])

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 from recsys.config import model as models
 from recsys.config.data import ExpectedData, Synthetic
 from recsys.config.embedding import EmbeddingSettings
+from recsys.config.features import Name
 from recsys.config.optimizer import Adam, DenseOptimizerSettings, OptimizerSettings
 from recsys.config.schedule import Constant, Cosine, Plateau, ScheduleSettings, WarmupPoly
 from recsys.config.section import (
@@ -57,6 +58,14 @@ class TrackingSettings(Section):
     timeout_seconds: Annotated[NonNegative, execution("How long a finished run waits for MLflow.")] = 30.0
 
 
+class Published(Section):
+    """What a recipe's source reports on its test rows. `report` prints it beside our figures."""
+
+    source: Annotated[Text | None, execution("Where the figures stand.")] = None
+    auc: Annotated[Annotated[Positive, Field(le=1)] | None, execution("The published test AUC.")] = None
+    logloss: Annotated[Positive | None, execution("The published test log loss.")] = None
+
+
 def _model_option(value: Any) -> str:
     target = value.get("_target_") if isinstance(value, dict) else getattr(value, "target", None)
     return next((name for name, cls in models.MODELS.items() if cls.model_fields["target"].default == target), "user")
@@ -76,6 +85,8 @@ class Settings(Section):
         Literal["auto", True, False],
         mathematics("Run small, on generated data; `auto`: when only `expected_data` is set."),
     ] = "auto"
+    name: Annotated[Name | None, execution("What reports call the run; null: its experiment's name.")] = None
+    published: Published = Published()
     expected_data: ExpectedData | None = None
     data: Annotated[DataSettings, _BY_KIND]
     model: Annotated[
