@@ -1,0 +1,68 @@
+"""A run's learning curves, from metrics.jsonl."""
+
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field, ValidationError
+
+from recsys.config.report import Metric
+from recsys.reports.reading import Run
+from recsys.reports.text import counted
+from recsys.tracking import files
+
+_MOST_POINTS = 200
+
+Points = NDArray[np.float64]  # [points, 2]: a step and a value
+
+
+class _Line(BaseModel):
+    step: Annotated[int, Field(ge=0, lt=2**63)]
+    epoch: float | None = Field(None, alias="train/epoch", allow_inf_nan=False)
+    loss: float | None = Field(None, alias="train/loss")
+    auc: float | None = Field(None, alias="valid/auc")
+    logloss: float | None = Field(None, alias="valid/logloss")
+
+
+@dataclass(frozen=True)
+class Curves:
+    loss: Points = field(default_factory=lambda: np.zeros((0, 2)))
+    valid: Points = field(default_factory=lambda: np.zeros((0, 2)))
+    epochs_per_step: float | None = None
+    fault: str | None = None
+
+
+def read_curves(run: Run, metric: Metric) -> Curves:
+    loss: dict[int, float | None] = {}
+    valid: dict[int, float | None] = {}
+    pace, skipped = None, 0
+    try:
+        with (run.path / files.METRICS).open("rb") as file:
+            for text in filter(bytes.strip, file):
+                try:
+                    line = _Line.model_validate_json(text)
+                except ValidationError:
+                    skipped += 1
+                    continue
+                for curve, value in ((loss, line.loss), (valid, getattr(line, metric))):
+                    if value is not None and abs(value) < 1e100:
+                        curve[line.step] = value
+                if line.epoch and line.step:
+                    pace = line.epoch / line.step
+    except OSError as error:
+        return Curves(fault=f"{run.name} has no curves, since its {files.METRICS} cannot be read: {error.strerror}.")
+    fault = None
+    if skipped:
+        fault = f"The curves of {run.name} lack {counted(skipped, 'damaged line')} of its {files.METRICS}."
+    elif not loss and not valid:
+        fault = f"{run.name} has no curves, since its {files.METRICS} holds none."
+    return Curves(_thinned(loss), _thinned(valid), pace, fault)
+
+
+def _thinned(curve: dict[int, float | None]) -> Points:
+    """The means of neighbouring points, so that a page of long runs stays small."""
+    points = np.array(sorted(curve.items()), np.float64).reshape(-1, 2)
+    if len(points) <= _MOST_POINTS:
+        return points
+    return np.array([part.mean(axis=0) for part in np.array_split(points, _MOST_POINTS)])

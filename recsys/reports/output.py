@@ -1,0 +1,40 @@
+"""The folder that a report is written to, where it replaces only what an earlier report left."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from recsys.errors import RecsysError
+from recsys.files import write_whole
+
+# A CSV has no place for a mark, and a mark would not show that the user has since edited the file.
+_CHECKSUMS = ".report-checksums"
+
+
+def write_files(folder: Path, texts: Mapping[str, str]) -> None:
+    """None of them, if one would replace a file of the user's."""
+    if folder.exists() and not folder.is_dir():
+        raise RecsysError(f"output: {folder} is a file; name a folder")
+    record = folder / _CHECKSUMS
+    try:
+        ours = record.read_text(errors="replace").split() if record.exists() else []
+        present = []
+        for path in (folder / name for name in texts):
+            if path.exists() or path.is_symlink():
+                if not path.is_file() or (checksum := _checksum(path.read_bytes())) not in ours:
+                    raise RecsysError(
+                        f"output: {path} was not written by a report, or has been edited since; "
+                        "move it away, or choose another folder with output=DIR"
+                    )
+                present.append(checksum)
+        folder.mkdir(parents=True, exist_ok=True)
+        # The old and the new, and first, so that a crash among the files does not block the next report.
+        write_whole(record, "\n".join([*present, *(_checksum(text.encode()) for text in texts.values()), ""]))
+        for name, text in texts.items():
+            write_whole(folder / name, text)
+    except OSError as error:
+        raise RecsysError(f"output: cannot write to {folder}: {error.strerror}; choose another folder") from None
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

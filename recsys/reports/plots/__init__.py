@@ -1,0 +1,1 @@
+"""One plot a file, each giving SVG."""

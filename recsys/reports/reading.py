@@ -1,0 +1,127 @@
+"""A run's folder as a report sees it: a run that counts, or one that is left out for a reason."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from recsys.config.report import Metric
+from recsys.config.run import Settings
+from recsys.errors import RecsysError
+from recsys.reports.text import shortened
+from recsys.runs.folder import RunFolder
+from recsys.tracking import files
+
+Split = Literal["valid", "test"]
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Amount = Annotated[float, Field(ge=0, le=1e100)]  # its square is still finite
+_LONGEST_ERROR = 400
+
+
+class _Stored(BaseModel):
+    """The fields of a run's file that reports use. Other versions may write more."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Bin(_Stored):
+    mean_prediction: float
+    mean_label: float
+
+
+class Scores(_Stored):
+    rows: int
+    auc: _Share | None
+    logloss: _Amount
+    mean_label: float | None = None
+    calibration: tuple[Bin, ...] = ()
+
+
+class _Ending(_Stored):
+    status: str
+    rehearsal: bool | str | None = None  # `auto` in a run that failed before that was settled
+    steps: int | None = None
+    error: str | None = None
+
+
+class Result(_Stored):
+    valid: Scores
+    test: Scores | None = None
+    seconds: _Amount | None = None
+    rows_per_second: _Amount | None = None
+    weights_digest: str | None = None
+    weights_step: int | None = None
+
+
+class _Provenance(_Stored):
+    data_fingerprint: str
+    code_revision: str = "unknown"
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    name: str  # its path below the report's input
+    settings: Settings
+    fingerprint: str
+    revision: str
+    result: Result
+
+    @property
+    def seed(self) -> int:
+        return self.settings.seed
+
+    def score(self, split: Split, metric: Metric) -> float | None:
+        scores = self.result.valid if split == "valid" else self.result.test
+        return None if scores is None else scores.auc if metric == "auc" else scores.logloss
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    name: str
+    status: str  # that of result.json, or `unfinished`, `rehearsal`, `damaged` or `repeated`
+    reason: str
+    settings: Settings | None = None
+    fingerprint: str | None = None
+
+
+_File = TypeVar("_File", bound=_Stored)
+
+
+def read_run(path: Path, name: str) -> Run | LeftOut:
+    """How a run ended explains more than its other files' faults do, so that comes first."""
+    faults: list[str] = []
+
+    def read(file: str, form: type[_File]) -> _File | None:
+        try:
+            return form.model_validate_json((path / file).read_bytes())
+        except OSError as error:
+            faults.append(f"{file} cannot be read: {error.strerror}")
+        except ValidationError as error:
+            first = error.errors()[0]
+            field = ".".join(map(str, first["loc"]))
+            faults.append(f"{file} has no usable {field}" if field else f"{file} is cut off, or no JSON object")
+        return None
+
+    try:
+        settings = RunFolder(str(path)).read_settings()
+    except (RecsysError, OSError) as error:
+        settings = None
+        present = (path / files.CONFIG).exists()
+        faults.append(str(error).replace(f"{path}/", "") if present else f"{files.CONFIG} is missing")
+    ending, origin = read(files.RESULT, _Ending), read(files.PROVENANCE, _Provenance)
+
+    def left_out(status: str, reason: str) -> LeftOut:
+        reason = shortened(" ".join(reason.split()), _LONGEST_ERROR)
+        return LeftOut(name, status, reason, settings, origin.data_fingerprint if origin else None)
+
+    if (settings and settings.rehearsal is True) or (ending and ending.rehearsal is True):
+        return left_out("rehearsal", "it ran small, on generated data")
+    if ending is None and not (path / files.RESULT).exists():
+        return left_out("unfinished", f"it has no {files.RESULT}, so it is still running or was killed")
+    if ending and ending.status != "finished":
+        return left_out(ending.status, ending.error or f"it stopped after {ending.steps or 0:,} steps")
+    if settings and origin and ending and (result := read(files.RESULT, Result)):
+        return Run(path, name, settings, origin.data_fingerprint, origin.code_revision, result)
+    return left_out("damaged", faults[0])

@@ -1,0 +1,80 @@
+"""The report as CSV: unrounded numbers, each in a column of its own."""
+
+import csv
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from recsys.reports.comparison import METRIC_NAMES, SPLIT_NAMES, Comparison
+from recsys.reports.labels import written
+from recsys.reports.spread import Spread
+from recsys.reports.text import visible
+
+Record = dict[str, Any]
+
+
+def rows_as_csv(comparison: Comparison) -> str:
+    records = []
+    for row, group in enumerate(comparison.rows):
+        record: Record = {"row": row + 1}
+        for label in comparison.labels:
+            value = label.values[row]
+            plain = type(value) in (int, float) or label.key not in group.traits
+            record[label.heading] = value if plain else written(label.key, value)
+        record |= {"n": len(group.runs), "seeds_left_out": len(group.lost_seeds)}
+        for split in SPLIT_NAMES:
+            for metric in METRIC_NAMES:
+                record |= _spread(f"{split}_{metric}", group.score(split, metric))
+        if comparison.baseline is not None:
+            record |= {"baseline_row": comparison.baseline + 1, "pairs": comparison.pairs(row)}
+            for split in SPLIT_NAMES:
+                record |= _spread(f"{split}_{comparison.metric}_minus_baseline", comparison.above_baseline(row, split))
+        for metric in METRIC_NAMES:
+            record[f"published_{metric}"] = group.published(metric)
+            record[f"test_{metric}_minus_published"] = _mean(group.above_published(metric))
+        record["published_source"] = group.publications[0].source if group.publications else None
+        record |= {"seconds": _mean(group.seconds), "rows_per_second": _mean(group.rows_per_second)}
+        records.append(record | {"fingerprint": group.fingerprint, "revision": " ".join(group.revisions)})
+    return _csv(records)
+
+
+def runs_as_csv(comparison: Comparison) -> str:
+    """Those that are left out have no row and no scores."""
+    records: list[Record] = [
+        {"run": run.name, "status": "finished", "row": row, "seed": run.seed}
+        | {f"{split}_{metric}": run.score(split, metric) for split in SPLIT_NAMES for metric in METRIC_NAMES}
+        | {"seconds": run.result.seconds, "rows_per_second": run.result.rows_per_second}
+        | {"fingerprint": run.fingerprint, "revision": run.revision, "reason": None}
+        for row, group in enumerate(comparison.rows, 1)
+        for run in group.runs
+    ]
+    records += [
+        {"run": one.name, "status": one.status, "seed": one.settings and one.settings.seed}
+        | {"fingerprint": one.fingerprint, "reason": one.reason}
+        for one in comparison.left_out
+    ]
+    return _csv(records)
+
+
+def _mean(spread: Spread | None) -> float | None:
+    return spread.mean if spread else None
+
+
+def _spread(name: str, spread: Spread | None) -> Record:
+    return {name: _mean(spread), f"{name}_std": spread.deviation if spread else None}
+
+
+def _csv(records: Sequence[Record]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_inert, records[0]))
+    writer.writerows([_inert(record.get(key)) for key in records[0]] for record in records)
+    return text.getvalue()
+
+
+def _inert(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets a `'` in front. Numbers are no text."""
+    if not isinstance(value, str):
+        return value
+    text = visible(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,78 @@
+"""The table as people read it: the same cells in the terminal, Markdown, LaTeX and HTML."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from recsys.reports.comparison import METRIC_NAMES, SPLIT_NAMES, Comparison
+from recsys.reports.groups import Group
+from recsys.reports.labels import NOTHING
+from recsys.reports.spread import Spread
+from recsys.reports.text import visible
+
+
+@dataclass(frozen=True)
+class Column:
+    over: str  # the heading that it shares with its neighbours
+    heading: str
+    cells: list[str]
+    is_label: bool = False  # holds users' text, and stands on the left
+
+
+def columns_of(comparison: Comparison) -> list[Column]:
+    """Without those that are empty in every row."""
+    rows = comparison.rows
+    labels = [
+        Column("", "#", [str(number + 1) for number in range(len(rows))], is_label=True),
+        *(Column("", visible(one.heading), list(map(visible, one.texts)), is_label=True) for one in comparison.labels),
+    ]
+    return labels + [column for column in _figures(comparison) if set(column.cells) != {NOTHING}]
+
+
+def spans(columns: Sequence[Column]) -> list[tuple[str, list[Column]]]:
+    return [(over, list(under)) for over, under in itertools.groupby(columns, lambda column: column.over)]
+
+
+def league_starts(comparison: Comparison) -> set[int]:
+    """The rows that get a line above them."""
+    return {row for row, (above, own) in enumerate(itertools.pairwise(comparison.leagues), 1) if above != own}
+
+
+def _figures(comparison: Comparison) -> Iterator[Column]:
+    rows, every = comparison.rows, range(len(comparison.rows))
+    yield Column("", "n", [_seeds(group) for group in rows])
+    for split, over in SPLIT_NAMES.items():
+        for metric, name in METRIC_NAMES.items():
+            yield Column(over, name, [_spread(group.score(split, metric)) for group in rows])
+    if comparison.baseline is not None and len(rows) > 1:
+        over = f"{METRIC_NAMES[comparison.metric]} − baseline"
+        for split, name in SPLIT_NAMES.items():
+            cells = [_spread(comparison.above_baseline(row, split), "+") for row in every]
+            cells[comparison.baseline] = "baseline" if split == "valid" else NOTHING
+            yield Column(over, name, cells)
+        yield Column(over, "pairs", [_number(comparison.pairs(row), "d") for row in every])
+    for metric, name in METRIC_NAMES.items():
+        yield Column("published", name, [_number(group.published(metric), ".4f") for group in rows])
+        yield Column("published", "Δ", [_mean(group.above_published(metric), "+z.4f") for group in rows])
+    seconds = [group.seconds for group in rows]
+    brief = all(one is None or one.mean < 100 for one in seconds)
+    yield Column("", "seconds", [_mean(one, ".1f" if brief else ",.0f") for one in seconds])
+    yield Column("", "rows/s", [_mean(group.rows_per_second, ",.0f") for group in rows])
+
+
+def _seeds(group: Group) -> str:
+    count = len(group.runs)
+    return f"{count} of {count + len(group.lost_seeds)}" if group.lost_seeds else str(count)
+
+
+def _number(value: float | None, form: str) -> str:
+    return NOTHING if value is None else format(value, form)
+
+
+def _mean(spread: Spread | None, form: str) -> str:
+    return _number(spread.mean if spread else None, form)
+
+
+def _spread(spread: Spread | None, sign: str = "") -> str:
+    mean = _mean(spread, f"{sign}z.4f")
+    return mean if spread is None or spread.deviation is None else f"{mean} ± {spread.deviation:.4f}"

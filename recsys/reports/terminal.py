@@ -1,0 +1,66 @@
+"""The report as the command prints it."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from rich.cells import cell_len
+
+from recsys.reports import notes
+from recsys.reports.comparison import Comparison
+from recsys.reports.reading import LeftOut
+from recsys.reports.table import Column, columns_of, league_starts, spans
+from recsys.reports.text import visible
+
+_GAP = "  "
+_MOST_LISTED = 20
+
+
+def as_text(comparison: Comparison, width: int) -> str:
+    """A table that is too wide goes on below itself, with its labels repeated."""
+    columns = [
+        column if column.is_label else replace(column, cells=[cell.replace(" ± ", "±") for cell in column.cells])
+        for column in columns_of(comparison)
+    ]
+    labels, starts = [column for column in columns if column.is_label], league_starts(comparison)
+    panels: list[list[Column]] = [[]]
+    for _, under in spans(columns[len(labels) :]):
+        fits = max(map(cell_len, _lines([*labels, *panels[-1], *under], set()))) <= width
+        if not fits and any(column.over for column in panels[-1]):
+            panels.append([])
+        panels[-1] += under
+    lines = [line for panel in panels for line in (*_lines([*labels, *panel], starts), "")]
+    for note in notes.legend(comparison):
+        lines += textwrap.wrap(visible(note), width, break_long_words=False, break_on_hyphens=False)
+    return "\n".join([*lines, *left_out_lines(comparison.left_out)])
+
+
+def left_out_lines(left_out: Sequence[LeftOut]) -> list[str]:
+    if not left_out:
+        return []
+    lines = [f"  {one.name}: {one.status}: {one.reason}" for one in left_out[:_MOST_LISTED]]
+    more = [f"  and {len(left_out) - _MOST_LISTED} more"] * (len(left_out) > _MOST_LISTED)
+    return [visible(line) for line in ("", f"Left out ({notes.tally(left_out)}):", *lines, *more)]
+
+
+def _lines(columns: Sequence[Column], starts: set[int]) -> Iterator[str]:
+    top, stacks = [], []
+    for over, under in spans(columns):
+        widths = [max(map(cell_len, [column.heading, *column.cells])) for column in under]
+        room = sum(widths) + len(_GAP) * (len(under) - 1)
+        widths[0] += max(len(over) - room, 0)
+        top.append((f" {over} ".center(room, "─") if over and room > len(over) + 3 else over).rjust(room))
+        stacks += [
+            [_padded(text, width, column.is_label) for text in (column.heading, *column.cells)]
+            for column, width in zip(under, widths, strict=True)
+        ]
+    yield _GAP.join(top).rstrip()
+    for row, cells in enumerate(zip(*stacks, strict=True), -1):
+        if row in starts:
+            yield ""
+        yield _GAP.join(cells).rstrip()
+
+
+def _padded(text: str, width: int, left: bool) -> str:
+    spaces = " " * (width - cell_len(text))
+    return text + spaces if left else spaces + text

@@ -1,0 +1,23 @@
+"""Users' text made fit to show, before each format escapes it in its own way."""
+
+from collections.abc import Iterable
+
+
+def visible(text: str) -> str:
+    """On one line, with control characters, direction marks and a file name's undecodable bytes spelled out."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def shortened(text: str, length: int) -> str:
+    """Without its middle, since paths and lists often differ at the end."""
+    head = length // 2
+    return text if len(text) <= length else f"{text[:head]}…{text[len(text) - (length - head - 1) :]}"
+
+
+def listed(items: Iterable[object], most: int = 8, separator: str = ", ") -> str:
+    texts = list(map(str, items))
+    return separator.join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
