@@ -1,10 +1,12 @@
 // Compiled once per instruction set, with RECSYS_LOOPS and RECSYS_LOOPS_NAME naming the build.
 #include "cpu/dot_loops.h"
+#include "cpu/norm_loops.h"
 #include "cpu/pool_loops.h"
 #include "cpu/update_loops.h"
 
 namespace recsys {
 
-extern const Loops RECSYS_LOOPS = {RECSYS_LOOPS_NAME, Pool, Tally, SquaredNorm, Update, UpdateDense, Dot, DotGradient};
+extern const Loops RECSYS_LOOPS = {RECSYS_LOOPS_NAME, Pool, Tally, SquaredNorm, Update, UpdateDense, Dot, DotGradient,
+                                   NormMoments, Normalize, NormGradientSums, NormGradient};
 
 }  // namespace recsys

@@ -82,6 +82,19 @@ struct DotTask {
   float* scratch;  // p * (2 * width + p) zeroed floats, where p is `count` rounded up to a multiple of 8
 };
 
+// `x`, `result` and `upstream` are [rows, width], `mask` is [rows] and the others [width]. A loop reads what it needs.
+struct NormTask {
+  int64_t rows;
+  int width;
+  const float *x, *mask, *mean, *factor, *result, *upstream;
+};
+
+struct Dropping {
+  uint64_t key, step;
+  int64_t first_row;  // in the global batch
+  float rate, gain;   // what is kept is multiplied by `gain`
+};
+
 struct Loops {
   const char* name;
   void (*pool)(const PoolTask&);
@@ -91,6 +104,10 @@ struct Loops {
   void (*update_dense)(const DenseTask&, const OptimizerStep&);
   void (*dot)(const DotTask&, float* out);
   void (*dot_gradient)(const DotTask&, const float* upstream, float* first_gradient, float* rest_gradient);
+  void (*norm_moments)(const NormTask&, double* sums);
+  void (*normalize)(const NormTask&, const float* shift, const Dropping&, float* out);
+  void (*norm_gradient_sums)(const NormTask&, float* sums);
+  void (*norm_gradient)(const NormTask&, const float* offset, const float* slope, float* out);
 };
 
 // Every build that this processor can run, the fastest first.

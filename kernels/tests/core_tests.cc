@@ -10,6 +10,7 @@
 
 #include "checks.h"
 #include "cpu/dense.h"
+#include "cpu/norm.h"
 #include "cpu/table_set.h"
 
 #define EXPECT(condition) \
@@ -259,6 +260,33 @@ void DotMatchesPlainLoops(const Loops& loops) {
   }
 }
 
+void NormMatchesPlainLoops(const Loops& loops) {
+  const int64_t rows = Between(0, 70);
+  const int width = Between(0, 3) ? Between(1, 40) : Between(505, 520);
+  const auto x = RandomFloats(rows * width), upstream = RandomFloats(x.size());
+  const auto mean = RandomFloats(width), factor = RandomFloats(width), shift = RandomFloats(width);
+  std::vector<float> mask(rows), result(x.size()), gradient(x.size()), sums(2 * width);
+  for (float& one : mask) one = Between(0, 1);
+  std::vector<double> moments(2 * width), expected(4 * width);
+  const Pool pool(2);
+  const Norm norm{{rows, width, x.data(), mask.data(), mean.data(), factor.data(), result.data(), upstream.data()},
+                  loops, pool.threads};
+  norm.Moments(moments.data());
+  norm.Forward(shift.data(), {engine(), 1, 0, 0.5, 2}, result.data());
+  norm.GradientSums(sums.data());
+  norm.Backward(shift.data(), mean.data(), gradient.data());
+  for (size_t at = 0; at < x.size(); ++at) {
+    const int k = at % width;
+    const double real = mask[at / width], centred = x[at] - mean[k], passed = result[at] > 0 ? upstream[at] : 0;
+    EXPECT(result[at] == 0 || Near(result[at], 2 * (centred * factor[k] + shift[k])));
+    EXPECT(Near(gradient[at], factor[k] * (passed - real * (shift[k] + mean[k] * centred))));
+    const double terms[] = {real * x[at], real * x[at] * x[at], passed, passed * centred};
+    for (int i = 0; i < 4; ++i) expected[i * width + k] += terms[i];
+  }
+  EXPECT(std::equal(moments.begin(), moments.end(), expected.begin(), Near));
+  EXPECT(std::equal(sums.begin(), sums.end(), expected.begin() + 2 * width, Near));
+}
+
 void DenseAdagradMatchesAPlainLoop(const Loops& loops) {
   const int64_t count = Between(0, 1) ? Between(1, 40) : Between(32760, 32780);
   const auto before = RandomFloats(count), gradients = RandomFloats(count);
@@ -277,7 +305,8 @@ int main() {
   int failed = 0;
   for (const Loops* loops : AvailableLoops()) {
     for (auto test : {LookupAndSgdMatchPlainLoops, ThreadsChangeNoBit, BadIdsAndRoutesAreRefused, KeyIndexMatchesAMap,
-                      PagesKeepTheirContentsAsTheyGrow, DotMatchesPlainLoops, DenseAdagradMatchesAPlainLoop}) {
+                      PagesKeepTheirContentsAsTheyGrow, DotMatchesPlainLoops, NormMatchesPlainLoops,
+                      DenseAdagradMatchesAPlainLoop}) {
       for (int seed = 0; seed < 40; ++seed) {
         engine.seed(seed);
         try {

@@ -1,8 +1,8 @@
 """Settings of the `model` group. Every key but `_target_` is an argument of the model's class."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from recsys.config.section import Count, Fraction, OneOrMore, Section, Text, mathematics
 
@@ -17,6 +17,8 @@ def _without_logit(widths: tuple[int, ...]) -> tuple[int, ...]:
 
 Widths = Annotated[tuple[Count, ...], OneOrMore]
 Target = Annotated[Text, mathematics("The model's class.", alias="_target_")]
+EmbeddingDim = Annotated[Count, Field(le=MAX_EMBEDDING_DIM), mathematics("Width of a feature's vector.")]
+Pooling = Annotated[Literal["sum", "mean"], mathematics("How a bag of ids becomes one vector.")]
 BottomHidden = Annotated[Widths, mathematics("Bottom MLP; a last layer of `embedding_dim` is implied.")]
 CrossLayers = Annotated[Count, mathematics("How many cross layers.")]
 CrossRank = Annotated[Count | None, mathematics("Rank of the cross layers; null: full.")]
@@ -36,19 +38,20 @@ class UserModel(ModelSettings):
 
 
 class _Deep(ModelSettings):
-    embedding_dim: Annotated[Count, Field(le=MAX_EMBEDDING_DIM), mathematics("Width of every table.")]
+    embedding_dim: EmbeddingDim
     top_hidden: Annotated[Widths, AfterValidator(_without_logit), mathematics("The MLP before the logit.")]
     dropout: Annotated[Fraction, mathematics("Share of that MLP's activations dropped in training.")] = 0.0
     batch_norm: Annotated[bool, mathematics("Normalise that MLP's layers before their ReLU.")] = False
 
 
 class _Pooled(_Deep):
-    pooling: Annotated[Literal["sum", "mean"], mathematics("How a bag of ids becomes one vector.")] = "sum"
+    pooling: Pooling = "sum"
 
 
 class Dlrm(_Pooled):
     target: Target = "recsys.models.DLRM"
     bottom_hidden: BottomHidden
+    interaction: Annotated[Literal["dot", "concat"], mathematics("Dot products, or the joined vectors.")] = "dot"
 
 
 class DlrmDcnv2(_Pooled):
@@ -68,6 +71,32 @@ class Dcnv2(_Pooled):
     cross_layers: CrossLayers
     cross_rank: CrossRank
     structure: Annotated[Literal["stacked", "parallel"], mathematics("The MLP after the cross layers, or beside them.")]
+    cross_experts: Annotated[Count | None, mathematics("Experts of `cross_rank` in a layer; null: no mixture.")] = None
+
+    @model_validator(mode="after")
+    def _experts_have_a_rank(self) -> Self:
+        if self.cross_experts and not self.cross_rank:
+            raise ValueError("model.cross_experts needs model.cross_rank, the rank of each expert")
+        return self
+
+
+class DeepFm(_Pooled):
+    target: Target = "recsys.models.DeepFM"
+
+
+class Fm(ModelSettings):
+    target: Target = "recsys.models.FM"
+    embedding_dim: EmbeddingDim
+    pooling: Pooling = "sum"
+
+
+class Mlp(_Pooled):
+    target: Target = "recsys.models.DNN"
+
+
+class Logistic(ModelSettings):
+    target: Target = "recsys.models.Logistic"
+    pooling: Pooling = "sum"
 
 
 class DenseDemo(_Deep):
@@ -79,5 +108,9 @@ MODELS: dict[str, type[ModelSettings]] = {
     "dlrm_dcnv2": DlrmDcnv2,
     "dcn": Dcn,
     "dcnv2": Dcnv2,
+    "deepfm": DeepFm,
+    "fm": Fm,
+    "mlp": Mlp,
+    "logistic": Logistic,
     "dense_demo": DenseDemo,
 }

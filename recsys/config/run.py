@@ -94,6 +94,10 @@ class Settings(Section):
         | Annotated[models.DlrmDcnv2, Tag("dlrm_dcnv2")]
         | Annotated[models.Dcn, Tag("dcn")]
         | Annotated[models.Dcnv2, Tag("dcnv2")]
+        | Annotated[models.DeepFm, Tag("deepfm")]
+        | Annotated[models.Fm, Tag("fm")]
+        | Annotated[models.Mlp, Tag("mlp")]
+        | Annotated[models.Logistic, Tag("logistic")]
         | Annotated[models.DenseDemo, Tag("dense_demo")]
         | Annotated[models.UserModel, Tag("user")],
         Discriminator(_model_option),

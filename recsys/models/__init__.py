@@ -2,18 +2,25 @@
 
 from recsys.data.schema import Feature, Schema
 from recsys.models.block import Block, Context
-from recsys.models.cross import Cross, VectorCross
+from recsys.models.cross import Cross, MixedCross, VectorCross
 from recsys.models.dcn import DCN, DCNv2
 from recsys.models.dense_demo import DenseDemo
 from recsys.models.dlrm import DLRM, DLRMDCNv2
+from recsys.models.dnn import DNN
 from recsys.models.dot import DotInteraction
-from recsys.models.layers import MLP, BatchNorm, Concatenate, Dense, Dropout
+from recsys.models.dropout import Dropout
+from recsys.models.factorization import FM, DeepFM, Linear, Logistic, PairwiseSum, ScaledVectors
+from recsys.models.layers import MLP, Add, Concatenate, Dense
 from recsys.models.model import Model
+from recsys.models.norm import BatchNorm
 
 __all__ = [
     "DCN",
     "DLRM",
+    "DNN",
+    "FM",
     "MLP",
+    "Add",
     "BatchNorm",
     "Block",
     "Concatenate",
@@ -21,12 +28,18 @@ __all__ = [
     "Cross",
     "DCNv2",
     "DLRMDCNv2",
+    "DeepFM",
     "Dense",
     "DenseDemo",
     "DotInteraction",
     "Dropout",
     "Feature",
+    "Linear",
+    "Logistic",
+    "MixedCross",
     "Model",
+    "PairwiseSum",
+    "ScaledVectors",
     "Schema",
     "VectorCross",
 ]

@@ -37,3 +37,29 @@ class Cross(Block):
         for i, up in enumerate(self.up):
             x = x0 * up(self.down[i](x, context=context) if self.down else x, context=context) + x
         return x
+
+
+class MixedCross(Block):
+    """DCN-V2's mixture of experts: `layers` times x ← x + Σᵢ Gᵢ(x) · x₀ ⊙ (Uᵢ tanh(Cᵢ tanh(Vᵢᵀx)) + b).
+
+    Uᵢ and Vᵢ are d × rank, Cᵢ is rank × rank, and the gates G are a softmax of a linear function of x.
+    """
+
+    def __init__(self, layers: int, rank: int, experts: int) -> None:
+        self.rank, self.experts = rank, experts
+        self.gates = [Dense(experts, bias=False) for _ in range(layers)]
+        self.down = [Dense(experts * rank, bias=False) for _ in range(layers)]
+
+    def build(self, *widths: int) -> None:
+        shape = [self.experts, self.rank, self.rank]
+        self.mixes = [self.random_weight(f"mixes/{i}", shape, self.rank**-0.5) for i in range(len(self.down))]
+        self.up = [Dense(widths[0]) for _ in self.down]
+
+    def call(self, x0: tf.Tensor, *, context: Context) -> tf.Tensor:
+        x = x0
+        for gate, down, mix, up in zip(self.gates, self.down, self.mixes, self.up, strict=True):
+            low = tf.reshape(tf.tanh(down(x, context=context)), [-1, self.experts, self.rank])
+            gated = tf.tanh(tf.einsum("nei,eij->nej", low, mix)) * tf.nn.softmax(gate(x, context=context))[:, :, None]
+            # The gates add up to 1, so one product with all the Uᵢ, and b once, give the sum over the experts.
+            x = x0 * up(tf.reshape(gated, [-1, self.experts * self.rank]), context=context) + x
+        return x

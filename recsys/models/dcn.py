@@ -5,8 +5,9 @@ from typing import Literal
 
 from recsys.data.schema import Schema
 from recsys.embedding.spec import Pooling
+from recsys.errors import RecsysError
 from recsys.models.block import Block
-from recsys.models.cross import Cross, VectorCross
+from recsys.models.cross import Cross, MixedCross, VectorCross
 from recsys.models.layers import MLP, Concatenate, Dense
 from recsys.models.model import Model
 
@@ -52,8 +53,13 @@ class DCNv2(Model):
         dropout: float = 0.0,
         batch_norm: bool = False,
         pooling: Pooling = "sum",
+        cross_experts: int | None = None,
     ) -> None:
         super().__init__(schema)
         self.embed(embedding_dim, pooling)
-        deep = MLP(top_hidden, dropout, batch_norm)
-        _add_deep_and_cross(self, Cross(cross_layers, cross_rank), deep, parallel=structure == "parallel")
+        cross: Block = Cross(cross_layers, cross_rank)
+        if cross_experts:
+            if not cross_rank:
+                raise RecsysError("cross_experts needs cross_rank, the rank of each expert")
+            cross = MixedCross(cross_layers, cross_rank, cross_experts)
+        _add_deep_and_cross(self, cross, MLP(top_hidden, dropout, batch_norm), parallel=structure == "parallel")

@@ -1,6 +1,7 @@
 """DLRM, and MLPerf's variant with cross layers."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from recsys.data.schema import Schema
 from recsys.embedding.spec import Pooling
@@ -19,7 +20,7 @@ def _add_bottom(model: Model, hidden: Sequence[int], width: int) -> list[str]:
 
 
 class DLRM(Model):
-    """An MLP over the bottom MLP's output and the dot products of all vectors (arXiv 1906.00091)."""
+    """An MLP over the bottom MLP's output and the dot products of all vectors, or the vectors (arXiv 1906.00091)."""
 
     def __init__(
         self,
@@ -30,10 +31,12 @@ class DLRM(Model):
         dropout: float = 0.0,
         batch_norm: bool = False,
         pooling: Pooling = "sum",
+        interaction: Literal["dot", "concat"] = "dot",
     ) -> None:
         super().__init__(schema)
         self.embed(embedding_dim, pooling)
-        self.add("interaction", DotInteraction(embedding_dim), *_add_bottom(self, bottom_hidden, embedding_dim))
+        block = DotInteraction(embedding_dim) if interaction == "dot" else Concatenate()
+        self.add("interaction", block, *_add_bottom(self, bottom_hidden, embedding_dim))
         self.add("top", MLP(top_hidden, dropout, batch_norm))
         self.add("logit", Dense(1))
 

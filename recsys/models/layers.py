@@ -1,11 +1,12 @@
-"""Fully connected layers, and what goes between them."""
+"""Fully connected layers."""
 
 from collections.abc import Sequence
 
 import tensorflow as tf
 
 from recsys.models.block import Block, Context
-from recsys.randomness import derive_seed
+from recsys.models.dropout import Dropout
+from recsys.models.norm import NormReluDropout
 
 
 class Concatenate(Block):
@@ -13,6 +14,13 @@ class Concatenate(Block):
 
     def call(self, *inputs: tf.Tensor, context: Context) -> tf.Tensor:
         return tf.concat(inputs, axis=1)
+
+
+class Add(Block):
+    """The sum of its inputs, which have one width."""
+
+    def call(self, *inputs: tf.Tensor, context: Context) -> tf.Tensor:
+        return tf.add_n(inputs)
 
 
 class Dense(Block):
@@ -31,70 +39,15 @@ class Dense(Block):
         return tf.nn.relu(x) if self.relu else x
 
 
-class Dropout(Block):
-    """Zeroes a share `rate` of the values in training, and scales the others by 1 / (1 − rate).
-
-    The mask is a function of (seed, step, layer, row in the global batch).
-    """
-
-    def __init__(self, rate: float) -> None:
-        self.rate = rate
-
-    def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        if not context.training or not self.rate:
-            return x
-        # Philox makes four values per count, so with whole counts per row a rank can start at its own first row.
-        width = x.shape[1]
-        counts = -(-width // 4)
-        uniform = tf.raw_ops.StatelessRandomUniformV2(
-            shape=[tf.shape(x)[0], 4 * counts],
-            key=tf.constant([derive_seed(self.seed, self.path, "dropout")], tf.uint64),
-            counter=tf.cast(tf.stack([tf.constant(context.first_row * counts, tf.int64), context.step]), tf.uint64),
-            alg=tf.random.Algorithm.PHILOX.value,
-        )
-        return x * tf.where(uniform[:, :width] >= self.rate, 1 / (1 - self.rate), 0.0)
-
-
-class BatchNorm(Block):
-    """scale · (x − mean) / √(variance + ε) + shift, over the real rows of all ranks (arXiv 1502.03167).
-
-    Evaluation uses running means of the two, in which each new batch has the weight `momentum`.
-    """
-
-    def __init__(self, momentum: float = 0.1, epsilon: float = 1e-5) -> None:
-        self.momentum, self.epsilon = momentum, epsilon
-
-    def build(self, *widths: int) -> None:
-        self.scale, self.shift = tf.Variable(tf.ones(widths)), tf.Variable(tf.zeros(widths))
-        self.mean = tf.Variable(tf.zeros(widths), trainable=False)
-        self.variance = tf.Variable(tf.ones(widths), trainable=False)
-
-    def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        if not context.training:
-            return (x - self.mean) * (self.scale * tf.math.rsqrt(self.variance + self.epsilon)) + self.shift
-        mask = context.mask[None, :]
-        total, rows = context.all_reduce([tf.matmul(mask, x)[0], tf.reduce_sum(mask)])
-        mean = total / rows
-        centred = x - mean
-        (squares,) = context.all_reduce([tf.matmul(mask, tf.square(centred))[0]])
-        self.mean.assign_add(self.momentum * (mean - self.mean))
-        unbiased = tf.where(rows > 1, squares / (rows - 1), self.variance)
-        self.variance.assign_add(self.momentum * (unbiased - self.variance))
-        return centred * (self.scale * tf.math.rsqrt(squares / rows + self.epsilon)) + self.shift
-
-
 class MLP(Block):
     """For each width: a linear layer, batch norm if asked for (and then no bias), a ReLU, and dropout."""
 
     def __init__(self, widths: Sequence[int], dropout: float = 0.0, batch_norm: bool = False) -> None:
         self.layers = [Dense(width, bias=not batch_norm, relu=not batch_norm) for width in widths]
-        self.norms = [BatchNorm() for _ in widths if batch_norm]
         self.dropouts = [Dropout(dropout) for _ in widths]
+        self.norms = [NormReluDropout(one) for one in self.dropouts if batch_norm]
 
     def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        for i, layer in enumerate(self.layers):
-            x = layer(x, context=context)
-            if self.norms:
-                x = tf.nn.relu(self.norms[i](x, context=context))
-            x = self.dropouts[i](x, context=context)
+        for layer, after in zip(self.layers, self.norms or self.dropouts, strict=True):
+            x = after(layer(x, context=context), context=context)
         return x

@@ -8,6 +8,7 @@ from recsys import RecsysError, kernels
 from recsys.composition import compose
 from recsys.models import MLP, BatchNorm, Context, Dense, DotInteraction, Dropout, Model, Schema
 from recsys.models.factory import create_model
+from recsys.models.norm import NormReluDropout
 
 SCHEMA = Schema.numbered(2, [(5, 1), (5, 3), (5, 1)])
 
@@ -53,7 +54,24 @@ def parallel(w, dense, vectors):
     return np.hstack([cross(w, np.hstack([vectors, dense])), mlp(w, "top", np.hstack([vectors, dense]))])
 
 
+def mixture(w, dense, vectors):
+    x = x0 = np.hstack([vectors, dense])
+    for i in range(2):
+        gates, added = np.exp(x @ w[f"cross/gates/{i}/kernel"]), 0
+        for e, rank in enumerate((slice(0, 3), slice(3, 6))):
+            inner = np.tanh(np.tanh(x @ w[f"cross/down/{i}/kernel"][:, rank]) @ w[f"cross/mixes/{i}"][e])
+            expert = x0 * (inner @ w[f"cross/up/{i}/kernel"][rank] + w[f"cross/up/{i}/bias"])
+            added = added + (gates[:, e] / gates.sum(axis=1))[:, None] * expert
+        x = x + added
+    return mlp(w, "top", x)
+
+
 EQUATIONS = {
+    "model=mlp": lambda w, dense, vectors: mlp(w, "top", np.hstack([vectors, dense])),
+    "model=dlrm model.bottom_hidden=[7] model.interaction=concat": lambda w, dense, vectors: mlp(
+        w, "top", np.hstack([mlp(w, "bottom", dense), vectors])
+    ),
+    "model=dcnv2 model.cross_rank=3 model.cross_experts=2": mixture,
     "model=dlrm model.bottom_hidden=[7]": dlrm,
     "model=dcn model.cross_layers=2": dcn,
     "model=dcnv2": stacked,
@@ -83,6 +101,30 @@ def test_a_model_computes_its_equation(overrides):
     expected = EQUATIONS[overrides](w, dense, vectors) @ w["logit/kernel"] + w["logit/bias"]
     assert expected.std() > 0.01
     np.testing.assert_allclose(model(dense, vectors, context=context(9)), expected[:, 0], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("numbers", [0, 2])
+@pytest.mark.parametrize("name", ["logistic", "fm", "deepfm"])
+def test_a_factorization_model_computes_its_equation(name, numbers):
+    keys = {"logistic": [], "fm": ["model.embedding_dim=4"], "deepfm": ["model.embedding_dim=4", "model.top_hidden=6"]}
+    schema, random = Schema.numbered(numbers, [(5, 1), (5, 3), (5, 1)]), np.random.default_rng(0)
+    model = create_model(compose([f"model={name}", *keys[name]]).model, schema, 0)
+    assert [table.width for table in model.tables] == [1] * 3 + [4] * 3 * (name != "logistic")
+    w = {name: v.assign(random.normal(0, 0.4, v.shape)).numpy().astype(float) for name, v in model.variables().items()}
+    dense, weights, vectors = (random.normal(size=(9, n)).astype(np.float32) for n in (numbers, 3, 12))
+    expected = w["linear/bias"] + weights.sum(axis=1) + sum(dense[:, j] * w["linear/kernel"][j] for j in range(numbers))
+    if name != "logistic":
+        stack = [*np.split(vectors, 3, axis=1), *(dense[:, [j]] * w["scaled/vectors"][j] for j in range(numbers))]
+        expected += sum((stack[i] * stack[j]).sum(axis=1) for i in range(len(stack)) for j in range(i))
+        weights = np.hstack([weights, vectors])
+    if name == "deepfm":
+        expected += (mlp(w, "top", np.hstack(stack)) @ w["deep/kernel"])[:, 0]
+    np.testing.assert_allclose(model(dense, weights, context=context(9)), expected, rtol=1e-4, atol=1e-5)
+
+
+def test_experts_need_a_rank():
+    with pytest.raises(RecsysError, match=r"model\.cross_experts needs model\.cross_rank"):
+        compose(["model=dcnv2", "model.cross_experts=2"])
 
 
 def test_a_first_weight_depends_on_the_seed_and_its_name_alone():
@@ -148,6 +190,31 @@ def test_batch_norm_uses_the_real_rows_only():
     np.testing.assert_allclose(norm(x, context=context(3, True, mask=[1, 1, 0]))[:2], [[-1], [1]])
     mean, variance = 0.1 * 3, 0.9 * 1 + 0.1 * 8
     np.testing.assert_allclose(norm(x, context=context(3)), (x - mean) / variance**0.5, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_fused_norm_matches_its_stock_twin(seed):
+    random = np.random.default_rng(seed)
+    rows, width, rate = int(random.integers(8, 200)), int(random.choice([1, 7, 37, 400, 1030])), seed % 3 * 0.2
+    x = tf.constant(random.normal(3, 2, (rows, width)), tf.float32)
+    mask = np.arange(rows) < rows - seed % 4
+    upstream = tf.constant(random.normal(size=(rows, width)) * mask[:, None], tf.float32)
+    scale, shift = random.normal(size=(2, width))
+    # Far enough for Philox's counter to carry into its second word.
+    place = {"step": 2**32 + seed, "first_row": 2**32 // -(-width // 4) - 3, "mask": mask}
+
+    def results(stock_ops):
+        norm = NormReluDropout(Dropout(rate))
+        norm(x, context=context(rows))
+        norm.scale.assign(scale)
+        norm.shift.assign(shift)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            result = norm(x, context=context(rows, True, stock_ops=stock_ops, **place))
+        return [result, *tape.gradient(result, [x, norm.scale, norm.shift], upstream), norm.mean, norm.variance]
+
+    for fused, stock in zip(results(False), results(True), strict=True):
+        np.testing.assert_allclose(fused, stock, rtol=1e-4, atol=5e-5)
 
 
 def test_no_bias_precedes_a_norm():

@@ -21,8 +21,10 @@ ALONE = ["strategy=single", "strategy.workers=1", "tracking.mlflow=false"]
 
 @pytest.mark.parametrize("experiment", sorted(path.stem for path in CONF.glob("experiment/*.yaml")))
 def test_every_experiment_runs_at_toy_size_and_stores_what_it_ran(experiment):
+    keys = {f"model.{key}" for key in compose([f"+experiment={experiment}"]).model.arguments()}
+    small = [one for one in TOY_MODEL if one.partition("=")[0] in keys or not one.startswith("model.")]
     settings = compose(
-        [f"+experiment={experiment}", *ALONE, *TOY_MODEL, "trainer.max_steps=3", "rehearsal=true", "run_dir=run"]
+        [f"+experiment={experiment}", *ALONE, *small, "trainer.max_steps=3", "rehearsal=true", "run_dir=run"]
     )
     assert run.train(settings)["steps"] == 3
     stored = parse_settings(yaml.safe_load(Path("run/config.yaml").read_text()))

@@ -1,0 +1,57 @@
+#include "cpu/norm.h"
+
+#include <vector>
+
+namespace recsys {
+namespace {
+
+constexpr int64_t kTaskRows = 64;
+
+// Calls body(the task of some rows, the first of them).
+template <class Body>
+void ForTasks(const Norm& norm, Body body) {
+  norm.threads.RunRanges(norm.whole.rows, kTaskRows, [&](int64_t begin, int64_t end) {
+    NormTask task = norm.whole;
+    task.rows = end - begin;
+    if (task.mask) task.mask += begin;
+    for (const float** matrix : {&task.x, &task.result, &task.upstream}) {
+      if (*matrix) *matrix += begin * task.width;
+    }
+    body(task, begin);
+  });
+}
+
+// Each task has sums of its own, and those are added in order.
+template <class T>
+void SumColumns(const Norm& norm, void (*loop)(const NormTask&, T*), T* out) {
+  const int64_t tasks = (norm.whole.rows + kTaskRows - 1) / kTaskRows, size = int64_t{2} * norm.whole.width;
+  std::vector<T> parts(tasks * size);
+  ForTasks(norm, [&](const NormTask& task, int64_t at) { loop(task, parts.data() + at / kTaskRows * size); });
+  std::vector<double> totals(size);
+  for (int64_t task = 0; task < tasks; ++task) {
+    for (int64_t k = 0; k < size; ++k) totals[k] += parts[task * size + k];
+  }
+  std::copy(totals.begin(), totals.end(), out);
+}
+
+}  // namespace
+
+void Norm::Moments(double* out) const { SumColumns(*this, loops.norm_moments, out); }
+
+void Norm::GradientSums(float* out) const { SumColumns(*this, loops.norm_gradient_sums, out); }
+
+void Norm::Forward(const float* shift, Dropping dropping, float* out) const {
+  ForTasks(*this, [&](const NormTask& task, int64_t at) {
+    Dropping own = dropping;
+    own.first_row += at;
+    loops.normalize(task, shift, own, out + at * task.width);
+  });
+}
+
+void Norm::Backward(const float* offset, const float* slope, float* out) const {
+  ForTasks(*this, [&](const NormTask& task, int64_t at) {
+    loops.norm_gradient(task, offset, slope, out + at * task.width);
+  });
+}
+
+}  // namespace recsys
