@@ -3,7 +3,7 @@
 import collections
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from recsys.config.identity import identity
@@ -31,7 +31,7 @@ def canonical(value: Any) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    traits: Traits  # with FINGERPRINT, and with REVISION if that alone tells it from another group
+    traits: Traits  # with FINGERPRINT, and with REVISION if that alone tells some groups apart
     runs: tuple[Run, ...]  # one for each seed
     lost_seeds: tuple[int, ...]  # those that were tried, and of which no run counts
 
@@ -85,13 +85,18 @@ def group_runs(runs: Sequence[Run], left_out: Sequence[LeftOut]) -> tuple[list[G
     for (key, fingerprint), members in alike.items():
         # A trial that failed before it began has no fingerprint.
         lost = (tried[key, fingerprint] | tried[key, None]) - {run.seed for run in members}
-        for part in (parts := _by_revision(members)):
+        for part in _by_revision(members):
             first: dict[int, Run] = {}
             repeats += [_repeat(run, kept) for run in part if (kept := first.setdefault(run.seed, run)) is not run]
             traits = traits_of(part[0].settings) | {FINGERPRINT: fingerprint}
-            traits |= {REVISION: part[0].revision} if len(parts) > 1 else {}
             groups.append(Group(traits, tuple(first[seed] for seed in sorted(first)), tuple(sorted(lost))))
+    if len(groups) > len(alike):
+        groups = [replace(one, traits=one.traits | {REVISION: _revision_of(one)}) for one in groups]
     return groups, repeats
+
+
+def _revision_of(group: Group) -> str:
+    return group.revisions[0] if len(group.revisions) == 1 else "several"
 
 
 def _by_revision(runs: list[Run]) -> list[list[Run]]:

@@ -14,7 +14,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 
 def as_markdown(comparison: Comparison) -> str:
     columns = columns_of(comparison)
-    headings = [_heading(column.over, column.heading) for column in columns]
+    headings = [column.alone or f"{column.over} {column.heading}".strip() for column in columns]
     cells = zip(*(column.cells for column in columns), strict=True)
     parts = [
         _table(headings, ["---" if column.is_label else "--:" for column in columns], cells),
@@ -27,13 +27,6 @@ def as_markdown(comparison: Comparison) -> str:
         rows = ([one.name, about, one.status, one.reason] for one, about in described)
         parts.append(_table(["left out", "settings", "status", "reason"], ["---"] * 4, rows))
     return "\n\n".join(parts) + "\n"
-
-
-def _heading(over: str, heading: str) -> str:
-    """Markdown has one row of headings."""
-    if heading == "pairs" and over:
-        return heading
-    return f"{heading} {over}" if over.endswith("baseline") or heading == "Δ" else f"{over} {heading}".strip()
 
 
 def _table(headings: Sequence[str], rules: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -20,7 +20,7 @@ def legend(comparison: Comparison) -> list[str]:
         + (f"; ranked by validation {metric}." if len(rows) > 1 else ".")
     ]
     if any(group.lost_seeds for group in rows):
-        lines.append("Where n is one number of another, the other seeds were tried and are left out.")
+        lines.append("An n such as 2 of 3 means that the other seeds were tried and are left out.")
     if (base := comparison.baseline) is not None:
         lines.append(f"The baseline is row {base + 1} ({comparison.describe(base)}); differences are paired by seed.")
     if any(group.publications for group in rows):

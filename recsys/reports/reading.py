@@ -14,7 +14,7 @@ from recsys.runs.folder import RunFolder
 from recsys.tracking import files
 
 Split = Literal["valid", "test"]
-_Share = Annotated[float, Field(ge=0, le=1)]
+_Share = Annotated[float, Field(ge=0, le=1 + 1e-6)]  # a sum may round up
 _Amount = Annotated[float, Field(ge=0, le=1e100)]  # its square is still finite
 _LONGEST_ERROR = 400
 

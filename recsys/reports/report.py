@@ -1,5 +1,6 @@
 """The `report` command."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -23,26 +24,27 @@ from recsys.reports.text import visible
 def report(settings: Report) -> None:
     try:
         comparison = gather(settings)
-        folder = _output_folder(settings)
-        width = shutil.get_terminal_size((120, 24)).columns
-        print(as_text(comparison, width), flush=True)
-        for warning in (*notes.warnings(comparison), *notes.curve_faults(comparison)):
-            print(f"warning: {visible(warning)}", file=sys.stderr)
-        write_files(folder, _files(comparison))
+        text = as_text(comparison, shutil.get_terminal_size((120, 24)).columns)
+        try:
+            write_files(folder := _output_folder(settings), _files(comparison))
+            text += "\n\n" + visible(f"Wrote {folder / 'report.html'} and report.md, .tex, .csv, .svg and runs.csv")
+        finally:  # a folder that cannot be written does not cost the table, nor a closed pipe the files
+            print(text, flush=True)
+            for warning in (*notes.warnings(comparison), *notes.curve_faults(comparison)):
+                print(f"warning: {visible(warning)}", file=sys.stderr)
     except RecsysError as error:
         raise RecsysError(visible(str(error))) from None
-    print(visible(f"Wrote {folder / 'report.html'}, and beside it report.md, .tex, .csv, .svg and runs.csv"))
 
 
 def gather(settings: Report) -> Comparison:
     paths, faults = find_runs(settings.input)
     root = common_folder(settings.input)
-    found = [read_run(path, path.name if path == root else str(path.relative_to(root))) for path in paths]
+    found = [read_run(path, path.name if path == root else os.path.relpath(path, root)) for path in paths]
     runs, left_out = [one for one in found if isinstance(one, Run)], [one for one in found if isinstance(one, LeftOut)]
     if not runs:
         print("\n".join(left_out_lines(left_out)).lstrip(), flush=True)
         raise RecsysError(f"input: no run in {', '.join(settings.input)} can be reported ({notes.tally(left_out)})")
-    return compare(runs, left_out, settings.metric, settings.baseline, faults)
+    return compare(runs, left_out, settings.metric, settings.baseline or (), faults)
 
 
 def _output_folder(settings: Report) -> Path:

@@ -17,6 +17,7 @@ class Column:
     heading: str
     cells: list[str]
     is_label: bool = False  # holds users' text, and stands on the left
+    alone: str = ""  # its heading where there is no row for `over`, if not the two joined
 
 
 def columns_of(comparison: Comparison) -> list[Column]:
@@ -49,14 +50,15 @@ def _figures(comparison: Comparison) -> Iterator[Column]:
         for split, name in SPLIT_NAMES.items():
             cells = [_spread(comparison.above_baseline(row, split), "+") for row in every]
             cells[comparison.baseline] = "baseline" if split == "valid" else NOTHING
-            yield Column(over, name, cells)
-        yield Column(over, "pairs", [_number(comparison.pairs(row), "d") for row in every])
+            yield Column(over, name, cells, alone=f"{name} {over}")
+        yield Column(over, "pairs", [_number(comparison.pairs(row), "d") for row in every], alone="pairs")
     for metric, name in METRIC_NAMES.items():
         yield Column("published", name, [_number(group.published(metric), ".4f") for group in rows])
-        yield Column("published", "Δ", [_mean(group.above_published(metric), "+z.4f") for group in rows])
+        gaps = [_mean(group.above_published(metric), "+z.4f") for group in rows]
+        yield Column("published", "Δ", gaps, alone=f"Δ {name}")
     seconds = [group.seconds for group in rows]
-    brief = all(one is None or one.mean < 100 for one in seconds)
-    yield Column("", "seconds", [_mean(one, ".1f" if brief else ",.0f") for one in seconds])
+    brief = any(one and one.mean < 10 for one in seconds)
+    yield Column("", "seconds", [_mean(one, ",.1f" if brief else ",.0f") for one in seconds])
     yield Column("", "rows/s", [_mean(group.rows_per_second, ",.0f") for group in rows])
 
 

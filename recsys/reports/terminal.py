@@ -24,11 +24,10 @@ def as_text(comparison: Comparison, width: int) -> str:
     ]
     labels, starts = [column for column in columns if column.is_label], league_starts(comparison)
     panels: list[list[Column]] = [[]]
-    for _, under in spans(columns[len(labels) :]):
-        fits = max(map(cell_len, _lines([*labels, *panels[-1], *under], set()))) <= width
-        if not fits and any(column.over for column in panels[-1]):
+    for part in _parts(columns[len(labels) :]):
+        if panels[-1] and max(map(cell_len, _lines([*labels, *panels[-1], *part], set()))) > width:
             panels.append([])
-        panels[-1] += under
+        panels[-1] += part
     lines = [line for panel in panels for line in (*_lines([*labels, *panel], starts), "")]
     for note in notes.legend(comparison):
         lines += textwrap.wrap(visible(note), width, break_long_words=False, break_on_hyphens=False)
@@ -41,6 +40,16 @@ def left_out_lines(left_out: Sequence[LeftOut]) -> list[str]:
     lines = [f"  {one.name}: {one.status}: {one.reason}" for one in left_out[:_MOST_LISTED]]
     more = [f"  and {len(left_out) - _MOST_LISTED} more"] * (len(left_out) > _MOST_LISTED)
     return [visible(line) for line in ("", f"Left out ({notes.tally(left_out)}):", *lines, *more)]
+
+
+def _parts(columns: Sequence[Column]) -> list[list[Column]]:
+    """What stays together: a heading's columns, with n before the first, and time and speed after the last."""
+    parts: list[list[Column]] = [[]]
+    for over, under in spans(columns):
+        if over and any(column.over for column in parts[-1]):
+            parts.append([])
+        parts[-1] += under
+    return parts
 
 
 def _lines(columns: Sequence[Column], starts: set[int]) -> Iterator[str]:

@@ -55,7 +55,7 @@ def as_svg(figure: Figure) -> str:
 def row_title(comparison: Comparison, row: int) -> str:
     """Its number and values. The keys stand once, in `keys_title`."""
     values = ", ".join(label.texts[row] for label in comparison.labels)
-    return f"{row + 1}. {shortened(visible(values), 44)}"
+    return f"({row + 1})  {shortened(visible(values), 44)}"
 
 
 def keys_title(comparison: Comparison) -> str:

@@ -28,9 +28,8 @@ def plot_learning(comparison: Comparison) -> str | None:
                 step, score = run.result.weights_step, run.score("valid", comparison.metric)
                 if row in colours and len(curves.valid) and step and score is not None:
                     valid.plot(step * scale[0], score, "o", color=colours[row], markersize=4, zorder=4)
-        # One run that went astray would flatten all the others, so only the coloured ones set the scale.
         for axes in (valid, loss):
-            axes.set_ylim(axes.get_ylim())
+            _fix_scale(axes)
             axes.set_xlabel("epoch" if by_epoch else "step")
         for axes, points in greys:
             _line(axes, points, GREY, zorder=1)
@@ -39,6 +38,18 @@ def plot_learning(comparison: Comparison) -> str | None:
         entries = [(row_title(comparison, row), colour) for row, colour in colours.items()]
         add_legend(figure, entries + [("other rows", GREY)] * bool(greys), keys_title(comparison))
         return as_svg(figure)
+
+
+def _fix_scale(axes: Axes) -> None:
+    """On the lines so far, the coloured ones. A spike in the first steps, or a bad row, would flatten all else."""
+    lines = [values for line in axes.lines if len(values := np.asarray(line.get_ydata()))]
+    low, high = axes.get_ylim()
+    if lines:
+        typical = max(np.median(values) for values in lines)
+        if 0 < 3 * typical < high:
+            least = min(values.min() for values in lines)
+            low, high = least - 0.1 * typical, 3 * typical
+    axes.set_ylim(low, high)
 
 
 def _line(axes: Axes, points: Points, colour: str, zorder: float) -> None:
