@@ -11,6 +11,7 @@ defaults:
   - strategy: single
   - trainer: minibatch
   - keys_tracking@tracking
+  - override hydra/sweeper: grid
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -28,7 +29,7 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: outputs/sweeps/${now:%Y%m%d-%H%M%S}
+    dir: outputs/sweeps
     subdir: .
   help:
     app_name: recsys
@@ -44,6 +45,8 @@ hydra:
         evaluate  run_dir=DIR input=FILE: print the metrics of a run's best weights as JSON
         predict   run_dir=DIR input=FILE output=FILE: write a score for each row
         export    run_dir=DIR output=DIR: write a SavedModel of raw features, or the tables for SOK
+        report    input=DIR: compare the runs below a folder, in a table and a page of plots
+        rerun     run_dir=DIR output=DIR: repeat a run from its stored settings, and compare the weights
 
       Groups:
       $APP_CONFIG_GROUPS
@@ -51,4 +54,5 @@ hydra:
         --cfg job          print every key and its value, and run nothing
         --config-dir DIR   add your own configs
         -m                 run once for each combination, as in -m optimizer.lr=0.01,0.1
+                           with hydra/sweeper=optuna: search, as in 'optimizer.lr=interval(0.01,0.1)'
         --hydra-help       Hydra's other flags

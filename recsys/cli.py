@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from recsys.composition import for_each_job
-from recsys.config.commands import Evaluate, Export, Predict
+from recsys.config.commands import Evaluate, Export, Predict, Rerun
+from recsys.config.report import Report
 from recsys.config.run import Settings
 from recsys.errors import RecsysError, did_you_mean
 from recsys.signals import heed
@@ -54,6 +55,18 @@ def _export(settings: Export) -> None:
     export(settings)
 
 
+def _report(settings: Report) -> None:
+    from recsys.reports.report import report
+
+    report(settings)
+
+
+def _rerun(settings: Rerun) -> None:
+    from recsys.training.rerun import rerun
+
+    rerun(settings)
+
+
 _COMMANDS: dict[str, Callable[[Any], None]] = {
     "train": _train,
     "plan": _plan,
@@ -61,6 +74,8 @@ _COMMANDS: dict[str, Callable[[Any], None]] = {
     "evaluate": _evaluate,
     "predict": _predict,
     "export": _export,
+    "report": _report,
+    "rerun": _rerun,
 }
 
 

@@ -11,6 +11,7 @@ from typing import Any, cast
 import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
@@ -31,11 +32,12 @@ def compose(overrides: Sequence[str] = ()) -> Settings:
     """The settings that these overrides give on the command line."""
     _register_defaults()
     with _one_line_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return parse_settings(_values(hydra.compose("config", list(overrides))))
+        config = hydra.compose("config", list(overrides), return_hydra_config=True)
+        return parse_settings(values_of(config, config.hydra))
 
 
 def for_each_job(command: str, arguments: Sequence[str], job: Callable[[Any], None]) -> None:
-    """Hands a command line to Hydra, which calls `job` once, once per point under `-m`, or not at all (`--help`)."""
+    """Hands a command line to Hydra, which calls `job` once, not at all (`--help`), or goes to multirun.py (`-m`)."""
     _register_defaults()
     sys.argv = ["recsys", *arguments]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # otherwise Hydra prints errors its own way and exits
@@ -44,16 +46,17 @@ def for_each_job(command: str, arguments: Sequence[str], job: Callable[[Any], No
     if section:
         _register_command(command, section)
 
-    @hydra.main(str(CONF), command if section else "config", version_base="1.3")
     def run(config: DictConfig) -> None:
         try:
-            job(parse_section(section, _values(config)) if section else parse_settings(_values(config)))
+            values = values_of(config, HydraConfig.get())
+            job(parse_section(section, values) if section else parse_settings(values))
         except Exception as error:
             raise _PastHydra(error) from None
 
+    run.command = command  # type: ignore[attr-defined]  # the sweeper gets nothing else of ours
     with _one_line_errors():
         try:
-            run()
+            hydra.main(str(CONF), command if section else "config", version_base="1.3")(run)()
         except _PastHydra as carrier:
             raise carrier.args[0] from carrier.args[0].__cause__
 
@@ -77,8 +80,13 @@ def _register_command(command: str, section: type[Section]) -> None:
     ConfigStore.instance().store(name=command, node=node)
 
 
-def _values(config: DictConfig) -> dict[str, Any]:
-    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+def values_of(config: DictConfig, hydras: Any) -> dict[str, Any]:
+    """Resolved, without Hydra's own keys. A run without a name takes that of its experiment."""
+    own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+    values = cast(dict[str, Any], OmegaConf.to_container(own, resolve=True, throw_on_missing=True))
+    if "name" in values and values["name"] is None:
+        values["name"] = hydras.runtime.choices.get("experiment")
+    return values
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from recsys.errors import RecsysError
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _PR_SET_PDEATHSIG = 1
+THREADS_VARIABLE = "TF_NUM_INTRAOP_THREADS"
 
 
 def start_tensorflow(threads: int | None = None) -> None:
@@ -24,8 +25,26 @@ def start_tensorflow(threads: int | None = None) -> None:
 
     tf.config.set_visible_devices([], "GPU")
     if threads:
-        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        tf.config.threading.set_intra_op_parallelism_threads(int(os.environ.get(THREADS_VARIABLE) or threads))
         tf.config.threading.set_inter_op_parallelism_threads(threads)
+
+
+def thread_count() -> int:
+    """Of TensorFlow's ops. The last bits of its matrix products depend on it."""
+    import tensorflow as tf
+
+    chosen = tf.config.threading.get_intra_op_parallelism_threads() or os.environ.get(THREADS_VARIABLE)
+    return int(chosen or 0) or len(os.sched_getaffinity(0))
+
+
+def cores_in_order() -> list[int]:
+    """That this process may use, with the threads of a core, and the cores of a socket, next to each other."""
+
+    def place(core: int) -> list[int]:
+        paths = [Path(f"/sys/devices/system/cpu/cpu{core}/topology", n) for n in ("physical_package_id", "core_id")]
+        return [*(int(path.read_text()) for path in paths if path.exists()), core]
+
+    return sorted(os.sched_getaffinity(0), key=place)
 
 
 def library_folder() -> Path:

@@ -70,7 +70,9 @@ def main() -> None:
             print_table("data.features", {"": list(own)})
             print(f"\n{FeatureSettings.__doc__}")
     commands = {name: list(rows("", section, defaults(section))) for name, section in COMMANDS.items()}
-    print_table("evaluate, predict and export", commands)
+    print_table("evaluate, predict and export", {n: commands.pop(n) for n in ("evaluate", "predict", "export")})
+    for name, listed in commands.items():
+        print_table(name, {"": listed})
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from recsys.config.features import Name
+from recsys.config.report import Report
 from recsys.config.section import Count, Section, Text, execution
 from recsys.config.sources import Delimiter, Layout, Names, Paths, Quotes
 
@@ -48,4 +49,22 @@ class Export(UsingRun):
     mlflow: Annotated[bool, execution("Also log the SavedModel to MLflow.")] = False
 
 
-COMMANDS: dict[str, type[UsingRun]] = {"evaluate": Evaluate, "predict": Predict, "export": Export}
+class MovedData(Section):
+    path: Annotated[Paths | None, execution("Where the run's data is now; null: where it was.")] = None
+    valid_path: Annotated[Paths | None, execution("The same of its validation data.")] = None
+    test_path: Annotated[Paths | None, execution("The same of its test data.")] = None
+
+
+class Rerun(Section):
+    run_dir: Annotated[Text, execution("The run's folder.")]
+    output: Annotated[Text | None, execution("The folder of the new run; null: a fresh one under outputs/.")] = None
+    data: MovedData = MovedData()
+
+
+COMMANDS: dict[str, type[Section]] = {
+    "evaluate": Evaluate,
+    "predict": Predict,
+    "export": Export,
+    "report": Report,
+    "rerun": Rerun,
+}

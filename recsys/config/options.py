@@ -14,6 +14,7 @@ from recsys.config.schedule import ScheduleSettings
 from recsys.config.section import Section
 from recsys.config.sources import DataSettings
 from recsys.config.strategy import StrategySettings
+from recsys.config.sweep import SweepSettings
 from recsys.errors import did_you_mean
 
 
@@ -30,6 +31,7 @@ OPTIONS: dict[str, dict[str, type[Section]]] = {
     "strategy": _by_kind(StrategySettings),
     "trainer": {"minibatch": TrainerSettings},
     "tracking": {"tracking": TrackingSettings},
+    "hydra.sweeper": _by_kind(SweepSettings),
 }
 
 
@@ -41,7 +43,9 @@ def unknown_key(key: str, known: Iterable[str]) -> str:
     ):
         return f"{key} is a new entry, so write +{key}{'.KEY' * (group == 'data.features')}=..."
     options = OPTIONS.get(group.removeprefix("embedding_"), {})
-    if owners := [f"{group}={option}" for option, section in options.items() if name in section.model_fields]:
+    if owners := [
+        f"{group.replace('.', '/')}={option}" for option, section in options.items() if name in section.model_fields
+    ]:
         return f"unknown key {key}; it comes with {' or '.join(owners)}. If an experiment sets it, add '~{key}'"
     return f"unknown key {key}" + did_you_mean(name, known, prefix=key.removesuffix(name))
 

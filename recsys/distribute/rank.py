@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from recsys.distribute.board import FOLDER_VARIABLE, RANK_VARIABLE, Board, Cause
 from recsys.errors import PeerError, RecsysError
-from recsys.machine import die_with_parent, start_tensorflow
+from recsys.machine import cores_in_order, die_with_parent, start_tensorflow
 from recsys.signals import heed
 
 if TYPE_CHECKING:
@@ -119,16 +119,10 @@ def _die_with_launcher(board: Board) -> None:
 
 def _take_cores(rank: int, ranks: int) -> int:
     """Pins this rank to its share of the cores, if each gets one, and returns how many threads it should use."""
-    cores = sorted(os.sched_getaffinity(0), key=_place_of)
+    cores = cores_in_order()
     if share := len(cores) // ranks:
         os.sched_setaffinity(0, cores[rank * share : (rank + 1) * share])
     return max(share, 1)
-
-
-def _place_of(core: int) -> list[int]:
-    """Orders the threads of a core, and the cores of a socket, next to each other."""
-    paths = [Path(f"/sys/devices/system/cpu/cpu{core}/topology", name) for name in ("physical_package_id", "core_id")]
-    return [*(int(path.read_text()) for path in paths if path.exists()), core]
 
 
 @contextlib.contextmanager

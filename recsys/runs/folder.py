@@ -50,6 +50,8 @@ class RunFolder:
         """For this process alone. A run that never starts leaves no trace."""
         if self.path.exists() and not self.path.is_dir():
             raise RecsysError(f"run_dir: {self.path} is a file")
+        if (self.path / files.SWEEP).exists():
+            raise RecsysError(f"run_dir: {self.path} holds a sweep; add -m to go on with it, or choose another folder")
         if not self.has_run and any(
             (self.path / name).exists() for name in (*files.ALL, "checkpoints", encoding.FOLDER)
         ):
@@ -82,14 +84,19 @@ class RunFolder:
     @property
     def fingerprint(self) -> str | None:
         """Of the data. A run that has one also has its encoding."""
-        return self._read_json(files.PROVENANCE).get("data_fingerprint")
+        return self.provenance.get("data_fingerprint")
+
+    @property
+    def provenance(self) -> dict[str, str]:
+        """Of its first start."""
+        return self._read_json(files.PROVENANCE)
 
     def check_encoding(self) -> None:
         if not self._encoding_is_intact():
             raise Damaged(self.path / encoding.FOLDER, "its checksum is wrong")
 
     def _encoding_is_intact(self) -> bool:
-        stated = self._read_json(files.PROVENANCE).get("encoding_digest")
+        stated = self.provenance.get("encoding_digest")
         return (self.path / encoding.FOLDER).is_dir() and encoding.encoding_digest(self.path) == stated
 
     def read_settings(self) -> Settings:
@@ -107,14 +114,24 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         (self.path / files.RESULT).unlink(missing_ok=True)
         self.tidy()
-        values = settings.as_dict() | {"run_dir": str(self.path)}
-        write_whole(self.path / files.CONFIG, _MARK + yaml.safe_dump(values, sort_keys=False))
+        self._write_settings(settings.as_dict())
         if not self._encoding_is_intact():
             data.encoding.write(self.path, vocabularies_in=data.folder)
             digests = {"data_fingerprint": data.fingerprint, "encoding_digest": encoding.encoding_digest(self.path)}
-            self._write_json(files.PROVENANCE, provenance() | self._read_json(files.PROVENANCE) | digests)
+            self._write_json(files.PROVENANCE, provenance(settings) | self.provenance | digests)
         if (metrics := self.path / files.METRICS).exists() and metrics.stat().st_size > metrics_bytes:
             os.truncate(metrics, metrics_bytes)
+
+    def record_refusal(self, values: dict[str, Any], error: str) -> None:
+        """Of a sweep's trial that could not begin, perhaps because these settings are not valid."""
+        with contextlib.suppress(RecsysError), self.claimed():  # a folder that holds anything else is left as it is
+            if self.fingerprint is None and not self.checkpoint_steps():
+                self._write_settings(values)
+                self.write_result(status="failed", stop_reason="error", steps=0, error=error)
+
+    def _write_settings(self, values: dict[str, Any]) -> None:
+        text = yaml.safe_dump(values | {"run_dir": str(self.path)}, sort_keys=False)
+        write_whole(self.path / files.CONFIG, _MARK + text)
 
     def tidy(self) -> None:
         for pattern in (

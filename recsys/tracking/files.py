@@ -7,3 +7,5 @@ RESULT = "result.json"
 MLFLOW_LOG = "mlflow.log"
 MLFLOW_RUN = "mlflow-run-id"
 ALL = (CONFIG, PROVENANCE, METRICS, RESULT, MLFLOW_LOG, MLFLOW_RUN)
+
+SWEEP = "sweep.json"  # in the folder of a sweep

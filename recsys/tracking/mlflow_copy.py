@@ -1,4 +1,4 @@
-"""The process that copies a run folder to MLflow; mlflow_link.py starts it.
+"""The process that copies the folder of a run or a sweep to MLflow; mlflow_link.py starts it.
 
 It reads one line of JSON that names the folder, and copies what is new every few seconds, trying again after any
 failure. When its input ends, also because the trainer was killed, it copies the rest and closes the run.
@@ -6,7 +6,7 @@ failure. When its input ends, also because the trainer was killed, it copies the
 
 import importlib
 import json
-import re
+import os
 import signal
 import sys
 import threading
@@ -16,22 +16,17 @@ from pathlib import Path
 import yaml
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
-from mlflow.exceptions import MlflowException
-from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
+from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH, MAX_TAG_VAL_LENGTH
 
 from recsys.config.section import flatten
-from recsys.files import write_whole
 from recsys.tracking import files
-from recsys.tracking.mlflow_link import without_password
-from recsys.tracking.mlflow_store import connect, experiment_id
+from recsys.tracking.mlflow_link import SWEEP_VARIABLE, without_password
+from recsys.tracking.mlflow_store import connect, create_run, earlier_run, legal_name, sweep_run_id
 
 _INTERVAL_SECONDS = 5
 _STATUS = {"finished": "FINISHED", "interrupted": "KILLED"}
-
-
-def _legal(name: str) -> str:
-    return re.sub(r"[^\w./ -]", "_", name)
 
 
 class _Copier:
@@ -57,35 +52,27 @@ class _Copier:
 
     def _open_run(self, client: MlflowClient) -> str:
         settings = yaml.safe_load((self._run_dir / files.CONFIG).read_bytes())
-        if run := self._earlier_run(client):
+        if run := earlier_run(client, self._run_dir):
             client.update_run(run.info.run_id, "RUNNING")
             histories = (client.get_metric_history(run.info.run_id, key) for key in run.data.metrics)
             self._logged = {(point.key, point.step) for history in histories for point in history}
         else:
-            tags = json.loads((self._run_dir / files.PROVENANCE).read_text()) | {"run_dir": str(self._run_dir)}
-            tags["rehearsal"] = str(settings["rehearsal"]).lower()
-            run = client.create_run(experiment_id(client, self._experiment), self._started_ms, tags, self._run_dir.name)
-            write_whole(self._run_dir / files.MLFLOW_RUN, run.info.run_id)
-        values = {_legal(key): str(value)[:MAX_PARAM_VAL_LENGTH] for key, value in flatten(settings)}
+            tags = {"rehearsal": str(settings["rehearsal"] is True).lower()}
+            if sweep_dir := os.environ.get(SWEEP_VARIABLE):
+                tags[MLFLOW_PARENT_RUN_ID] = sweep_run_id(client, Path(sweep_dir), self._experiment)
+            run = create_run(client, self._run_dir, self._experiment, self._started_ms, tags)
+        provenance = self._run_dir / files.PROVENANCE  # which a trial that could not begin lacks
+        tags = json.loads(provenance.read_text()) if provenance.exists() else {}
+        values = {legal_name(key): str(value)[:MAX_PARAM_VAL_LENGTH] for key, value in flatten(settings)}
         params = [Param(key, value) for key, value in values.items() if key not in run.data.params]
         # MLflow's parameters cannot change.
-        changed = [
-            RunTag(f"resumed.{key}", value) for key, value in values.items() if run.data.params.get(key, value) != value
-        ]
-        client.log_batch(run.info.run_id, params=params, tags=changed)
+        tags |= {
+            legal_name(f"resumed.{key}"): value
+            for key, value in values.items()
+            if run.data.params.get(key, value) != value
+        }
+        client.log_batch(run.info.run_id, params=params, tags=[RunTag(*tag) for tag in tags.items()])
         return str(run.info.run_id)
-
-    def _earlier_run(self, client: MlflowClient) -> Run | None:
-        """Unless it was deleted, or is in another store."""
-        if not (path := self._run_dir / files.MLFLOW_RUN).exists():
-            return None
-        try:
-            run = client.get_run(path.read_text().strip())
-        except MlflowException as error:
-            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
-                return None
-            raise
-        return run if run.info.lifecycle_stage == "active" else None
 
     def _copy_metrics(self, client: MlflowClient, run_id: str) -> None:
         path = self._run_dir / files.METRICS
@@ -97,7 +84,7 @@ class _Copier:
                 metrics = []
                 for values in map(json.loads, lines):
                     step, time_ms = values.pop("step"), int(values.pop("time") * 1000)
-                    metrics += [Metric(_legal(k), v, time_ms, step) for k, v in values.items() if v is not None]
+                    metrics += [Metric(legal_name(k), v, time_ms, step) for k, v in values.items() if v is not None]
                 client.log_batch(run_id, [one for one in metrics if (one.key, one.step) not in self._logged])
                 self._offset += sum(map(len, lines))
                 file.seek(self._offset)
@@ -105,10 +92,34 @@ class _Copier:
     def _close(self, client: MlflowClient, run_id: str) -> None:
         path = self._run_dir / files.RESULT
         result = json.loads(path.read_text()) if path.exists() else {"status": "interrupted"}
-        for key in ("stop_reason", "weights_digest"):
+        for key in ("stop_reason", "weights_digest", "error"):
             if result.get(key) is not None:
-                client.set_tag(run_id, key, result[key])
+                client.set_tag(run_id, key, result[key][-MAX_TAG_VAL_LENGTH:])
         client.set_terminated(run_id, _STATUS.get(result["status"], "FAILED"))
+
+
+class _SweepCopier:
+    """The parent of a sweep's runs. It ends with the best trial's scores."""
+
+    def __init__(self, sweep_dir: Path, experiment: str) -> None:
+        self._sweep_dir, self._experiment = sweep_dir, experiment
+        self._run_id: str | None = None
+
+    def copy(self, last: bool) -> None:
+        client = connect()
+        if not self._run_id:
+            client.update_run(run_id := sweep_run_id(client, self._sweep_dir, self._experiment), "RUNNING")
+            self._run_id = run_id
+        if not last:
+            return
+        record = json.loads((self._sweep_dir / files.SWEEP).read_text())
+        if best := record["best"]:
+            client.set_tag(self._run_id, "best_trial", best["folder"])
+            for name, value in best["valid"].items():
+                if value is not None:
+                    client.log_metric(self._run_id, f"best/valid/{name}", value)
+        client.set_terminated(self._run_id, (_STATUS | {"running": "KILLED"}).get(record["status"], "FAILED"))
+        client.log_artifact(self._run_id, str(self._sweep_dir / files.SWEEP))
 
 
 def main() -> None:
@@ -132,7 +143,8 @@ def main() -> None:
 
 
 def _copy_until(over: threading.Event, run_dir: Path, experiment: str) -> None:
-    copier, reported = _Copier(run_dir, experiment), set()
+    copier = (_SweepCopier if (run_dir / files.SWEEP).exists() else _Copier)(run_dir, experiment)
+    reported = set()
     while True:
         last = over.is_set()
         try:

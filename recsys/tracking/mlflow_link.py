@@ -18,6 +18,7 @@ from recsys.config.run import TrackingSettings
 from recsys.tracking import files
 
 LOCAL_STORE = Path("outputs/mlflow.db")
+SWEEP_VARIABLE = "RECSYS_SWEEP_DIR"  # a sweep sets it for its trials, whose runs go below its own
 
 
 def without_password(text: str) -> str:
@@ -78,7 +79,7 @@ class MlflowLink:
         uri = without_password(self._uri)
         if code != 0:
             why = "it ran past tracking.timeout_seconds" if code < 0 else f"see {run_dir / files.MLFLOW_LOG}"
-            return f"warning: MLflow at {uri} does not have the whole run ({why}); {files.METRICS} is complete"
+            return f"warning: MLflow at {uri} does not have the whole run ({why}); its folder is complete"
         if uri.startswith(("http:", "https:", "databricks")):
             return f"MLflow: experiment {self._settings.experiment} at {uri}"
         program = Path(sys.executable).with_name("mlflow")

@@ -1,12 +1,20 @@
 """The MLflow store that MLFLOW_TRACKING_URI names."""
 
 import contextlib
+import hashlib
 import os
+import posixpath
+import re
 from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
+from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH
+
+from recsys.files import write_whole
+from recsys.tracking import files
 
 
 def connect() -> MlflowClient:
@@ -23,6 +31,44 @@ def experiment_id(client: MlflowClient, name: str) -> str:
             return str(client.create_experiment(name, artifacts))
     experiment = client.get_experiment_by_name(name)
     return str(experiment.experiment_id if experiment else client.create_experiment(name, artifacts))
+
+
+def create_run(
+    client: MlflowClient, folder: Path, experiment: str, started_ms: int | None, tags: dict[str, str]
+) -> Run:
+    """The folder remembers it."""
+    tags = tags | {"run_dir": str(folder)}
+    run = client.create_run(experiment_id(client, experiment), started_ms, tags, folder.name[:MAX_ENTITY_KEY_LENGTH])
+    write_whole(folder / files.MLFLOW_RUN, run.info.run_id)
+    return run
+
+
+def earlier_run(client: MlflowClient, folder: Path) -> Run | None:
+    """Unless it was deleted, or is in another store."""
+    if not (path := folder / files.MLFLOW_RUN).exists():
+        return None
+    try:
+        run = client.get_run(path.read_text().strip())
+    except MlflowException as error:
+        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+            return None
+        raise
+    return run if run.info.lifecycle_stage == "active" else None
+
+
+def sweep_run_id(client: MlflowClient, sweep_dir: Path, experiment: str) -> str:
+    """Whichever of the sweep and its trials reaches the tracker first creates it."""
+    with FileLock(sweep_dir / ".mlflow-parent.lock"):
+        return str((earlier_run(client, sweep_dir) or create_run(client, sweep_dir, experiment, None, {})).info.run_id)
+
+
+def legal_name(name: str) -> str:
+    """MLflow's names are short, plain paths. One that is not gets a stand-in, with a hash to keep it apart."""
+    plain = re.fullmatch(r"\w[\w./ -]*", name) and posixpath.normpath(name) == name
+    if plain and len(name) <= MAX_ENTITY_KEY_LENGTH:
+        return name
+    kept = re.sub(r"[^\w./ -]|(?<!\w)[./]|/$", "_", name[: MAX_ENTITY_KEY_LENGTH - 9])
+    return f"{kept}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def _sqlite_path() -> Path | None:

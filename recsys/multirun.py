@@ -1,0 +1,75 @@
+"""Hydra's `-m`, kept at the edge: overrides become axes, and each point of them is composed as one run would be."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, cast
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import IntervalSweep, Override
+from omegaconf import DictConfig, OmegaConf
+
+from recsys.composition import values_of
+from recsys.config.options import OPTIONS
+from recsys.config.parse import parse_section
+from recsys.config.sweep import MAX_TRIALS, Grid, Search
+from recsys.errors import RecsysError
+from recsys.sweeps.space import Axis, Interval, Point, Space
+from recsys.sweeps.sweep import sweep
+
+
+def multirun(config: DictConfig, loader: ConfigLoader, task: Any, arguments: Sequence[str]) -> None:
+    if config.hydra.runtime.choices["hydra/launcher"] != "basic":
+        raise RecsysError("this sweeper starts its own trials; another hydra/launcher needs hydra/sweeper=basic")
+    settings = _settings(config)
+    parser = OverridesParser.create(loader)
+    given = parser.parse_overrides([*(f"{key}={value}" for key, value in settings.params.items()), *arguments])
+    overrides = {one.get_key_element().lstrip("+"): one for one in given}.values()
+    numbers = itertools.count()
+
+    def configure(choices: dict[str, Any]) -> DictConfig:
+        lines = [
+            f"{one.get_key_element()}={choices[one.get_key_element()]}" if one.is_sweep_override() else one.input_line
+            for one in overrides
+        ]
+        point = loader.load_sweep_config(config, list(filter(None, lines)))
+        point.hydra.job.num = point.hydra.job.id = next(numbers)
+        HydraConfig.instance().set_config(point)
+        return point
+
+    def compose(choices: dict[str, Any]) -> Point:
+        point = configure(choices)
+        return Point(choices, values_of(point, point.hydra), OmegaConf.is_interpolation(point, "run_dir"))
+
+    space = Space({one.get_key_element(): _axis(one) for one in overrides if one.is_sweep_override()}, compose)
+    if task.command == "train":
+        sweep(settings, space, str(config.hydra.sweep.dir))
+        return
+    for choices in space.grid():
+        task(configure(choices))
+
+
+def _settings(config: DictConfig) -> Grid | Search:
+    values = OmegaConf.to_container(config.hydra.sweeper, resolve=True)
+    assert isinstance(values, dict)
+    keys = {str(key): value for key, value in values.items() if key != "_target_"}
+    try:
+        settings = parse_section(OPTIONS["hydra.sweeper"][keys["kind"]], keys)
+    except RecsysError as error:
+        raise RecsysError(f"hydra.sweeper: {error}") from None
+    assert isinstance(settings, Grid | Search)
+    return settings
+
+
+def _axis(override: Override) -> Axis:
+    key, value = override.get_key_element(), override.value()
+    if isinstance(value, IntervalSweep):
+        interval = Interval(cast(float, value.start), cast(float, value.end), "log" in value.tags)
+        if interval.low >= interval.high or (interval.log and interval.low <= 0):
+            raise RecsysError(f"{key}: an interval must ascend, and lie above 0 if it is tagged log")
+        return interval
+    choices = tuple(dict.fromkeys(itertools.islice(override.sweep_string_iterator(), MAX_TRIALS + 1)))
+    if not 1 <= len(choices) <= MAX_TRIALS:
+        raise RecsysError(f"{key} must sweep 1 to {MAX_TRIALS:,} values, got {'more' if choices else 'none'}")
+    return choices

@@ -1,0 +1,117 @@
+"""Runs the trials that a proposer asks for, as slots come free."""
+
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from recsys.config.run import Settings
+from recsys.data.sources import open_data
+from recsys.errors import RecsysError
+from recsys.sweeps.record import SweepRecord
+from recsys.sweeps.search import Proposer
+from recsys.sweeps.slots import Slot
+from recsys.sweeps.space import Point
+from recsys.sweeps.trial import OUTPUT, Trial
+from recsys.training import rehearsal, resuming
+
+_POLL_SECONDS = 0.1
+
+
+class Pool:
+    def __init__(self, proposer: Proposer, slots: list[Slot], record: SweepRecord, say: Callable[[str], None]) -> None:
+        self._proposer, self._free, self._record, self._say = proposer, slots, record, say
+        self._trials: dict[str, Trial] = {}  # by the key of their settings
+        self._running: dict[Trial, list[int]] = {}  # with the numbers of the points that wait for them
+        self._warned: set[str] = set()
+
+    def run(self, asked_to_stop: threading.Event) -> None:
+        """However it ends, no trial is left running. Unless Ctrl-C comes twice, they have saved."""
+        try:
+            for number in range(self._proposer.count):
+                self._wait(lambda: bool(self._free) or asked_to_stop.is_set())
+                if asked_to_stop.is_set():
+                    return
+                self._try(number, self._proposer.ask(number))
+            self._wait(lambda: asked_to_stop.is_set())
+        except KeyboardInterrupt:
+            for trial in self._running:
+                trial.kill()
+            raise
+        finally:
+            for trial in self._running:
+                trial.ask_to_stop()
+            self._wait(lambda: False)
+
+    def _try(self, number: int, point: Point) -> None:
+        if known := self._trials.get(point.key):
+            self._record.begun(point, known.folder.path)
+            self._line(number, f"{point.overrides} has the settings of {known.folder.path}")
+            if known in self._running:
+                self._running[known].append(number)
+            else:
+                self._settle(known, [number])
+            return
+        trial = self._trials[point.key] = Trial(point, self._folder_of(point))
+        self._record.begun(point, trial.folder.path)
+        if _is_over(trial):
+            trial.result = trial.folder.read_result()
+            self._line(number, f"{point.overrides}: {_outcome(trial)} (from before)")
+            self._settle(trial, [number])
+            return
+        verb = "resumes" if trial.folder.checkpoint_steps() else "starts"
+        trial.start(self._free.pop(0), self._record.path, self._record.tracking)
+        self._running[trial] = [number]
+        self._line(number, f"{point.overrides}: {verb}; see {trial.folder.path / OUTPUT}")
+
+    def _folder_of(self, point: Point) -> Path:
+        if point.names_its_folder:
+            return Path(point.values["run_dir"]).expanduser()
+        return next(self._record.path.glob(f"*_{point.key}"), self._record.path / point.folder_name)
+
+    def _wait(self, enough: Callable[[], bool]) -> None:
+        """Or until no trial runs."""
+        while self._running and not enough():
+            time.sleep(_POLL_SECONDS)
+            for trial in [trial for trial in self._running if trial.has_ended()]:
+                assert trial.slot
+                self._free.append(trial.slot)
+                numbers = self._running.pop(trial)
+                for warning in (line for line in trial.said() if line.startswith("warning:")):
+                    if warning not in self._warned:
+                        self._warned.add(warning)
+                        self._say(warning)
+                self._line(numbers[0], f"{trial.point.overrides}: {_outcome(trial)}")
+                self._settle(trial, numbers)
+
+    def _settle(self, trial: Trial, numbers: list[int]) -> None:
+        for number in numbers:
+            self._proposer.tell(number, self._record.ended(number, trial.result))
+
+    def _line(self, number: int, text: str) -> None:
+        self._say(f"[{number + 1}/{self._proposer.count}] {text.removeprefix(': ')}")
+
+
+def _is_over(trial: Trial) -> bool:
+    """A diverged trial would diverge again. A failed one may have lacked only memory or a file, and is tried again."""
+    folder, settings = trial.folder, trial.point.settings
+    try:
+        if not isinstance(settings, Settings) or folder.read_result().get("status") not in ("finished", "diverged"):
+            return False
+        settings, _ = rehearsal.resolve(settings, lambda _: None)
+        if not resuming.check_settings(folder, settings) and folder.read_result()["status"] == "finished":
+            return False
+        data = open_data(settings.data, lambda _: None, resuming.inherited_encoding(settings))
+        resuming.check_data(folder, data)
+    except RecsysError:
+        return False  # its own process will meet the same fault, and report it
+    return True
+
+
+def _outcome(trial: Trial) -> str:
+    result = trial.result
+    if result["status"] != "finished":
+        return ": ".join([result["status"], *(result.get("error") or "").splitlines()[-1:]])
+    auc, logloss = result["valid"]["auc"], result["valid"]["logloss"]
+    scores = f"valid AUC {'undefined' if auc is None else f'{auc:.4f}'}, log loss {logloss:.4f}"
+    return f"{scores} after {result['steps']:,} steps" + " of a REHEARSAL" * bool(result["rehearsal"])

@@ -1,0 +1,59 @@
+"""sweep.json: the points that a sweep has proposed, and how each went."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from recsys.config.run import Settings
+from recsys.errors import RecsysError
+from recsys.files import write_whole
+from recsys.sweeps.space import Point
+from recsys.tracking import files
+
+
+class SweepRecord:
+    """`search` identifies the space of a search, whose points are kept from one start to the next."""
+
+    def __init__(self, path: Path, first: Settings, search: str | None) -> None:
+        self.path, self.tracking, self.monitor, self._search = path, first.tracking, first.trainer.monitor, search
+        self.trials: list[dict[str, Any]] = []
+        self._searches = self._read_searches()
+        self.earlier = list(self._searches.get(search or "", []))
+
+    def begun(self, point: Point, folder: Path) -> None:
+        self.trials.append(
+            {"choices": point.choices, "folder": os.path.relpath(folder, self.path), "status": "running"}
+        )
+        if self._search and len(self.trials) > len(self.earlier):
+            self._searches[self._search] = [trial["choices"] for trial in self.trials]
+        self.write("running")
+
+    def ended(self, number: int, result: dict[str, Any]) -> float | None:
+        """Returns its score."""
+        valid = result["valid"] if result["status"] == "finished" else {}
+        metrics = {key: valid.get(key) for key in ("auc", "logloss")}
+        self.trials[number] |= {"status": result["status"], "valid": metrics, "error": result.get("error")}
+        self.write("running")
+        return self._score(self.trials[number])
+
+    @property
+    def best(self) -> dict[str, Any] | None:
+        scored = [trial for trial in self.trials if self._score(trial) is not None]
+        return max(scored, key=lambda trial: self._score(trial) or 0.0, default=None)
+
+    def write(self, status: str) -> None:
+        values = {"format": 1, "status": status, "best": self.best, "trials": self.trials, "searches": self._searches}
+        write_whole(self.path / files.SWEEP, json.dumps(values, indent=2) + "\n")
+
+    def _score(self, trial: dict[str, Any]) -> float | None:
+        value: float | None = trial.get("valid", {}).get(self.monitor)
+        return value if value is None or self.monitor == "auc" else -value
+
+    def _read_searches(self) -> dict[str, list[dict[str, Any]]]:
+        if not (path := self.path / files.SWEEP).exists():
+            return {}
+        try:
+            return dict(json.loads(path.read_bytes())["searches"])
+        except (ValueError, TypeError, KeyError):
+            raise RecsysError(f"{path} is not a sweep's record; move it away, or choose another run_dir") from None

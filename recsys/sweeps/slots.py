@@ -1,0 +1,51 @@
+"""The shares of this machine on which trials run side by side."""
+
+import itertools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from recsys.config.run import Settings
+from recsys.config.strategy import Horovod, Multiworker
+from recsys.distribute.cluster import find_cluster
+from recsys.errors import RecsysError
+from recsys.machine import THREADS_VARIABLE, cores_in_order
+
+
+@dataclass(frozen=True)
+class Slot:
+    cores: list[int]
+    gpus: list[str] | None  # None: whatever the sweep sees
+
+    def environment(self, settings: Settings | None) -> dict[str, str]:
+        """TensorFlow cuts some sums by its number of threads, so a trial keeps the number that it would have alone."""
+        environment = {}
+        if settings:
+            strategy = settings.strategy
+            processes = find_cluster(strategy).size if isinstance(strategy, Multiworker | Horovod) else 1
+            environment[THREADS_VARIABLE] = str(max(len(os.sched_getaffinity(0)) // processes, 1))
+        environment |= os.environ
+        return environment | ({} if self.gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)})
+
+
+def divide(count: int, use_gpus: bool) -> list[Slot]:
+    """Equal shares. With more slots than cores they take turns on the cores; a GPU is never shared."""
+    cores, gpus = cores_in_order(), _visible_gpus() if use_gpus else []
+    if count == 1:
+        return [Slot(cores, None)]
+    if 0 < len(gpus) < count:
+        raise RecsysError(
+            f"hydra.sweeper.n_jobs is {count}, but the GPUs are {len(gpus)}; lower it, or set strategy.device=cpu"
+        )
+    share, each = len(cores) // count, len(gpus) // count
+    return [
+        Slot(cores[i * share : (i + 1) * share] or [cores[i % len(cores)]], gpus[i * each : (i + 1) * each] or None)
+        for i in range(count)
+    ]
+
+
+def _visible_gpus() -> list[str]:
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        names = map(str.strip, listed.split(","))
+        return list(itertools.takewhile(lambda name: name not in ("", "-1"), names))  # as CUDA reads it
+    return [str(i) for i, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]

@@ -1,0 +1,99 @@
+"""The `rerun` command: a run again from its stored settings, and what has changed since."""
+
+import glob
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from recsys.config.commands import Rerun
+from recsys.config.run import Settings
+from recsys.config.schedule import Cosine, WarmupPoly
+from recsys.config.sources import FileSource
+from recsys.data.sources import open_data
+from recsys.errors import RecsysError
+from recsys.machine import THREADS_VARIABLE
+from recsys.runs.folder import RunFolder
+from recsys.tracking.terminal import Terminal
+from recsys.training.resuming import inherited_encoding
+from recsys.training.run import train
+from recsys.training.schedules import decay_phases
+
+_INCIDENTAL = ("working_directory",)
+
+
+def rerun(keys: Rerun) -> None:
+    """Raises unless the weights come out the same."""
+    original, again, terminal = RunFolder(keys.run_dir), RunFolder(keys.output), Terminal()
+    settings, before = original.read_settings(), original.read_result()
+    if before.get("status") != "finished":
+        raise RecsysError(f"{original.path} is not finished, so it has no digest to compare with; resume it first")
+    if again.read_result().get("status") == "finished":
+        raise RecsysError(f"output: {again.path} holds a finished run; choose another folder")
+    began_in = Path(original.provenance.get("working_directory", "."))
+    if began_in.is_dir():
+        sys.path.append(str(began_in))  # for the user's model, also in the workers
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(began_in))))
+    if threads := original.provenance.get("threads"):
+        os.environ.setdefault(THREADS_VARIABLE, threads)
+    settings = _located(settings, keys, began_in).replace(run_dir=str(again.path))
+    data = open_data(settings.data, terminal.say, inherited_encoding(settings))
+    if data.fingerprint != original.fingerprint:
+        terminal.say(f"warning: the data is not that of {original.path}, so the weights will differ")
+    after = train(_as_it_went(settings, original, data.datasets["train"].rows))
+    if after:  # on a cluster, the chief alone compares
+        _compare(original, again, terminal)
+
+
+def _located(settings: Settings, keys: Rerun, began_in: Path) -> Settings:
+    """Relative paths start where the run did. If that folder is gone, they start here."""
+    root = began_in if began_in.is_dir() and began_in.resolve() != Path.cwd() else Path()
+
+    def located(pattern: str) -> str:
+        path = root / Path(pattern).expanduser()
+        return str(path if path.exists() else Path(glob.escape(str(root)), Path(pattern).expanduser()))
+
+    moved = keys.data.model_dump(exclude_none=True)
+    if not isinstance(settings.data, FileSource):
+        if moved:
+            raise RecsysError(f"data.{next(iter(moved))}: {keys.run_dir} was trained on generated rows")
+    else:
+        stored = settings.data.model_dump(include=set(type(keys.data).model_fields), exclude_none=True)
+        settings = settings.replace(data={key: [*map(located, paths)] for key, paths in stored.items()} | moved)
+    return settings.replace(init_from=settings.init_from and located(settings.init_from))
+
+
+def _as_it_went(settings: Settings, original: RunFolder, training_rows: int) -> Settings:
+    """The stored settings are those of the last start. They tell neither a clock's stop nor a first, other length."""
+    result, trainer = original.read_result(), settings.trainer
+    total = trainer.total_steps(training_rows)
+    first_total = next((one.manifest.trainer["schedule_steps"] for one in original.intact_manifests()), total)
+    changes: dict[str, Any] = {"trainer": {"max_seconds": None}}
+    if result["stop_reason"] == "max_seconds" or result["steps"] > total:
+        total = changes["trainer"]["max_steps"] = result["steps"]
+    for key in ("schedule", "embedding_schedule"):
+        if total != first_total and isinstance(schedule := getattr(settings, key), WarmupPoly | Cosine):
+            phases = decay_phases(schedule, first_total, trainer.global_batch_size)
+            names = "warmup_steps", "decay_start_step", "decay_steps"
+            changes[key] = dict(zip(names, phases, strict=True)) | {"reference_batch_size": None}
+    return settings.replace(**changes)
+
+
+def _compare(original: RunFolder, again: RunFolder, terminal: Terminal) -> None:
+    then, now = original.provenance, again.provenance
+    before, after = original.read_result(), again.read_result()
+    differences = [key for key in then if key not in _INCIDENTAL and then[key] != now.get(key)]
+    rows = [[key, then[key], now.get(key, "unknown")] for key in differences]
+    rows.append(["steps", *(f"{result['steps']:,}" for result in (before, after))])
+    for split in ("valid", "test"):
+        for metric in ("auc", "logloss"):
+            values = [(result[split] or {}).get(metric) for result in (before, after)]
+            if None not in values:
+                rows.append([f"{split} {metric}", *(f"{value:.6f}" for value in values)])
+    rows.append(["weights_digest", *(result["weights_digest"][:16] for result in (before, after))])
+    terminal.say("")
+    terminal.table(["", "then", "now"], rows)
+    terminal.say(f"Changed: {', '.join(differences)}." if differences else "Code, versions and data are the same.")
+    if before["weights_digest"] != after["weights_digest"]:
+        raise RecsysError(f"the digest of {again.path} does not match that of {original.path}")
+    terminal.say("The digest matches: the weights are the same, bit for bit.")
