@@ -12,6 +12,7 @@ import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
@@ -39,7 +40,6 @@ def compose(overrides: Sequence[str] = ()) -> Settings:
 def for_each_job(command: str, arguments: Sequence[str], job: Callable[[Any], None]) -> None:
     """Hands a command line to Hydra, which calls `job` once, not at all (`--help`), or goes to multirun.py (`-m`)."""
     _register_defaults()
-    sys.argv = ["recsys", *arguments]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # otherwise Hydra prints errors its own way and exits
 
     section = COMMANDS.get(command)
@@ -55,10 +55,22 @@ def for_each_job(command: str, arguments: Sequence[str], job: Callable[[Any], No
 
     run.command = command  # type: ignore[attr-defined]  # the sweeper gets nothing else of ours
     with _one_line_errors():
+        sweeping = {"-m", "--multirun"} & set(arguments)
+        sys.argv = ["recsys", *(map(_for_any_option, arguments) if sweeping else arguments)]
         try:
             hydra.main(str(CONF), command if section else "config", version_base="1.3")(run)()
         except _PastHydra as carrier:
             raise carrier.args[0] from carrier.args[0].__cause__
+
+
+def _for_any_option(argument: str) -> str:
+    """Hydra first composes a sweep without its swept groups, and would refuse the keys that only they bring.
+
+    With `++` it takes any key. The schema still refuses one that a trial's own options lack.
+    """
+    if not re.match(r"(?!hydra\.)\w+(\.\w+)+=", argument):
+        return argument
+    return argument if OverridesParser.create().parse_overrides([argument])[0].is_sweep_override() else f"++{argument}"
 
 
 class _PastHydra(BaseException):
