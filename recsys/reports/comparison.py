@@ -9,7 +9,7 @@ from recsys.data.paths import natural_order
 from recsys.reports.baseline import find_baseline
 from recsys.reports.curves import Curves, read_curves
 from recsys.reports.groups import Group, canonical, group_runs, traits_of
-from recsys.reports.labels import Label, describe, labels_of
+from recsys.reports.labels import Label, describe, labels_of, main_labels
 from recsys.reports.reading import LeftOut, Run, Split
 from recsys.reports.spread import Spread, paired
 
@@ -29,7 +29,7 @@ class Comparison:
     search_faults: Sequence[str] = ()
 
     def describe(self, row: int) -> str:
-        return describe(self.labels, row)
+        return describe(main_labels(self.labels), row)
 
     def above_baseline(self, row: int, split: Split) -> Spread | None:
         base = self.baseline

@@ -14,6 +14,7 @@ NOTHING = "\N{EN DASH}"
 MODEL = "model._target_"
 _ABSENT = "\0absent"
 _LONGEST_VALUE = 40
+_MOST_MAIN_LABELS = 4
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,12 @@ def labels_of(rows: Sequence[Traits]) -> list[Label]:
         if not _follows(key, rows, keys):
             keys.append(key)
     return [label_of(key, rows) for key in keys or ["name" if rows[0].get("name") else MODEL]]
+
+
+def main_labels(labels: Sequence[Label]) -> list[Label]:
+    """Of many, as in a folder of unrelated runs, the few that tell most: the name, and those with the most values."""
+    telling = sorted(labels, key=lambda label: (label.key != "name", -len(set(label.texts))))[:_MOST_MAIN_LABELS]
+    return [label for label in labels if label in telling]
 
 
 def describe(labels: Sequence[Label], row: int) -> str:

@@ -9,7 +9,7 @@ from recsys.reports import notes
 from recsys.reports.comparison import METRIC_NAMES, Comparison
 from recsys.reports.labels import NOTHING, heading_of, varying_keys, written
 from recsys.reports.plots.calibration import plot_calibration
-from recsys.reports.plots.drawing import row_colours
+from recsys.reports.plots.drawing import off_scale, row_colours
 from recsys.reports.plots.learning import plot_learning
 from recsys.reports.plots.settings import plot_settings
 from recsys.reports.table import columns_of, league_starts, spans
@@ -43,6 +43,7 @@ def as_html(comparison: Comparison, scores_plot: str) -> str:
         columns=columns,
         spans=spans(columns),
         league_starts=league_starts(comparison),
+        off_scale=off_scale(comparison),
         all_coloured=len(row_colours(comparison)) == len(traits),
         # As images, their ids and styles cannot clash with each other's.
         plots={name: svg and base64.b64encode(svg.encode()).decode() for name, svg in plots.items()},

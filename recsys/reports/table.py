@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from recsys.reports.comparison import METRIC_NAMES, SPLIT_NAMES, Comparison
 from recsys.reports.groups import Group
-from recsys.reports.labels import NOTHING
+from recsys.reports.labels import NOTHING, Label, main_labels
 from recsys.reports.spread import Spread
 from recsys.reports.text import visible
 
@@ -16,18 +16,17 @@ class Column:
     over: str  # the heading that it shares with its neighbours
     heading: str
     cells: list[str]
-    is_label: bool = False  # holds users' text, and stands on the left
+    is_label: bool = False  # holds users' text, and is flush left
     alone: str = ""  # its heading where there is no row for `over`, if not the two joined
 
 
 def columns_of(comparison: Comparison) -> list[Column]:
-    """Without those that are empty in every row."""
-    rows = comparison.rows
-    labels = [
-        Column("", "#", [str(number + 1) for number in range(len(rows))], is_label=True),
-        *(Column("", visible(one.heading), list(map(visible, one.texts)), is_label=True) for one in comparison.labels),
-    ]
-    return labels + [column for column in _figures(comparison) if set(column.cells) != {NOTHING}]
+    """Without those that are empty in every row. Many settings would push the scores out of sight, so the rest of
+    them come last."""
+    main = main_labels(comparison.labels)
+    numbers = Column("", "#", [str(row + 1) for row in range(len(comparison.rows))], is_label=True)
+    figures = [column for column in _figures(comparison) if set(column.cells) != {NOTHING}]
+    return [numbers, *map(_setting, main), *figures, *(_setting(one) for one in comparison.labels if one not in main)]
 
 
 def spans(columns: Sequence[Column]) -> list[tuple[str, list[Column]]]:
@@ -37,6 +36,10 @@ def spans(columns: Sequence[Column]) -> list[tuple[str, list[Column]]]:
 def league_starts(comparison: Comparison) -> set[int]:
     """The rows that get a line above them."""
     return {row for row, (above, own) in enumerate(itertools.pairwise(comparison.leagues), 1) if above != own}
+
+
+def _setting(label: Label) -> Column:
+    return Column("", visible(label.heading), list(map(visible, label.texts)), is_label=True)
 
 
 def _figures(comparison: Comparison) -> Iterator[Column]:

@@ -1,5 +1,6 @@
 """The report as the command prints it."""
 
+import itertools
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,18 +18,20 @@ _MOST_LISTED = 20
 
 
 def as_text(comparison: Comparison, width: int) -> str:
-    """A table that is too wide goes on below itself, with its labels repeated."""
+    """A table that is too wide goes on below itself, with its labels again, or if they are long its numbers."""
     columns = [
         column if column.is_label else replace(column, cells=[cell.replace(" ± ", "±") for cell in column.cells])
         for column in columns_of(comparison)
     ]
-    labels, starts = [column for column in columns if column.is_label], league_starts(comparison)
-    panels: list[list[Column]] = [[]]
-    for part in _parts(columns[len(labels) :]):
-        if panels[-1] and max(map(cell_len, _lines([*labels, *panels[-1], *part], set()))) > width:
-            panels.append([])
+    labels, starts = list(itertools.takewhile(lambda column: column.is_label, columns)), league_starts(comparison)
+    repeated = labels if _width(labels) <= width / 3 else labels[:1]
+    first, *parts = _parts(columns[len(labels) :])
+    panels = [[*labels, *first]]
+    for part in parts:
+        if _width([*panels[-1], *part]) > width:
+            panels.append([*repeated])
         panels[-1] += part
-    lines = [line for panel in panels for line in (*_lines([*labels, *panel], starts), "")]
+    lines = [line for panel in panels for line in (*_lines(panel, starts), "")]
     for note in notes.legend(comparison):
         lines += textwrap.wrap(visible(note), width, break_long_words=False, break_on_hyphens=False)
     return "\n".join([*lines, *left_out_lines(comparison.left_out)])
@@ -45,11 +48,15 @@ def left_out_lines(left_out: Sequence[LeftOut]) -> list[str]:
 def _parts(columns: Sequence[Column]) -> list[list[Column]]:
     """What stays together: a heading's columns, with n before the first, and time and speed after the last."""
     parts: list[list[Column]] = [[]]
-    for over, under in spans(columns):
+    for over, under in spans([column for column in columns if not column.is_label]):
         if over and any(column.over for column in parts[-1]):
             parts.append([])
         parts[-1] += under
-    return parts
+    return parts + [[column] for column in columns if column.is_label]
+
+
+def _width(columns: Sequence[Column]) -> int:
+    return max(map(cell_len, _lines(columns, set())))
 
 
 def _lines(columns: Sequence[Column], starts: set[int]) -> Iterator[str]:
@@ -63,7 +70,8 @@ def _lines(columns: Sequence[Column], starts: set[int]) -> Iterator[str]:
             [_padded(text, width, column.is_label) for text in (column.heading, *column.cells)]
             for column, width in zip(under, widths, strict=True)
         ]
-    yield _GAP.join(top).rstrip()
+    if any(column.over for column in columns):
+        yield _GAP.join(top).rstrip()
     for row, cells in enumerate(zip(*stacks, strict=True), -1):
         if row in starts:
             yield ""

@@ -12,6 +12,7 @@ from recsys.errors import RecsysError
 from recsys.reports.latex import as_latex
 from recsys.reports.markdown import as_markdown
 from recsys.reports.spreadsheet import rows_as_csv
+from recsys.reports.table import columns_of
 from recsys.reports.terminal import as_text
 from tests.reports.reading import Page, compared, page, records, svg_texts, write
 
@@ -111,3 +112,26 @@ def test_a_search_of_fifty_points(copy):
     assert {"model.dropout", "model.batch_norm", "true", "optimizer.lr", "0.0001", "0.001", "0.01"} < set(against)
     named = [text.split()[0] for text in learning if text.startswith(("(", "other"))]
     assert named == [*(f"({number})" for number in (*range(1, 8), 50)), "other"]
+
+
+def test_many_settings_do_not_hide_the_scores(copy):
+    trainer = {"epochs": 7, "min_delta": 0.1, "clip_norm": 2.0, "keep_best": False, "monitor": "logloss"}
+    copy("odd", trainer=trainer, optimizer={"lr": 0.3}, valid=0.5)
+    for lr in (0.1, 0.2):
+        copy(str(lr), optimizer={"lr": lr})
+    comparison = compared()
+    headings = [column.heading for column in columns_of(comparison)]
+    assert (headings.index("optimizer.lr"), headings.index("n")) == (1, 5)
+    text = as_text(comparison, 120)
+    assert all(f"trainer.{key}" in text for key in trainer)
+    assert max(map(len, text.splitlines())) <= 120
+
+
+def test_a_wild_log_loss_does_not_set_the_scale(copy):
+    for lr, logloss in [(0.001, 0.45), (0.01, 0.44), (0.1, 400.0)]:
+        copy(str(lr), optimizer={"lr": lr}, valid={"logloss": logloss}, test={"logloss": logloss})
+    write(metric="logloss")
+    scores, against, *_ = page().plots
+    assert "off the scale" in scores
+    for texts in (scores, against):
+        assert 0.44 < max(float(text) for text in texts if re.fullmatch(r"[\d.]+", text)) < 0.46

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import statistics
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from recsys.reports.comparison import Comparison
+from recsys.reports.labels import main_labels
 from recsys.reports.text import shortened, visible
 
 WIDTH_INCHES = 11.0
@@ -54,12 +56,12 @@ def as_svg(figure: Figure) -> str:
 
 def row_title(comparison: Comparison, row: int) -> str:
     """Its number and values. The keys stand once, in `keys_title`."""
-    values = ", ".join(label.texts[row] for label in comparison.labels)
+    values = ", ".join(label.texts[row] for label in main_labels(comparison.labels))
     return f"({row + 1})  {shortened(visible(values), 44)}"
 
 
 def keys_title(comparison: Comparison) -> str:
-    return shortened(visible(", ".join(label.heading for label in comparison.labels)), 100)
+    return shortened(visible(", ".join(label.heading for label in main_labels(comparison.labels))), 100)
 
 
 def row_colours(comparison: Comparison) -> dict[int, str]:
@@ -69,6 +71,13 @@ def row_colours(comparison: Comparison) -> dict[int, str]:
         range(len(leagues)), key=lambda row: (row != comparison.baseline, row - leagues.index(leagues[row]))
     )
     return dict(zip(sorted(by_merit[: len(COLOURS)]), COLOURS, strict=False))
+
+
+def off_scale(comparison: Comparison) -> set[int]:
+    """Rows whose log loss is so high that it would squeeze all others into a point. They get an arrow at the edge."""
+    means = {row: score.mean for row, group in enumerate(comparison.rows) if (score := group.score("valid", "logloss"))}
+    limit = 3 * statistics.median(means.values())
+    return {row for row, mean in means.items() if mean > limit and comparison.metric == "logloss"}
 
 
 def add_legend(owner: Figure | Axes, entries: Sequence[tuple[str, str]], title: str) -> None:

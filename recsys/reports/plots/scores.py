@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from recsys.reports.comparison import METRIC_NAMES, SPLIT_NAMES, Comparison
-from recsys.reports.plots.drawing import COLOURS, as_svg, keys_title, new_figure, row_title
+from recsys.reports.plots.drawing import COLOURS, as_svg, keys_title, new_figure, off_scale, row_title
 from recsys.reports.reading import Split
 from recsys.reports.spread import Spread
 from recsys.reports.table import league_starts
@@ -26,14 +26,16 @@ def plot_scores(comparison: Comparison) -> str:
     }
     panels = {title: spreads for title, spreads in (scores | differences).items() if any(spreads)}
     panels = panels or {f"validation {name} is undefined": [None] * len(rows)}
+    far = off_scale(comparison)
     published = [(value, row) for row in every if (value := rows[row].published(metric))]
     with new_figure(1.3 + len(rows) * (0.34 if len(rows) <= 12 else 0.21)) as figure:
         grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
         several = any(len(group.runs) > 1 for group in rows)
         marks = {"mean ± standard deviation": Line2D([], [], color=_OURS, marker="o", markersize=5)} if several else {}
         marks |= {"one seed": Line2D([], [], color=_SEED, marker="|", linestyle="")} if several else {}
+        marks |= {"off the scale": Line2D([], [], color=_OURS, marker=">", linestyle="")} if far else {}
         for axes, (title, spreads) in zip(grid, panels.items(), strict=True):
-            _draw(axes, spreads)
+            _draw(axes, spreads, far)
             axes.set_title(title)
             for start in league_starts(comparison):
                 axes.axhline(start - 0.5, color="#777777", linewidth=0.8)
@@ -52,8 +54,12 @@ def plot_scores(comparison: Comparison) -> str:
         return as_svg(figure)
 
 
-def _draw(axes: Axes, spreads: Sequence[Spread | None]) -> None:
+def _draw(axes: Axes, spreads: Sequence[Spread | None], far: set[int]) -> None:
     known = {row: spread for row, spread in enumerate(spreads) if spread}
+    for row in sorted(far & known.keys()):
+        if known[row].mean > 0:
+            axes.plot(0.985, row, ">", color=_OURS, markersize=5, transform=axes.get_yaxis_transform())
+            del known[row]
     seeds = [(value, row) for row, spread in known.items() for value in spread.values if len(spread.values) > 1]
     if seeds:
         axes.plot(*zip(*seeds, strict=True), "|", color=_SEED, markersize=11)

@@ -12,14 +12,15 @@ from recsys.data.paths import natural_order
 from recsys.reports.comparison import METRIC_NAMES, Comparison
 from recsys.reports.groups import FINGERPRINT, REVISION
 from recsys.reports.labels import NOTHING, Label
-from recsys.reports.plots.drawing import COLOURS, WIDTH_INCHES, add_legend, as_svg, new_figure
+from recsys.reports.plots.drawing import COLOURS, WIDTH_INCHES, add_legend, as_svg, new_figure, off_scale
 from recsys.reports.text import shortened, visible
 
 _MOST_PANELS, _MOST_TICKS = 12, 8
 
 
 def plot_settings(comparison: Comparison) -> str | None:
-    swept = [label for label in comparison.labels if label.key not in ("name", FINGERPRINT, REVISION)][:_MOST_PANELS]
+    labels = [label for label in comparison.labels if label.key not in ("name", FINGERPRINT, REVISION)]
+    swept = sorted(labels, key=lambda label: -len(set(label.texts)))[:_MOST_PANELS]
     if len(comparison.rows) < 2 or not swept:
         return None
     across = len(swept) if len(swept) <= 3 else 2 if len(swept) == 4 else 3
@@ -56,8 +57,15 @@ def _draw(axes: Axes, comparison: Comparison, label: Label) -> None:
     axes.set_xlabel(shortened(visible(label.heading), 50))
     if not scores:
         return
-    numeric = all(type(label.values[row]) in (int, float) for row in scores)
+    numbers = {row: score for row, score in scores.items() if type(label.values[row]) in (int, float)}
+    if len(numbers) < len(scores) and len({label.values[row] for row in numbers}) > _MOST_TICKS:
+        scores = numbers
+        axes.set_xlabel(f"{axes.get_xlabel()}, where it is a number")
+    numeric = len(numbers) == len(scores)
     places = (_number_axis if numeric else _category_axis)(axes, label, list(scores))
+    for row in sorted(off_scale(comparison) & scores.keys()):
+        axes.plot(places[row], 0.985, "^", color=COLOURS[0], markersize=5, transform=axes.get_xaxis_transform())
+        del scores[row]
     others = [other for other in comparison.labels if other is not label]
     series = collections.defaultdict(list)
     for row in sorted(scores, key=places.__getitem__):
