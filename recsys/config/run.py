@@ -15,6 +15,7 @@ from recsys.config.section import (
     Count,
     CountOrZero,
     NonNegative,
+    OneOrMore,
     Positive,
     Section,
     Text,
@@ -46,9 +47,26 @@ class TrainerSettings(Section):
     checkpoint_every_seconds: Annotated[Positive | None, execution("Also after this long without one.")] = 1800.0
     keep_checkpoints: Annotated[Count, execution("How many of the last are kept, besides the best.")] = 2
     clip_norm: Annotated[Positive | None, mathematics("Largest global gradient norm, tables included.")] = None
+    precision: Annotated[
+        Literal["float32", "mixed_float16", "mixed_bfloat16"], mathematics("What the dense layers compute in.")
+    ] = "float32"
+    loss_scale: Annotated[Positive | None, mathematics("A fixed one for `mixed_float16`; null: dynamic.")] = None
+    xla: Annotated[bool, execution("Compile the dense layers and their gradients with XLA.")] = False
+
+    @model_validator(mode="after")
+    def _scale_applies(self) -> Self:
+        if self.loss_scale and self.precision != "mixed_float16":
+            raise ValueError("trainer.loss_scale needs trainer.precision=mixed_float16")
+        return self
 
     def total_steps(self, training_rows: int) -> int:
         return self.max_steps or self.epochs * -(-training_rows // self.global_batch_size)
+
+
+def _window(steps: tuple[int, ...]) -> tuple[int, ...]:
+    if len(steps) != 2 or not 2 <= steps[0] <= steps[1]:
+        raise ValueError(f"tracking.profile_steps is [first,last] from step 2 on, since 1 compiles; got {list(steps)}")
+    return steps
 
 
 class TrackingSettings(Section):
@@ -56,6 +74,17 @@ class TrackingSettings(Section):
     experiment: Annotated[Text, execution("The MLflow experiment.")] = "recsys"
     log_every_steps: Annotated[Count, execution("Steps between points of the training curve.")] = 50
     timeout_seconds: Annotated[NonNegative, execution("How long a finished run waits for MLflow.")] = 30.0
+    profile_steps: Annotated[
+        Annotated[tuple[Count, ...], OneOrMore, AfterValidator(_window)] | None,
+        execution("[first,last]: mark these steps' phases for Nsight Systems, and print their times."),
+    ] = None
+    profile_trace: Annotated[bool, execution("Also write TensorFlow's trace of them to the run's folder.")] = False
+
+    @model_validator(mode="after")
+    def _trace_has_steps(self) -> Self:
+        if self.profile_trace and not self.profile_steps:
+            raise ValueError("tracking.profile_trace needs tracking.profile_steps=[FIRST,LAST]")
+        return self
 
 
 class Published(Section):
@@ -134,6 +163,8 @@ class Settings(Section):
             raise ValueError("the encoding `raw` needs embedding.hash_tables=true, which embedding=sok offers")
         if self.trainer.eval_every_steps == 0 and (self.trainer.patience_evals or self.trainer.target_auc):
             raise ValueError("trainer.patience_evals and trainer.target_auc cannot act with trainer.eval_every_steps=0")
+        if self.trainer.xla and self.strategy.workers != 1 and getattr(self.model, "batch_norm", False):
+            raise ValueError("trainer.xla cannot compile the all-reduce of model.batch_norm on several workers")
         self._check_schedule("schedule", self.schedule, self.optimizer.lr)
         self._check_schedule("embedding_schedule", self.embedding_schedule, self.embedding_optimizer.lr)
         return self

@@ -21,6 +21,7 @@ class Context:
     mask: tf.Tensor  # [rows]: 1 for a real row, 0 for the padding of a short batch
     all_reduce: Callable[[Sequence[tf.Tensor]], list[tf.Tensor]]  # sums over the ranks, differentiably
     stock_ops: bool  # use none of our kernels
+    dtype: tf.DType = tf.float32  # that `mixed` blocks compute in
 
 
 class Block:
@@ -30,6 +31,8 @@ class Block:
     path from the model is their name, and with the run's seed it fixes their random values.
     """
 
+    # Whether `call` takes 16-bit inputs, and casts its weights to them. Otherwise it always gets float32.
+    mixed = False
     path = ""
     seed = 0
     _called = False
@@ -47,7 +50,11 @@ class Block:
             for path, part in self._parts():
                 if isinstance(part, Block) and not part.path:
                     part.path, part.seed = path, self.seed
-        return self.call(*inputs, context=context)
+        if context.dtype == tf.float32:
+            return self.call(*inputs, context=context)
+        dtype = context.dtype if self.mixed else tf.float32
+        result = self.call(*(tf.cast(x, dtype) if x.dtype.is_floating else x for x in inputs), context=context)
+        return tf.cast(result, inputs[0].dtype) if inputs[0].dtype.is_floating else result
 
     def random_weight(self, name: str, shape: Sequence[int], std: float | None = None) -> tf.Variable:
         """Normal values. Unless `std` is given it is Glorot's, √(2 / (inputs + outputs))."""

@@ -25,6 +25,8 @@ class VectorCross(Block):
 class Cross(Block):
     """`layers` times x ← x₀ ⊙ (Mx + b) + x (arXiv 2008.13535). With a `rank`, M = UVᵀ and both are d × rank."""
 
+    mixed = True
+
     def __init__(self, layers: int, rank: int | None = None) -> None:
         self.count = layers
         self.down = [Dense(rank, bias=False) for _ in range(layers)] if rank else []

@@ -12,6 +12,8 @@ class Dropout(Block):
     The mask is a function of (seed, step, layer, row in the global batch).
     """
 
+    mixed = True
+
     def __init__(self, rate: float) -> None:
         self.rate = rate
 
@@ -25,10 +27,13 @@ class Dropout(Block):
         # Philox makes four values per count, so with whole counts per row a rank can start at its own first row.
         width = x.shape[1]
         counts = -(-width // 4)
-        uniform = tf.raw_ops.StatelessRandomUniformV2(
+        bits = tf.raw_ops.StatelessRandomUniformFullIntV2(
             shape=[tf.shape(x)[0], 4 * counts],
             key=tf.constant([self.key], tf.uint64),
             counter=tf.cast(tf.stack([tf.constant(context.first_row * counts, tf.int64), context.step]), tf.uint64),
             alg=tf.random.Algorithm.PHILOX.value,
+            dtype=tf.uint32,
         )
-        return x * tf.where(uniform[:, :width] >= self.rate, 1 / (1 - self.rate), 0.0)
+        # As TensorFlow makes a uniform float of them. XLA would take other bits, and so drop other values.
+        uniform = tf.cast(tf.bitwise.bitwise_and(bits[:, :width], 2**23 - 1), tf.float32) / 2**23
+        return x * tf.cast(tf.where(uniform >= self.rate, 1 / (1 - self.rate), 0.0), x.dtype)

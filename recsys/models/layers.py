@@ -28,19 +28,22 @@ class Dense(Block):
 
     def __init__(self, units: int, bias: bool = True, relu: bool = False) -> None:
         self.units, self.has_bias, self.relu = units, bias, relu
+        self.mixed = units > 1  # a logit in bfloat16 would tie most scores
 
     def build(self, *widths: int) -> None:
         self.kernel = self.random_weight("kernel", [widths[0], self.units])
         self.bias = tf.Variable(tf.zeros([self.units])) if self.has_bias else None
 
     def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        x = tf.matmul(x, self.kernel)
-        x = x if self.bias is None else tf.nn.bias_add(x, self.bias)
+        x = tf.matmul(x, tf.cast(self.kernel, x.dtype))
+        x = x if self.bias is None else tf.nn.bias_add(x, tf.cast(self.bias, x.dtype))
         return tf.nn.relu(x) if self.relu else x
 
 
 class MLP(Block):
     """For each width: a linear layer, batch norm if asked for (and then no bias), a ReLU, and dropout."""
+
+    mixed = True
 
     def __init__(self, widths: Sequence[int], dropout: float = 0.0, batch_norm: bool = False) -> None:
         self.layers = [Dense(width, bias=not batch_norm, relu=not batch_norm) for width in widths]

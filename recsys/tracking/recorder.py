@@ -16,10 +16,10 @@ class Recorder:
     """Only the chief has a `run_dir` to write to."""
 
     def __init__(self, run_dir: Path | None, terminal: Terminal) -> None:
-        self._run_dir, self._terminal = run_dir, terminal
+        self.run_dir, self.terminal = run_dir, terminal
 
     def advanced(self, step: int, loss: float, rows_per_second: float | None) -> None:
-        self._terminal.advance(step, loss, rows_per_second)
+        self.terminal.advance(step, loss, rows_per_second)
 
     def trained(self, step: int, values: Values, hash_counts: Mapping[str, Values]) -> None:
         line = _under("train", values)
@@ -30,19 +30,19 @@ class Recorder:
     def evaluated(self, step: int, split: str, metrics: Values, is_best: bool = False) -> None:
         self._append(step, _under(split, metrics))
         if split == "valid":
-            self._terminal.validated(step, metrics, is_best)
+            self.terminal.validated(step, metrics, is_best)
 
     def sync(self) -> int:
         """Makes what was logged last through a crash, and returns its size."""
-        if self._run_dir is None or not (path := self._run_dir / files.METRICS).exists():
+        if self.run_dir is None or not (path := self.run_dir / files.METRICS).exists():
             return 0
         sync(path)
         return path.stat().st_size
 
     def _append(self, step: int, values: Values) -> None:
-        if self._run_dir is None:
+        if self.run_dir is None:
             return
-        with (self._run_dir / files.METRICS).open("a") as file:
+        with (self.run_dir / files.METRICS).open("a") as file:
             file.write(json.dumps({"step": step, "time": round(time.time(), 3), **values}) + "\n")
 
 

@@ -22,10 +22,11 @@ from recsys.tracking.terminal import Terminal
 from recsys.training import overview
 from recsys.training.checkpoints import Checkpoints
 from recsys.training.digest import weights_digest
+from recsys.training.diverged import Diverged
 from recsys.training.early_stopping import Evaluation
 from recsys.training.progress import Progress
 from recsys.training.step import Step
-from recsys.training.trainer import Diverged, Trainer
+from recsys.training.trainer import Trainer
 from recsys.training.warm_start import warm_start
 
 _PROGRESS = TypeAdapter(Progress)

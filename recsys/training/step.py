@@ -1,7 +1,7 @@
 """One step of training, and one of scoring, on one rank."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -19,10 +19,12 @@ from recsys.embedding.rule import Rule
 from recsys.embedding.sharded import ShardedTables
 from recsys.embedding.spec import Layout, configure
 from recsys.embedding.tables import create_backend
-from recsys.models.block import Context
 from recsys.models.factory import create_model
 from recsys.models.model import Model
-from recsys.training.dense_optimizer import DenseOptimizer
+from recsys.tracking.phases import Phases
+from recsys.tracking.profiler import Profiler
+from recsys.training.objective import Objective, Rows, with_offsets
+from recsys.training.update import Update
 
 
 class Wishes(NamedTuple):
@@ -63,22 +65,30 @@ class Step:
             create(self.plan.layout) if peers.size == 1 else ShardedTables(self.plan, peers, create)
         )
         self._compress = settings.strategy.kind != "single" and settings.strategy.compress_gradients
-        self._stock_ops = embedding.kind == "tf"
-        trained = {name: variable for name, variable in self.variables.items() if variable.trainable}
-        self._weights = list(trained.values())
-        self._optimizer = DenseOptimizer(settings.optimizer, self._weights, self._stock_ops)
-        slots = zip(trained, self._optimizer.state, strict=True)
-        self.optimizer_state = {f"{name}/{i}": slot for name, own in slots for i, slot in enumerate(own)}
-        self._clip_norm = settings.trainer.clip_norm
-        self._compiled_train = Compiled(self._train)
+        self._update = Update(settings, self.variables, self.tables)
+        self.optimizer_state = self._update.state
+        self._objective = Objective(settings, self.model, peers, self._update)
+        self._compiled_train: dict[Profiler | None, Compiled] = {}
         self._compiled_score = Compiled(self._score)
 
-    def train(self, batch: Batch, step: int, rate: float, table_rate: float, wishes: Wishes = _NO_WISHES) -> Outcome:
-        """Makes update number `step`."""
+    def train(
+        self,
+        batch: Batch,
+        step: int,
+        rate: float,
+        table_rate: float,
+        wishes: Wishes = _NO_WISHES,
+        profiler: Profiler | None = None,
+    ) -> Outcome:
+        """Makes update number `step`. With a profiler it runs a second graph, which marks its phases."""
         numbers = np.array([step, batch.global_rows, rate, table_rate, *wishes])  # one argument converts faster
         rows = batch.labels, batch.dense, batch.ids, batch.mask, batch.weights, batch.offsets
+        if profiler not in self._compiled_train:
+            self._compiled_train[profiler] = Compiled(lambda *inputs: self._train(*inputs, profiler=profiler))
         with self.peers.waiting():
-            loss, *wished = self._compiled_train(numbers, *rows).numpy()
+            loss, *wished = self._compiled_train[profiler](numbers, *rows).numpy()
+        if self._update.loss_scale:
+            self._update.loss_scale.check(step)
         return Outcome(float(loss), Wishes(*map(bool, wished)))
 
     def score(self, batch: Batch) -> NDArray[np.float32]:
@@ -87,22 +97,23 @@ class Step:
             logits = self._compiled_score(batch.dense, batch.ids, batch.mask, batch.offsets)
         return np.asarray(logits)[: batch.global_rows]
 
-    def _train(self, numbers: tf.Tensor, *rows: tf.Tensor) -> Any:
-        labels, dense, ids, mask, weights, offsets = rows
-        step = tf.cast(numbers[0], tf.int64)
+    def gauges(self) -> dict[str, float]:
+        """For the training curves."""
+        return self._update.loss_scale.gauges() if self._update.loss_scale else {}
+
+    def _train(self, numbers: tf.Tensor, *columns: tf.Tensor, profiler: Profiler | None = None) -> tf.Tensor:
+        rows, step, update = Rows(*columns), tf.cast(numbers[0], tf.int64), self._update
         global_rows, rate, table_rate, *wishes = tf.unstack(tf.cast(numbers[1:], tf.float32))
-        vectors, route = self.tables.lookup(ids, step, training=True)
-        with tf.GradientTape() as tape:
-            tape.watch(vectors)
-            logits = self._logits(dense, vectors, offsets, self._context(True, step, mask))
-            losses = tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)
-            loss = tf.reduce_sum((mask if weights is None else weights) * losses) / global_rows
-        *gradients, vector_gradients = tape.gradient(loss, [*self._weights, vectors], unconnected_gradients="zero")
-        outcome, gradients = self._sum_over_ranks(tf.stack([loss, *wishes]), [*map(tf.convert_to_tensor, gradients)])
-        row_gradients = self.tables.reduce(route, vector_gradients)
-        scale = self._clipping_scale(gradients, row_gradients)
-        self._optimizer.apply(gradients, step, rate, scale)
-        self.tables.apply(row_gradients, step, table_rate, scale)
+        phase, statistics = Phases(profiler, rate), update.statistics()
+        with phase("lookup"):
+            vectors, route = self.tables.lookup(rows.ids, step, training=True)
+        loss, (*gradients, vector_gradients) = self._objective.differentiate(vectors, rows, global_rows, step, phase)
+        with phase("exchange"):
+            outcome, gradients = self._sum_over_ranks(tf.stack([loss, *wishes]), gradients)
+            row_gradients = self.tables.reduce(route, vector_gradients)
+        with phase("update"):
+            squared_norm = update.squared_norm(gradients, row_gradients) if update.needs_norm else None
+            update.apply(gradients, row_gradients, squared_norm, step, (rate, table_rate), statistics)
         return outcome
 
     def _sum_over_ranks(self, outcome: tf.Tensor, gradients: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
@@ -112,20 +123,5 @@ class Step:
         return outcome, gradients
 
     def _score(self, dense: tf.Tensor, ids: tf.Tensor, mask: tf.Tensor, offsets: tf.Tensor | None) -> tf.Tensor:
-        step = tf.constant(1, tf.int64)
-        vectors, _ = self.tables.lookup(ids, step, training=False)
-        return self.peers.all_gather(self._logits(dense, vectors, offsets, self._context(False, step, mask)))
-
-    def _logits(self, dense: tf.Tensor, vectors: tf.Tensor, offsets: tf.Tensor | None, context: Context) -> tf.Tensor:
-        logits = self.model(dense, vectors, context=context)
-        return logits if offsets is None else logits + offsets
-
-    def _context(self, training: bool, step: tf.Tensor, mask: tf.Tensor) -> Context:
-        return Context(training, step, self.peers.rank * mask.shape[0], mask, self.peers.all_reduce, self._stock_ops)
-
-    def _clipping_scale(self, gradients: list[tf.Tensor], row_gradients: Any) -> tf.Tensor | None:
-        if self._clip_norm is None:
-            return None
-        dense = (tf.cast(2 * tf.nn.l2_loss(gradient), tf.float64) for gradient in gradients)
-        norm = tf.sqrt(sum(dense, self.tables.squared_norm(row_gradients)))
-        return tf.cast(self._clip_norm / tf.maximum(norm, self._clip_norm), tf.float32)
+        vectors, _ = self.tables.lookup(ids, tf.constant(1, tf.int64), training=False)
+        return self.peers.all_gather(with_offsets(self._objective.logits(dense, vectors, mask), offsets))

@@ -12,21 +12,17 @@ from recsys.config.run import Settings
 from recsys.data.batches import Batch, Batches
 from recsys.data.dataset import Dataset
 from recsys.data.splits import Splits
-from recsys.errors import RecsysError
 from recsys.evaluation.metrics import Metrics, measure
 from recsys.signals import Interrupted
+from recsys.tracking.profiler import Profiler
 from recsys.tracking.recorder import Recorder
+from recsys.training.diverged import Diverged
 from recsys.training.early_stopping import EarlyStopping, Evaluation
 from recsys.training.progress import Progress, Tally
 from recsys.training.schedules import create_schedules
 from recsys.training.step import Step, Wishes
 
 _BATCHES_BETWEEN_SIGNALS = 32  # of an evaluation
-
-
-class Diverged(RecsysError):
-    def __init__(self, what: str, step: int) -> None:
-        super().__init__(f"{what} at step {step:,}; lower optimizer.lr, add a warm-up, or set trainer.clip_norm")
 
 
 class Trainer:
@@ -43,6 +39,7 @@ class Trainer:
     ) -> None:
         self._settings, self._step, self._data = settings.trainer, step, data
         self._progress, self._recorder, self._save = progress, recorder, save
+        self._profiler = Profiler(settings.tracking, recorder.run_dir, recorder.terminal)
         self._log_every = settings.tracking.log_every_steps
         self._batches = self._batches_of(data.datasets["train"], settings.seed if settings.data.shuffle else None)
         self.total_steps = self._settings.total_steps(data.datasets["train"].rows)
@@ -64,6 +61,8 @@ class Trainer:
         except Interrupted:
             self._checkpoint()
             raise
+        finally:
+            self._profiler.close()
 
     def _fit(self) -> str:
         settings, progress = self._settings, self._progress
@@ -88,14 +87,18 @@ class Trainer:
     def train(self, steps: int) -> Wishes:
         """Takes this many steps, or stops after one that any rank began with a wish."""
         progress, clock = self._progress, time.perf_counter()
-        with contextlib.closing(self._batches.stream(progress.steps, progress.steps + steps)) as batches:
-            for batch in batches:
-                number = progress.steps + 1
+        profiler, numbers = self._profiler, range(progress.steps + 1, progress.steps + steps + 1)
+        with (
+            contextlib.closing(self._batches.stream(progress.steps, progress.steps + steps)) as batches,
+            contextlib.closing(profiler.iterations(batches, numbers)) as iterations,
+        ):
+            for number, batch in iterations:
                 rates = self.schedule.rate(number), self.table_schedule.rate(number)
-                loss, wishes = self._step.train(batch, number, *rates, self._wishes(clock))
+                loss, wishes = self._step.train(batch, number, *rates, self._wishes(clock), profiler.of(number))
                 progress.steps = number
                 if not math.isfinite(loss):
-                    raise Diverged(f"the loss is {loss}", number)
+                    narrow = " (float16 ends at 65,504)" * (self._settings.precision == "mixed_float16")
+                    raise Diverged(f"the loss is {loss}{narrow}", number)
                 before, clock = clock, time.perf_counter()
                 self._count(batch, loss, clock - before)
                 if number % self._log_every == 0:
@@ -152,7 +155,8 @@ class Trainer:
         """
         if self._progress.since_log.rows:
             self._log()
-        evaluation = Evaluation(self._progress.steps, self.evaluate(self._data.datasets["valid"]))
+        with self._profiler.range("evaluation"):
+            evaluation = Evaluation(self._progress.steps, self.evaluate(self._data.datasets["valid"]))
         is_best = self._stopping.observe(evaluation)
         if counts:
             gained = self._stopping.count(evaluation)
@@ -192,5 +196,6 @@ class Trainer:
             "embedding_lr": self.table_schedule.rate(steps),
             "epoch": steps / self._batches.per_epoch,
             "rows_per_second": tally.rows_per_second,
+            **self._step.gauges(),
         }
         self._recorder.trained(steps, values, self._hash_counts())

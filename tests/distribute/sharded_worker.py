@@ -71,6 +71,33 @@ def count_collectives(peers):
     assert counts == [expected, expected], counts
 
 
+def skip_when_one_rank_overflows(peers):
+    import numpy as np
+
+    from recsys.composition import compose
+    from recsys.data.batches import Batch
+    from recsys.data.schema import Schema
+    from recsys.training.step import Step
+
+    with COMPOSING:
+        sharding = "+strategy.table_sharding={C1:row_wise,C2:table_wise,C3:replicated}"
+        settings = compose(["strategy=mirrored", sharding, "model.batch_norm=true", "trainer.precision=mixed_float16"])
+    step, random = Step(settings, Schema.numbered(2, [(50, 1)] * 3), peers), np.random.default_rng(peers.rank)
+    rows = np.float32([0, 1] * 4), random.random((8, 2), np.float32), random.integers(50, size=(8, 3), dtype=np.int32)
+
+    def state():
+        held = [part for name in step.plan.layout.tables for rows in step.tables.read(name, True) for part in rows[1:]]
+        return [*held, *(variable.numpy() for variable in step.variables.values())]
+
+    for number, weight in enumerate([1e9 if peers.rank == 1 else 1e-3, 1e-3], 1):
+        before = state()
+        step.train(
+            Batch(*rows, np.ones(8, np.float32), 8 * peers.size, np.full(8, weight, np.float32)), number, 0.1, 0.1
+        )
+        assert all(map(np.array_equal, before, state())) == (number == 1)
+        assert step.gauges() == {"loss_scale": 2**14, "skipped_steps": 1}
+
+
 def share_long_values_and_sum_mixed_types(peers):
     import tensorflow as tf
 

@@ -45,14 +45,15 @@ CASES = {
     ),
     "sorted labels": ("", "strategy.sharding=row_wise"),
     "out of time": ("trainer.max_seconds=1e-9", ""),
+    "xla, profiled": ("trainer.xla=true model.batch_norm=false", f"{MIXED} tracking.profile_steps=[3,5]"),
     "compressed": ("trainer.max_steps=2", "strategy.compress_gradients=true"),
 }
 LAUNCHES = {
     ("multiworker", 3): list(CASES),
     ("multiworker", 2): ["bags", "sorted labels"],
-    ("horovod", 2): ["stock ops", "hash tables", "one table", "compressed"],
+    ("horovod", 2): ["stock ops", "hash tables", "one table", "compressed", "xla, profiled"],
     ("horovod", 3): ["bags", "sorted labels"],
-    ("mirrored", 3): ["stock ops", "hash tables", "one table"],
+    ("mirrored", 3): ["stock ops", "hash tables", "one table", "xla, profiled"],
     ("mirrored", 2): ["bags", "true adam"],
     ("multiworker", 1): ["bags"],
     ("multiworker", 12): ["bags"],

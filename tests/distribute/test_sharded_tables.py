@@ -12,7 +12,9 @@ def on_three_ranks(check):
     launch([sys.executable, "-m", "tests.distribute.sharded_worker", check], Mirrored(), Cluster(size=3))
 
 
-@pytest.mark.parametrize("check", ["compare", "count_collectives", "share_long_values_and_sum_mixed_types"])
+@pytest.mark.parametrize(
+    "check", ["compare", "count_collectives", "skip_when_one_rank_overflows", "share_long_values_and_sum_mixed_types"]
+)
 def test_the_assertions_of_a_check_hold_on_every_rank(check):
     on_three_ranks(check)
 
