@@ -5,6 +5,7 @@ defaults:
   - override /optimizer: adam
   - override /embedding_optimizer: adam
   - override /schedule: plateau
+  - override /trainer: bars
 
 data:
   label: label
@@ -19,9 +20,3 @@ schedule:
   factor: 0.1
   patience_evals: 1
   min_lr: 1.0e-6
-trainer:
-  global_batch_size: 4096
-  epochs: 100
-  patience_evals: 2
-  min_delta: 1.0e-6
-  clip_norm: 10.0

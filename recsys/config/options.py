@@ -9,12 +9,13 @@ from recsys.config.embedding import EmbeddingSettings
 from recsys.config.features import FeatureSettings
 from recsys.config.model import MODELS
 from recsys.config.optimizer import OptimizerSettings
-from recsys.config.run import TrackingSettings, TrainerSettings
+from recsys.config.run import TrackingSettings
 from recsys.config.schedule import ScheduleSettings
 from recsys.config.section import Section
 from recsys.config.sources import DataSettings
 from recsys.config.strategy import StrategySettings
 from recsys.config.sweep import SweepSettings
+from recsys.config.trainer import AnyTrainer
 from recsys.errors import did_you_mean
 
 
@@ -29,7 +30,7 @@ OPTIONS: dict[str, dict[str, type[Section]]] = {
     "optimizer": _by_kind(OptimizerSettings),
     "schedule": _by_kind(ScheduleSettings),
     "strategy": _by_kind(StrategySettings),
-    "trainer": {"minibatch": TrainerSettings},
+    "trainer": _by_kind(AnyTrainer),
     "tracking": {"tracking": TrackingSettings},
     "hydra.sweeper": _by_kind(SweepSettings),
 }

@@ -20,47 +20,11 @@ from recsys.config.section import (
     Section,
     Text,
     execution,
-    limit,
     mathematics,
 )
 from recsys.config.sources import DataSettings
 from recsys.config.strategy import StrategySettings
-
-
-class TrainerSettings(Section):
-    kind: Literal["minibatch"] = "minibatch"
-    global_batch_size: Annotated[Count, mathematics("Rows in one step.", le=2**22)]
-    epochs: Annotated[Count, limit("Passes over the training rows.")]
-    max_steps: Annotated[Count | None, limit("When set, it alone decides the length.")] = None
-    max_seconds: Annotated[Positive | None, limit("Stop after this long, evaluations included.")] = None
-    eval_every_steps: Annotated[
-        CountOrZero | None, mathematics("Steps between evaluations; null: each epoch; 0: only at the end.")
-    ] = None
-    monitor: Annotated[Literal["auc", "logloss"], mathematics("The validation metric that defines the best.")] = "auc"
-    min_delta: Annotated[NonNegative, mathematics("Smallest gain that counts for patience and `plateau`.")] = 0.0
-    patience_evals: Annotated[Count | None, limit("Stop after this many evaluations in a row without a gain.")] = None
-    target_auc: Annotated[Annotated[Positive, Field(le=1)] | None, limit("Stop at this validation AUC.")] = None
-    keep_best: Annotated[bool, mathematics("Keep and test the best weights; false: the last ones.")] = True
-    checkpoint_every_steps: Annotated[
-        CountOrZero | None, execution("Steps between checkpoints; null: at each evaluation; 0: none by step.")
-    ] = None
-    checkpoint_every_seconds: Annotated[Positive | None, execution("Also after this long without one.")] = 1800.0
-    keep_checkpoints: Annotated[Count, execution("How many of the last are kept, besides the best.")] = 2
-    clip_norm: Annotated[Positive | None, mathematics("Largest global gradient norm, tables included.")] = None
-    precision: Annotated[
-        Literal["float32", "mixed_float16", "mixed_bfloat16"], mathematics("What the dense layers compute in.")
-    ] = "float32"
-    loss_scale: Annotated[Positive | None, mathematics("A fixed one for `mixed_float16`; null: dynamic.")] = None
-    xla: Annotated[bool, execution("Compile the dense layers and their gradients with XLA.")] = False
-
-    @model_validator(mode="after")
-    def _scale_applies(self) -> Self:
-        if self.loss_scale and self.precision != "mixed_float16":
-            raise ValueError("trainer.loss_scale needs trainer.precision=mixed_float16")
-        return self
-
-    def total_steps(self, training_rows: int) -> int:
-        return self.max_steps or self.epochs * -(-training_rows // self.global_batch_size)
+from recsys.config.trainer import AnyTrainer, Lbfgs
 
 
 def _window(steps: tuple[int, ...]) -> tuple[int, ...]:
@@ -137,7 +101,7 @@ class Settings(Section):
     schedule: Annotated[ScheduleSettings, _BY_KIND]
     embedding_schedule: Annotated[ScheduleSettings, _BY_KIND]
     strategy: Annotated[StrategySettings, _BY_KIND]
-    trainer: TrainerSettings
+    trainer: Annotated[AnyTrainer, _BY_KIND]
     tracking: TrackingSettings
 
     @model_validator(mode="before")
@@ -157,16 +121,32 @@ class Settings(Section):
     def _groups_agree(self) -> Self:
         if self.lacks_data and (self.expected_data is None or self.rehearsal is False):
             raise ValueError("data.path is not set; add data.path=...")
-        if self.embedding.l2 and not isinstance(self.embedding_optimizer, Adam):
-            raise ValueError("embedding.l2 covers whole tables at every step, so it needs embedding_optimizer=adam")
         if not isinstance(self.data, Synthetic) and self.data.has_raw_keys and not self.embedding.hash_tables:
             raise ValueError("the encoding `raw` needs embedding.hash_tables=true, which embedding=sok offers")
+        if isinstance(self.trainer, Lbfgs):
+            return self._suits_lbfgs()
+        if self.embedding.l2 and not isinstance(self.embedding_optimizer, Adam):
+            raise ValueError("embedding.l2 covers whole tables at every step, so it needs embedding_optimizer=adam")
         if self.trainer.eval_every_steps == 0 and (self.trainer.patience_evals or self.trainer.target_auc):
             raise ValueError("trainer.patience_evals and trainer.target_auc cannot act with trainer.eval_every_steps=0")
         if self.trainer.xla and self.strategy.workers != 1 and getattr(self.model, "batch_norm", False):
             raise ValueError("trainer.xla cannot compile the all-reduce of model.batch_norm on several workers")
         self._check_schedule("schedule", self.schedule, self.optimizer.lr)
         self._check_schedule("embedding_schedule", self.embedding_schedule, self.embedding_optimizer.lr)
+        return self
+
+    def _suits_lbfgs(self) -> Self:
+        if not isinstance(self.model, models.Logistic):
+            raise ValueError("trainer=lbfgs needs model=logistic, whose loss is convex")
+        others = {
+            "embedding.hash_tables": self.embedding.hash_tables,
+            "embedding.frozen": self.embedding.frozen,
+            "embedding.dtype=bfloat16": self.embedding.dtype != "float32",
+            "strategy.compress_gradients": getattr(self.strategy, "compress_gradients", False),
+            "tracking.profile_steps": self.tracking.profile_steps,
+        }
+        if key := next(filter(others.get, others), None):
+            raise ValueError(f"trainer=lbfgs does not work with {key}")
         return self
 
     def _check_schedule(self, key: str, schedule: ScheduleSettings, peak: float) -> None:

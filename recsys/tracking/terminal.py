@@ -32,6 +32,8 @@ _STOP_REASONS = {
     "max_seconds": "trainer.max_seconds had passed",
     "patience": "trainer.patience_evals evaluations brought no gain",
     "target_auc": "trainer.target_auc was reached",
+    "converged": "the gradient was within trainer.tolerance",
+    "no_progress": "float64 could lower the objective no further",
 }
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from recsys.config.run import TrainerSettings
+from recsys.config.trainer import AnyTrainer
 from recsys.evaluation.metrics import Metrics
 
 
@@ -23,7 +23,7 @@ class StoppingState:
 class EarlyStopping:
     """Any improvement makes a new best. Only one of more than `min_delta` over the last gain is a gain."""
 
-    def __init__(self, settings: TrainerSettings, state: StoppingState) -> None:
+    def __init__(self, settings: AnyTrainer, state: StoppingState) -> None:
         self._settings, self._state = settings, state
 
     def observe(self, evaluation: Evaluation) -> bool:

@@ -24,12 +24,15 @@ from recsys.training.checkpoints import Checkpoints
 from recsys.training.digest import weights_digest
 from recsys.training.diverged import Diverged
 from recsys.training.early_stopping import Evaluation
+from recsys.training.lbfgs.trainer import LbfgsTrainer
+from recsys.training.loop import Loop
 from recsys.training.progress import Progress
 from recsys.training.step import Step
 from recsys.training.trainer import Trainer
 from recsys.training.warm_start import warm_start
 
 _PROGRESS = TypeAdapter(Progress)
+_TRAINERS: dict[str, type[Loop]] = {"minibatch": Trainer, "lbfgs": LbfgsTrainer}
 
 
 class Job:
@@ -69,18 +72,15 @@ class Job:
     def begin(self) -> None:
         self._folder.begin(self._settings, self._data, self._metrics_bytes)
 
-    def _create_trainer(self) -> Trainer:
-        return Trainer(self._settings, self.step, self._data, self._progress, self._recorder, self.save)
+    def _create_trainer(self) -> Loop:
+        return _TRAINERS[self._settings.trainer.kind](
+            self._settings, self.step, self._data, self._progress, self._recorder, self.save
+        )
 
     def run(self) -> dict[str, Any]:
         """The chief gets the result."""
         self._terminal.facts(self._facts())
         trainer = self.trainer
-        if trainer.total_steps > self._progress.schedule_steps and not trainer.schedule.rate(trainer.total_steps):
-            self._terminal.say(
-                "warning: the schedule keeps its first length, and its rate has decayed to 0 by the end, where steps "
-                f"change nothing; a new run with init_from={self._folder.path} has a schedule of its own"
-            )
         with self._faults_recorded():
             with self._terminal.progress(trainer.total_steps):
                 reason = trainer.fit()

@@ -53,7 +53,7 @@ class Step:
     """Holds everything that is learnt: the model's `variables`, the `tables` and their optimizers."""
 
     def __init__(self, settings: Settings, schema: Schema, peers: Communicator) -> None:
-        self.peers = peers
+        self.peers, self.share_of_batch = peers, (peers.rank, peers.size)
         self.model = create_model(settings.model, schema, settings.seed)
         self.variables = self.model.variables()
         embedding = settings.embedding

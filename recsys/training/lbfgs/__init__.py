@@ -1,0 +1,1 @@
+"""`trainer=lbfgs`: logistic regression to its optimum, on all rows at once."""
