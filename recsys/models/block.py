@@ -47,14 +47,18 @@ class Block:
         if not self._called:
             self._called = True
             self.build(*(x.shape[-1] for x in inputs))
-            for path, part in self._parts():
-                if isinstance(part, Block) and not part.path:
-                    part.path, part.seed = path, self.seed
+            self.name_parts()
         if context.dtype == tf.float32:
             return self.call(*inputs, context=context)
         dtype = context.dtype if self.mixed else tf.float32
         result = self.call(*(tf.cast(x, dtype) if x.dtype.is_floating else x for x in inputs), context=context)
         return tf.cast(result, inputs[0].dtype) if inputs[0].dtype.is_floating else result
+
+    def name_parts(self) -> None:
+        """Gives the blocks directly below this one their paths and the seed."""
+        for path, part in self._parts():
+            if isinstance(part, Block) and not part.path:
+                part.path, part.seed = path, self.seed
 
     def random_weight(self, name: str, shape: Sequence[int], std: float | None = None) -> tf.Variable:
         """Normal values. Unless `std` is given it is Glorot's, √(2 / (inputs + outputs))."""

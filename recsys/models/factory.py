@@ -2,7 +2,6 @@
 
 import inspect
 import pkgutil
-import re
 import threading
 
 import keras
@@ -11,7 +10,7 @@ import tensorflow as tf
 from recsys.config.model import ModelSettings
 from recsys.data.schema import Schema
 from recsys.errors import RecsysError, did_you_mean
-from recsys.models.block import Context
+from recsys.models.checks import check_block, probe_context
 from recsys.models.model import Model
 from recsys.randomness import derive_seed
 
@@ -21,10 +20,19 @@ _BUILDING = threading.Lock()
 
 def create_model(settings: ModelSettings, schema: Schema, seed: int) -> Model:
     with _BUILDING:
-        return _build(settings, schema, seed)
+        model = declare_model(settings, schema, seed)
+
+        def call(training: bool) -> None:
+            widths = model.schema.dense_features, sum(model.vector_widths.values())
+            model(*(tf.ones([2, width]) for width in widths), context=probe_context(training))
+
+        call(training=False)  # creates the weights
+        check_block(model, call)
+        return model
 
 
-def _build(settings: ModelSettings, schema: Schema, seed: int) -> Model:
+def declare_model(settings: ModelSettings, schema: Schema, seed: int) -> Model:
+    """With its tables and blocks, but no weights yet."""
     cls, arguments = _import(settings.target), settings.arguments()
     _check_arguments(cls, set(arguments))
     keras.utils.set_random_seed(derive_seed(seed, "keras") % 2**31)  # for Keras layers in the user's blocks
@@ -32,45 +40,7 @@ def _build(settings: ModelSettings, schema: Schema, seed: int) -> Model:
     if not model.lookups or not model.blocks:
         raise RecsysError(f"{settings.target} must call `embed` and `add` in its constructor")
     model.seed = seed
-    _call(model, training=False)  # creates the weights
-    _check_state(model)
-    _check_randomness(model)
     return model
-
-
-def _call(model: Model, training: bool) -> None:
-    context = Context(training, tf.constant(1, tf.int64), 0, tf.ones([2]), list, stock_ops=True)
-    model(tf.ones([2, model.schema.dense_features]), tf.ones([2, sum(model.vector_widths.values())]), context=context)
-
-
-def _check_state(model: Model) -> None:
-    """Tries one training call, and undoes it. Every weight that it reads must be one that gets trained and saved."""
-    variables = model.variables()
-    state = {name: variable.numpy() for name, variable in variables.items() if not variable.trainable}
-    with tf.GradientTape() as tape:
-        _call(model, training=True)
-    if lost := [one for one in tape.watched_variables() if not any(one is known for known in variables.values())]:
-        raise RecsysError(
-            f"the model reads a variable of shape {lost[0].shape} that none of its blocks holds, so it would be "
-            "neither trained nor saved; create it in `build` and keep it in an attribute of the block"
-        )
-    for name, before in state.items():
-        if name.endswith((".seed_generator_state", ".moving_variance")) and (variables[name].numpy() != before).any():
-            raise RecsysError(
-                f"{name.rpartition('/')[0]} uses Keras's own dropout, noise or batch norm, whose results depend on how "
-                "rows are batched and divided; use recsys.models.Dropout or recsys.models.BatchNorm"
-            )
-        variables[name].assign(before)
-
-
-def _check_randomness(model: Model) -> None:
-    graph = tf.function(lambda: _call(model, training=True), autograph=False).get_concrete_function().graph
-    for op in graph.get_operations():
-        if op.op_def.is_stateful and re.search("Random|Normal|Multinomial|Uniform|Rng", op.type):
-            raise RecsysError(
-                f"the model draws random numbers with {op.type}, which depend on how rows are divided among workers; "
-                "use recsys.models.Dropout, or a stateless op keyed by the context's step and first_row"
-            )
 
 
 def _import(target: str) -> type[Model]:

@@ -134,9 +134,11 @@ class Checkpoint:
         if Stamp.of(readable) != stamp:
             raise Damaged(path, "its checksum is wrong")
 
-    def arrays(self, file: str) -> dict[str, NDArray[Any]]:
+    def arrays(self, file: str) -> Iterator[tuple[str, NDArray[Any]]]:
+        """One at a time."""
         with np.load(self._path(file)) as stored:
-            return {name.removeprefix("/"): stored[name] for name in stored}
+            for name in stored:
+                yield name.removeprefix("/"), stored[name]
 
     def read(self, table: StoredTable, piece: Piece, state: bool) -> Iterator[StoredRows]:
         """Chunks of keys, weights and perhaps optimizer state, in the order of the file."""

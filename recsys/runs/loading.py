@@ -1,6 +1,6 @@
 """From a checkpoint into a model and its tables, whichever ranks wrote it and whichever rows this one holds."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING
 
 from recsys.embedding.backend import Backend, TableRows
@@ -13,12 +13,17 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 
-def load_variables(checkpoint: Checkpoint, variables: Mapping[str, "tf.Variable"], file: str = DENSE) -> None:
-    stored = checkpoint.arrays(file)
-    shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
-    _check_same(checkpoint, "weight", {name: values.shape for name, values in stored.items()}, shapes)
-    for name, variable in variables.items():
-        variable.assign(stored[name])
+def load_variables(
+    checkpoint: Checkpoint, variables: Mapping[str, "tf.Variable"], file: str = DENSE, names: Collection[str] = ()
+) -> None:
+    """`names` are the whole model's, of which other ranks may hold some."""
+    stored, shapes = {}, {name: tuple(variable.shape) for name, variable in variables.items()}
+    for name, values in checkpoint.arrays(file):
+        if name in variables or name not in names:
+            stored[name] = values.shape
+        if values.shape == shapes.get(name):
+            variables[name].assign(values)
+    _check_same(checkpoint, "weight", stored, shapes)
 
 
 def check_tables(checkpoint: Checkpoint, specs: Mapping[str, TableSpec]) -> None:

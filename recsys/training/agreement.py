@@ -38,10 +38,8 @@ def check_agreement(settings: Settings, data: Splits, peers: "Communicator") -> 
 
 def check_same_model(step: "Step") -> None:
     """Each rank builds the model for itself, and the user's code may differ between hosts or draw random numbers."""
-    model = step.model
-    parts = {"the tables": repr((model.tables, model.lookups)).encode(), "the blocks": repr(model.inputs).encode()}
-    parts |= {f"the first {name}": variable.numpy().tobytes() for name, variable in step.variables.items()}
-    _compare({f"the hash of {name}": hashlib.sha256(part).hexdigest()[:8] for name, part in parts.items()}, step.peers)
+    hashes = {f"the hash of {name}": hashlib.sha256(part).hexdigest()[:8] for name, part in step.identity().items()}
+    _compare(hashes, step.peers)
 
 
 def _compare(own: dict[str, Any], peers: "Communicator") -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from recsys.errors import RecsysError
 from recsys.files import remove
-from recsys.runs.checkpoint import DENSE_STATE, Checkpoint, Damaged, Manifest
+from recsys.runs.checkpoint import DENSE, DENSE_STATE, Checkpoint, Damaged, Manifest
 from recsys.runs.folder import RunFolder
 from recsys.runs.loading import load_tables, load_variables
 from recsys.training.saving import save
@@ -59,9 +59,9 @@ class Checkpoints:
 
     def load(self, checkpoint: Checkpoint, state: bool = False) -> None:
         step = self._step
-        load_variables(checkpoint, step.variables)
+        load_variables(checkpoint, step.variables, DENSE, step.dense_names(state=False))
         if state:
-            load_variables(checkpoint, step.optimizer_state, DENSE_STATE)
+            load_variables(checkpoint, step.optimizer_state, DENSE_STATE, step.dense_names(state=True))
         load_tables(checkpoint, step.tables, lambda name: step.plan.part(name, self._peers.rank), state)
 
     def load_weights(self, folder: RunFolder, number: int | None = None) -> Checkpoint:

@@ -123,6 +123,7 @@ class Job:
         return {
             "data": f"{settings.data.kind}: {data.describe()}",
             **overview.of_work(settings, step.model, step.plan, rows, self._progress.schedule_steps),
+            **step.facts(),
             "runs on": overview.of_machine(settings),
             "run_dir": str(self._folder.path),
             **self._origin,

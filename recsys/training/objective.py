@@ -51,6 +51,14 @@ class Objective:
         first_row, dtype = self._peers.rank * mask.shape[0], self._dtype if training else tf.float32
         return Context(training, step, first_row, mask, self._all_reduce, self._stock_ops, dtype)
 
+    def scale(self) -> tf.Tensor | None:
+        """The gradient of the loss to start from, if that is not 1."""
+        return self._update.loss_scale.value.read_value() if self._update.loss_scale else None
+
+    @staticmethod
+    def unscaled(gradients: list[tf.Tensor], scale: tf.Tensor | None) -> list[tf.Tensor]:
+        return gradients if scale is None else [gradient / scale for gradient in gradients]
+
     def logits(self, dense: tf.Tensor, vectors: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
         def forward(dense: tf.Tensor, vectors: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
             return self._model(dense, vectors, context=self.context(False, tf.constant(1, tf.int64), mask))
@@ -78,10 +86,9 @@ class Objective:
             logits = self._model(rows.dense, vectors, context=self.context(True, step, rows.mask))
             loss = log_loss(logits, rows, global_rows)
         with phase("backward"):
-            scale = self._update.loss_scale.value.read_value() if self._update.loss_scale else None
+            scale = self.scale()
             found = tape.gradient(loss, [*self._update.weights, vectors], scale, unconnected_gradients="zero")
-            gradients = [tf.convert_to_tensor(gradient) for gradient in found]
-            return loss, gradients if scale is None else [gradient / scale for gradient in gradients]
+            return loss, self.unscaled([tf.convert_to_tensor(gradient) for gradient in found], scale)
 
     def _all_reduce(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         if self._xla and self._peers.size > 1:

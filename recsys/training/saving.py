@@ -1,6 +1,8 @@
 """Writing a checkpoint. Each rank writes the rows that it speaks for, and the folder appears by one rename."""
 
+import collections
 import contextlib
+import zipfile
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -26,10 +28,12 @@ def save(step: Step, folder: Path, progress: dict[str, Any]) -> None:
             if step.plan.speaks_for(name, peers.rank):
                 pieces[name], own = _save_piece(step, name, partial, number, writer)
                 stamps |= own
-    if peers.rank == 0:
-        for file, variables in {DENSE: step.variables, DENSE_STATE: step.optimizer_state}.items():
-            np.savez(partial / file, allow_pickle=False, **{f"/{name}": one.numpy() for name, one in variables.items()})
+    for file in (DENSE, DENSE_STATE):
+        arrays = step.dense_arrays(state=file == DENSE_STATE)
+        if peers.rank == 0:
+            _write_arrays(partial / file, arrays)
             stamps[file] = Stamp.of(partial / file)
+        collections.deque(arrays, maxlen=0)  # the other ranks' part in it
     for name in stamps:
         sync(partial / name)
     shared = peers.share([{name: one.model_dump() for name, one in own.items()} for own in (pieces, stamps)])
@@ -49,6 +53,14 @@ def save(step: Step, folder: Path, progress: dict[str, Any]) -> None:
         sync(partial)
         partial.rename(folder)
         sync(folder.parent)
+
+
+def _write_arrays(path: Path, arrays: Iterable[tuple[str, NDArray[Any]]]) -> None:
+    """As `np.savez` does, but holding one at a time."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, values in arrays:
+            with archive.open(f"/{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, values, allow_pickle=False)
 
 
 def _save_piece(

@@ -1,7 +1,8 @@
 """One step of training, and one of scoring, on one rank."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -96,6 +97,25 @@ class Step:
         with self.peers.waiting():
             logits = self._compiled_score(batch.dense, batch.ids, batch.mask, batch.offsets)
         return np.asarray(logits)[: batch.global_rows]
+
+    def facts(self) -> dict[str, str]:
+        """For the start-up lines, where the model's own do not tell all."""
+        return {}
+
+    def identity(self) -> dict[str, bytes]:
+        """What must be the same on every rank at the start."""
+        model = self.model
+        parts = {"the tables": repr((model.tables, model.lookups)).encode(), "the blocks": repr(model.inputs).encode()}
+        return parts | {f"the first {name}": variable.numpy().tobytes() for name, variable in self.variables.items()}
+
+    def dense_names(self, state: bool) -> set[str]:
+        """Of the whole model's variables, or of their optimizer's state. Every rank calls it."""
+        return set(self.optimizer_state if state else self.variables)
+
+    def dense_arrays(self, state: bool) -> Iterator[tuple[str, NDArray[Any]]]:
+        """Their values, by name. Every rank goes through it, and the chief gets them."""
+        own = self.optimizer_state if state else self.variables
+        return ((name, own[name].numpy()) for name in sorted(own) if self.peers.rank == 0)
 
     def gauges(self) -> dict[str, float]:
         """For the training curves."""
