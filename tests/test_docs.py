@@ -55,7 +55,7 @@ def test_links_between_pages_lead_somewhere():
     assert links
     for path, anchor in links:
         headings = [
-            re.sub(r"[^\w ]", "", title.lower()).replace(" ", "-")
+            re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
             for title in re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
         ]
         assert anchor in ["", *headings], path
