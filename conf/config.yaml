@@ -11,7 +11,7 @@ defaults:
   - strategy: single
   - trainer: minibatch
   - keys_tracking@tracking
-  - override hydra/sweeper: grid
+  - hydra/default_sweeper
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

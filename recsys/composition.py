@@ -87,7 +87,7 @@ def _register_defaults() -> None:
 def _register_command(command: str, section: type[Section]) -> None:
     """A command that uses a run has a few keys of its own, and no groups. Hydra behaves as it does for the others."""
     main = yaml.safe_load((CONF / "config.yaml").read_text())
-    quiet = [entry for entry in main["defaults"] if "override hydra/" in str(entry)]
+    quiet = [entry for entry in main["defaults"] if "hydra/" in str(entry)]
     node = {"defaults": ["_self_", *quiet], "hydra": main["hydra"], **defaults(section)}
     ConfigStore.instance().store(name=command, node=node)
 
