@@ -24,6 +24,8 @@ class ShardedTables:
     def __init__(self, plan: Plan, peers: Communicator, create: CreateBackend) -> None:
         _require_memory_on_each_host(plan, peers)
         self.layout, self._plan, self._peers = plan.layout, plan, peers
+        # Not a constant: on a rank with nothing to add, an optimiser would run Horovod's all-reduce ahead of time.
+        self._zero = tf.Variable(0, dtype=tf.float64, trainable=False)
         self._groups: list[Group] = []
         if plan.row_wise or plan.owners:
             self._groups.append(Exchange(plan, peers, create))
@@ -50,7 +52,7 @@ class ShardedTables:
 
     def squared_norm(self, row_gradients: list[tuple[Group, Backend, Any]]) -> tf.Tensor:
         """Over all ranks, a replica counting once."""
-        own = tf.constant(0, tf.float64)
+        own = self._zero.read_value()
         for group, backend, rows in row_gradients:
             if isinstance(group, Exchange) or self._peers.rank == 0:
                 own += backend.squared_norm(rows)

@@ -38,7 +38,7 @@ CASES = {
         "embedding.l2=0.05 embedding.frozen=C2 trainer.clip_norm=0.3",
         f"{MIXED} strategy.table_sharding.C2=replicated",
     ),
-    "one table": ("model=dense_demo data.ids_per_row=2", "+strategy.table_sharding.vectors=1"),
+    "one table": ("model=dense_demo data.ids_per_row=2 trainer.clip_norm=0.3", "+strategy.table_sharding.vectors=1"),
     "best weights": (
         "model=dcn trainer.keep_best=true trainer.max_steps=90 trainer.patience_evals=1 data.rows=200",
         MIXED,
