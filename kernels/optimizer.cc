@@ -1,7 +1,5 @@
 #include "optimizer.h"
 
-#include <cmath>
-
 #include "checks.h"
 
 namespace recsys {
@@ -23,9 +21,7 @@ int StateWidth(Rule rule, int width) {
 
 OptimizerStep AtStep(const Optimizer& optimizer, int64_t step, float rate, float scale) {
   Require(step >= 1, "steps count from 1, got ", step);
-  const auto remaining = [step](double beta) { return 1 - std::pow(beta, static_cast<double>(step)); };
-  return {optimizer, rate, scale, static_cast<float>(1 / remaining(optimizer.beta1)),
-          static_cast<float>(1 / std::sqrt(remaining(optimizer.beta2)))};
+  return AtValidStep(optimizer, step, rate, scale);
 }
 
 }  // namespace recsys

@@ -1,8 +1,11 @@
 // The optimizers' settings, and what one step derives from them. The arithmetic is in optimizer_rules.h.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <string>
+
+#include "portable.h"
 
 namespace recsys {
 
@@ -31,6 +34,12 @@ Rule ParseRule(const std::string& name);
 int StateWidth(Rule rule, int width);
 
 // `step` counts updates from 1.
+RECSYS_PORTABLE static inline OptimizerStep AtValidStep(const Optimizer& o, int64_t step, float rate, float scale) {
+  const double t = step, beta1 = o.beta1, beta2 = o.beta2;
+  return {o, rate, scale, static_cast<float>(1 / (1 - pow(beta1, t))), static_cast<float>(1 / sqrt(1 - pow(beta2, t)))};
+}
+
+// The same, refusing any other step.
 OptimizerStep AtStep(const Optimizer& optimizer, int64_t step, float rate, float scale);
 
 }  // namespace recsys

@@ -1,4 +1,4 @@
-// One formula per optimizer, as docs/training.md states them, for table rows and dense weights alike.
+// One formula per optimizer, as docs/training.md states them, for rows and dense weights, on CPUs and GPUs.
 // V is any number type with Sqrt, Max and Min, declared before this file is included; `s` is the weight's state.
 #pragma once
 
@@ -11,13 +11,13 @@ template <Rule rule>
 constexpr int kSlots = rule == Rule::kSgd ? 0 : rule == Rule::kMomentum || rule == Rule::kAdagrad ? 1 : 2;
 
 // Row-wise Adagrad is SGD at this rate.
-inline float RowwiseRate(const OptimizerStep& o, float mean_square, float& accumulator) {
+RECSYS_PORTABLE inline float RowwiseRate(const OptimizerStep& o, float mean_square, float& accumulator) {
   accumulator += mean_square * o.scale * o.scale;
   return o.rate / (__builtin_sqrtf(accumulator) + o.epsilon);
 }
 
 template <Rule rule, class V>
-__attribute__((always_inline)) inline void ApplyRule(const OptimizerStep& o, V g, V& w, V* s) {
+RECSYS_PORTABLE __attribute__((always_inline)) inline void ApplyRule(const OptimizerStep& o, V g, V& w, V* s) {
   g *= o.scale;
   if constexpr (rule == Rule::kSgd) {
     w -= o.rate * g;

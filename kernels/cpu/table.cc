@@ -1,7 +1,6 @@
 #include "cpu/table.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "checks.h"
@@ -10,45 +9,30 @@
 namespace recsys {
 namespace {
 
-uint16_t NearestBfloat16(float value) {
-  if (std::isnan(value)) return 0x7FC0;
-  uint32_t bits;
-  std::memcpy(&bits, &value, sizeof bits);
-  return (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
-}
-
 // Each draw makes two values, so `out` needs room for an even number.
 void FirstValues(const TableSpec& spec, int64_t key, float* out) {
   const uint64_t stream = Draw(spec.seed, key);
   const int pairs = (spec.width + 1) / 2;
+  const float scale = spec.scale;
   if (spec.initializer == Initializer::kConstant) {
-    std::fill_n(out, spec.width, spec.scale);
+    std::fill_n(out, spec.width, scale);
   } else if (spec.initializer == Initializer::kUniform) {
-    const float unit = spec.scale * 0x1p-24f;
-    const auto uniform = [unit](uint32_t bits) { return unit * (static_cast<int32_t>((bits >> 7) | 1) - (1 << 24)); };
-    for (int pair = 0; pair < pairs; ++pair) {
-      const uint64_t bits = Draw(stream, pair);
-      out[2 * pair] = uniform(static_cast<uint32_t>(bits));
-      out[2 * pair + 1] = uniform(bits >> 32);
-    }
+    for (int pair = 0; pair < pairs; ++pair) UniformPair(Draw(stream, pair), scale, out + 2 * pair);
   } else {
-    for (int pair = 0; pair < pairs; ++pair) {  // Box and Muller's transform
-      const uint64_t bits = Draw(stream, pair);
-      const double radius = spec.scale * std::sqrt(-2 * std::log((static_cast<uint32_t>(bits) + 0.5) * 0x1p-32));
-      const double angle = 2 * M_PI * 0x1p-32 * (bits >> 32);
-      out[2 * pair] = radius * std::cos(angle);
-      out[2 * pair + 1] = radius * std::sin(angle);
-    }
+    for (int pair = 0; pair < pairs; ++pair) NormalPair(Draw(stream, pair), scale, out + 2 * pair);
   }
 }
 
 }  // namespace
 
+void TableSpec::Check() const {
+  Require(width >= 1 && width <= kMaxWidth, "table ", name, ": the width must be in [1, ", kMaxWidth, "], got ", width);
+  Require(part >= 0 && part < parts, "table ", name, " has no part ", part, " of ", parts);
+  Require(hash || (rows >= 1 && rows <= kNoRow), "table ", name, ": the rows must be in [1, ", kNoRow, "], got ", rows);
+}
+
 Table::Table(TableSpec spec, const Optimizer& optimizer, const Threads& threads) : spec_(std::move(spec)) {
-  Require(spec_.width >= 1 && spec_.width <= kMaxWidth, "table ", spec_.name, ": the width must be in [1, ", kMaxWidth,
-          "], got ", spec_.width);
-  Require(spec_.part >= 0 && spec_.part < spec_.parts, "table ", spec_.name, " has no part ", spec_.part, " of ",
-          spec_.parts);
+  spec_.Check();
   state_width_ = spec_.trainable ? StateWidth(optimizer.rule, spec_.width) : 0;
   const int weight_bytes = spec_.width * (spec_.bfloat16 ? 2 : 4);
   state_offset_ = state_width_ ? (weight_bytes + 3) / 4 * 4 : weight_bytes;
@@ -59,8 +43,6 @@ Table::Table(TableSpec spec, const Optimizer& optimizer, const Threads& threads)
     Clear();
     return;
   }
-  Require(spec_.rows >= 1 && spec_.rows <= kNoRow, "table ", spec_.name, ": the rows must be in [1, ", kNoRow,
-          "], got ", spec_.rows);
   MakeRoom(size());
   threads.RunRanges(size(), (8 << 20) / stride_, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) Initialize(row, KeyOf(row));

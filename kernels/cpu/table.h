@@ -10,10 +10,9 @@
 #include "cpu/loops.h"
 #include "cpu/pages.h"
 #include "cpu/threads.h"
+#include "row_values.h"
 
 namespace recsys {
-
-enum class Initializer { kUniform, kNormal, kConstant };
 
 struct TableSpec {
   std::string name;
@@ -27,6 +26,9 @@ struct TableSpec {
   std::optional<HashPolicy> hash;
   // It holds the keys, or a hash table the partitions, that equal `part` modulo `parts`. Other keys read zeros.
   int part = 0, parts = 1;
+
+  int64_t held_rows() const { return (rows - part + parts - 1) / parts; }  // of a static table
+  void Check() const;
 };
 
 class Table {
@@ -35,9 +37,7 @@ class Table {
 
   const TableSpec& spec() const { return spec_; }
   int state_width() const { return state_width_; }
-  int64_t size() const {
-    return directory_ ? directory_->keys().size() : (spec_.rows - spec_.part + spec_.parts - 1) / spec_.parts;
-  }
+  int64_t size() const { return directory_ ? directory_->keys().size() : spec_.held_rows(); }
   Records records() const { return {pages_.data(), stride_, state_offset_, spec_.width, spec_.bfloat16}; }
   KeyDirectory* directory() { return directory_ ? &*directory_ : nullptr; }
 

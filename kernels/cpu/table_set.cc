@@ -23,9 +23,8 @@ void BagFactors(const Lookup& lookup, const Key* ids, const float* weights, floa
 
 }  // namespace
 
-TableSet::TableSet(const std::vector<TableSpec>& specs, std::vector<Lookup> lookups, int64_t columns,
-                   const TableOptimizer& optimizer, const Loops& loops, const Threads& threads)
-    : optimizer_(optimizer), loops_(loops) {
+std::shared_ptr<const Layout> LayOut(const std::vector<TableSpec>& specs, std::vector<Lookup> lookups,
+                                     int64_t columns) {
   Require(!lookups.empty(), "there must be at least one lookup");
   auto layout = std::make_shared<Layout>();
   layout->columns = columns;
@@ -43,7 +42,17 @@ TableSet::TableSet(const std::vector<TableSpec>& specs, std::vector<Lookup> look
     layout->width += int64_t{spec.width} * (lookup.pooling == Pooling::kNone ? lookup.length : 1);
   }
   layout->lookups = std::move(lookups);
-  layout_ = std::move(layout);
+  return layout;
+}
+
+void RefuseId(const Lookup& lookup, const TableSpec& table, int64_t id) {
+  Refuse("feature ", lookup.feature, ": id ", id, " is outside table ", table.name, ", which takes 0 to ",
+         table.hash ? INT64_MAX : table.rows - 1);
+}
+
+TableSet::TableSet(const std::vector<TableSpec>& specs, std::vector<Lookup> lookups, int64_t columns,
+                   const TableOptimizer& optimizer, const Loops& loops, const Threads& threads)
+    : layout_(LayOut(specs, std::move(lookups), columns)), optimizer_(optimizer), loops_(loops) {
   tables_.reserve(specs.size());
   for (const TableSpec& spec : specs) tables_.emplace_back(spec, optimizer, threads);
 }
@@ -94,10 +103,7 @@ void TableSet::Resolve(const IdBatch<Key>& batch, Slice& slice, Route& route) {
   for (int64_t sample = 0; sample < slice.samples; ++sample) {
     for (int64_t j = 0; j < length; ++j) {
       const int64_t key = keys[sample * length + j] = batch.ids[start + sample * columns + j];
-      if (key < -1 || key > last) {
-        Refuse("feature ", lookup.feature, ": id ", key, " is outside table ", table.spec().name, ", which takes 0 to ",
-               last);
-      }
+      if (key < -1 || key > last) RefuseId(lookup, table.spec(), key);
     }
   }
   // A mean counts the keys of every part, so that the parts' vectors add up to it.

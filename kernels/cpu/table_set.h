@@ -26,6 +26,11 @@ struct IdBatch {
   int64_t step;
 };
 
+// Checks the lookups, and gives each its place among the vectors.
+std::shared_ptr<const Layout> LayOut(const std::vector<TableSpec>& specs, std::vector<Lookup> lookups, int64_t columns);
+
+[[noreturn]] __attribute__((cold)) void RefuseId(const Lookup& lookup, const TableSpec& table, int64_t id);
+
 class TableSet {
  public:
   TableSet(const std::vector<TableSpec>& specs, std::vector<Lookup> lookups, int64_t columns,

@@ -5,6 +5,7 @@
 #include "cpu/simd.h"
 #include "optimizer_rules.h"
 #include "random.h"
+#include "row_values.h"
 
 namespace recsys {
 namespace {
@@ -101,16 +102,12 @@ RECSYS_INLINE inline void StoreWeights(float* to, Floats<N> weights, uint32_t) {
   Store(to, weights);
 }
 
-// Adding 16 random bits before cutting them off rounds up with the probability that makes the mean exact.
 template <int N>
 RECSYS_INLINE inline void StoreWeights(uint16_t* to, Floats<N> weights, uint32_t counter) {
-  Words<N> noise;
-  for (int lane = 0; lane < N; ++lane) noise[lane] = lane;
-  noise = (noise + counter) * 0x9E3779B1u;
-  noise = (noise ^ (noise >> 15)) * 0x85EBCA77u;
-  noise = (noise ^ (noise >> 13)) * 0xC2B2AE3Du;
-  const Words<N> bits = reinterpret_cast<Words<N>>(weights) + (noise >> 16);
-  Store(to, __builtin_convertvector(bits >> 16, Halves<N>));
+  Words<N> lanes;
+  for (int lane = 0; lane < N; ++lane) lanes[lane] = lane;
+  const Words<N> rounded = RandomBfloat16<Words<N>>(reinterpret_cast<Words<N>>(weights), lanes + counter);
+  Store(to, __builtin_convertvector(rounded, Halves<N>));
 }
 
 template <Rule rule, class T>
