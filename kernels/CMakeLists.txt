@@ -29,10 +29,14 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_definitions(core PRIVATE RECSYS_HAS_AVX2)
 endif()
 
+add_subdirectory(cuda)
+
 if(RECSYS_CORE_TESTS)
   find_package(Threads REQUIRED)
   add_executable(core_tests tests/core_tests.cc)
   target_link_libraries(core_tests core Threads::Threads)
+  add_executable(gpu_check tests/gpu_check.cc)
+  target_link_libraries(gpu_check device Threads::Threads)
   return()
 endif()
 
@@ -45,11 +49,12 @@ if(failed)
 endif()
 list(POP_FRONT tensorflow tensorflow_include tensorflow_lib)
 
-add_library(recsys_ops MODULE ops/dense_ops.cc ops/norm_ops.cc ops/row_ops.cc ops/table_ops.cc)
+add_library(recsys_ops MODULE ops/dense_ops.cc ops/device_ops.cc ops/norm_ops.cc ops/row_ops.cc ops/table_ops.cc)
 target_include_directories(recsys_ops SYSTEM PRIVATE ${tensorflow_include})
 target_compile_definitions(core PUBLIC ${tensorflow})
 target_compile_options(recsys_ops PRIVATE -O1)
-target_link_libraries(recsys_ops core ${tensorflow_lib}/libtensorflow_framework.so.2)
+# TensorFlow comes last: it exports stubs of CUDA's runtime, which must not take the place of the one that we link.
+target_link_libraries(recsys_ops device core ${cuda_libraries} ${tensorflow_lib}/libtensorflow_framework.so.2)
 
 add_library(recsys_loopback MODULE loopback.cc)
 target_link_libraries(recsys_loopback ${CMAKE_DL_LIBS})

@@ -1,0 +1,28 @@
+# The GPU's kernels. Their emulator always builds, and the real thing does when nvcc is found.
+add_library(device STATIC emulator.cc tables.cc)
+target_link_libraries(device PUBLIC core)
+
+if(RECSYS_CORE_TESTS OR "$ENV{RECSYS_CUDA}" STREQUAL "0")
+  return()
+endif()
+# Looked for on every run, so that a toolkit that comes or goes is noticed.
+find_program(nvcc nvcc PATHS /usr/local/cuda/bin NO_CACHE)
+if(NOT nvcc)
+  message(STATUS "There is no nvcc: on a GPU, tables will stay in the host's memory")
+  return()
+endif()
+set(CMAKE_CUDA_COMPILER ${nvcc})
+set(CMAKE_CUDA_ARCHITECTURES OFF)
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+enable_language(CUDA)
+find_package(CUDAToolkit REQUIRED)
+
+file(STRINGS nvcc-flags.txt flags)  # scripts/check-gpu reads them too
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "" CMAKE_CONFIGURE_DEPENDS nvcc-flags.txt)
+add_library(gpu STATIC gpu.cu)
+target_compile_options(gpu PRIVATE ${flags})
+# The runtime is our own copy, since TensorFlow's may be of another major version. They meet only in the driver.
+find_package(Threads REQUIRED)
+set(cuda_libraries gpu ${CUDA_cudart_static_LIBRARY} ${CMAKE_THREAD_LIBS_INIT} ${CMAKE_DL_LIBS} rt PARENT_SCOPE)
+target_compile_definitions(device INTERFACE RECSYS_HAS_CUDA)

@@ -1,0 +1,50 @@
+// Runs the GPU's kernels on the host, one thread after another. It is for checking them, not for speed.
+#include <algorithm>
+#include <cstring>
+
+#include "cuda/device.h"
+
+namespace recsys::device {
+namespace {
+
+class HostDevice : public Device {
+ public:
+  HostDevice(Allocator allocator, bool backwards) : Device(std::move(allocator)), backwards_(backwards) {}
+
+  void Launch(int64_t threads, const Kernel& kernel) const override {
+    const auto run = [&](const auto& body) {
+      for (int64_t i = 0; i < threads; ++i) body(backwards_ ? threads - 1 - i : i);
+    };
+    std::visit(run, kernel);
+  }
+
+  void Sort(const SortTask& task) const override {
+    const uint64_t mask = (uint64_t{1} << task.bits) - 1;
+    std::vector<uint64_t> order(task.count);
+    for (int i = 0; i < task.count; ++i) order[i] = (task.rows[i] & mask) << 32 | i;
+    std::sort(order.begin(), order.end());
+    for (int i = 0; i < task.count; ++i) {
+      task.sorted_rows[i] = task.rows[static_cast<uint32_t>(order[i])];
+      task.sorted_sources[i] = task.sources[static_cast<uint32_t>(order[i])];
+    }
+  }
+
+  void Copy(void* to, const void* from, size_t bytes) const override { std::memcpy(to, from, bytes); }
+
+  void Wait() const override {}
+
+  std::shared_ptr<int64_t[]> Mailbox(size_t count) const override {
+    return std::shared_ptr<int64_t[]>(new int64_t[count]());
+  }
+
+ private:
+  const bool backwards_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> Emulator(Allocator allocator, bool backwards) {
+  return std::make_unique<HostDevice>(std::move(allocator), backwards);
+}
+
+}  // namespace recsys::device

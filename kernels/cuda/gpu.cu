@@ -1,0 +1,78 @@
+// The only file that nvcc compiles, and the only lines of the kernels that the emulator does not run.
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cub/device/device_radix_sort.cuh>
+#include <stdexcept>
+#include <string>
+
+#include "cuda/device.h"
+
+namespace recsys::device {
+namespace {
+
+constexpr int kBlockThreads = 256;
+constexpr int64_t kMostThreads = int64_t{1} << 38;  // of one launch, whose blocks must number less than 2^31
+
+void Check(cudaError_t error) {
+  if (error != cudaSuccess) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));
+}
+
+template <class Body>
+__global__ void __launch_bounds__(kBlockThreads) RunThreads(int64_t threads, const Body body) {
+  const int64_t thread = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
+  if (thread < threads) body(thread);
+}
+
+class CudaDevice : public Device {
+ public:
+  CudaDevice(cudaStream_t stream, Allocator allocator) : Device(std::move(allocator)), stream_(stream) {}
+
+  void Launch(int64_t threads, const Kernel& kernel) const override {
+    if (threads == 0) return;
+    if (threads > kMostThreads) throw std::invalid_argument("a kernel has too many threads");
+    const unsigned blocks = (threads + kBlockThreads - 1) / kBlockThreads;
+    std::visit([&](const auto& body) { RunThreads<<<blocks, kBlockThreads, 0, stream_>>>(threads, body); }, kernel);
+    Check(cudaGetLastError());
+  }
+
+  void Sort(const SortTask& task) const override {
+    if (task.count == 0) return;
+    static_assert(sizeof(Source) == sizeof(uint64_t) && alignof(Source) == alignof(uint64_t));
+    size_t bytes = 0;
+    const auto sort = [&](void* scratch) {  // without scratch it only says how much it needs
+      Check(cub::DeviceRadixSort::SortPairs(scratch, bytes, task.rows, task.sorted_rows,
+                                            reinterpret_cast<const uint64_t*>(task.sources),
+                                            reinterpret_cast<uint64_t*>(task.sorted_sources), task.count, 0, task.bits,
+                                            stream_));
+    };
+    sort(nullptr);
+    sort(Allocate<char>(std::max<size_t>(bytes, 1)).get());
+  }
+
+  void Copy(void* to, const void* from, size_t bytes) const override {
+    Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_));
+  }
+
+  void Wait() const override { Check(cudaStreamSynchronize(stream_)); }
+
+  // These few words are never freed: a queued kernel may still write to them, and the thread that drops the tables may
+  // have no context to wait in.
+  std::shared_ptr<int64_t[]> Mailbox(size_t count) const override {
+    int64_t* words = nullptr;
+    Check(cudaHostAlloc(&words, count * sizeof(int64_t), cudaHostAllocPortable | cudaHostAllocMapped));
+    std::fill_n(words, count, 0);
+    return {words, [](int64_t*) {}};
+  }
+
+ private:
+  const cudaStream_t stream_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> Gpu(void* stream, Allocator allocator) {
+  return std::make_unique<CudaDevice>(static_cast<cudaStream_t>(stream), std::move(allocator));
+}
+
+}  // namespace recsys::device

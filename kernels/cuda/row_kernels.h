@@ -1,0 +1,111 @@
+// Rows in the GPU's memory: their first values, and copying them in and out.
+#pragma once
+
+#include "cuda/pack.h"
+#include "random.h"
+#include "row_values.h"
+
+namespace recsys::device {
+
+// Tables of one width and type, one below the other. Row `count` stands for padding and for the keys of other parts.
+struct Rows {
+  void* weights;  // [count, width]
+  float* state;   // [count, state_width]
+  uint32_t count;
+  int width, state_width;
+  bool bfloat16;
+  float initial_accumulator;
+
+  RECSYS_PORTABLE float* floats(int64_t row) const { return static_cast<float*>(weights) + row * width; }
+  RECSYS_PORTABLE uint16_t* halves(int64_t row) const { return static_cast<uint16_t*>(weights) + row * width; }
+
+  template <int N>
+  RECSYS_PORTABLE Pack<N> Weights(int64_t row, int at) const {
+    if (!bfloat16) return Load<N>(floats(row) + at);
+    const Pack<N, uint16_t> stored = Load<N>(halves(row) + at);
+    Pack<N> pack;
+    RECSYS_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const uint32_t bits = static_cast<uint32_t>(stored[i]) << 16;
+      memcpy(&pack[i], &bits, sizeof bits);
+    }
+    return pack;
+  }
+
+  // One weight and the state that goes with its column, which starts afresh unless the row's is given.
+  RECSYS_PORTABLE void Set(int64_t row, int at, float weight, const float* row_state) const {
+    if (bfloat16) {
+      halves(row)[at] = NearestBfloat16(weight);
+    } else {
+      floats(row)[at] = weight;
+    }
+    for (int i = at; i < state_width; i += width) {
+      state[row * state_width + i] = row_state ? row_state[i] : i < width ? initial_accumulator : 0;
+    }
+  }
+};
+
+// A table's place among Rows. It holds the keys that equal `part` modulo `parts`.
+struct Member {
+  uint64_t seed;
+  uint32_t first_row, last_key, part, parts;
+
+  RECSYS_PORTABLE bool Holds(int64_t key) const {
+    return key >= 0 && key <= last_key && static_cast<uint32_t>(key) % parts == part;
+  }
+  RECSYS_PORTABLE uint32_t RowOf(int64_t key) const { return first_row + static_cast<uint32_t>(key) / parts; }
+  RECSYS_PORTABLE int64_t KeyOf(int64_t row) const { return part + (row - first_row) * parts; }
+};
+
+// A thread for each weight of a table.
+struct InitializeRows {
+  Rows rows;
+  Member table;
+  Initializer initializer;
+  float scale;
+
+  RECSYS_PORTABLE void operator()(int64_t thread) const {
+    const Place<1> place(thread, rows.width);
+    const int64_t row = table.first_row + place.item;
+    const uint64_t bits = Draw(Draw(table.seed, table.KeyOf(row)), place.at / 2);
+    float pair[2] = {scale, scale};
+    if (initializer == Initializer::kUniform) UniformPair(bits, scale, pair);
+    if (initializer == Initializer::kNormal) NormalPair(bits, scale, pair);
+    rows.Set(row, place.at, place.at % 2 ? pair[1] : pair[0], nullptr);
+  }
+};
+
+// A thread for each weight that is read.
+struct ReadRows {
+  Rows rows;
+  int64_t first_row;
+  float* weights;
+  float* state;  // or null
+
+  RECSYS_PORTABLE void operator()(int64_t thread) const {
+    const Place<1> place(thread, rows.width);
+    const int64_t row = first_row + place.item;
+    weights[thread] = rows.Weights<1>(row, place.at)[0];
+    for (int i = place.at; state && i < rows.state_width; i += rows.width) {
+      state[place.item * rows.state_width + i] = rows.state[row * rows.state_width + i];
+    }
+  }
+};
+
+// A thread for each weight that is given. The keys are distinct, and those that the table does not hold are skipped.
+struct WriteRows {
+  Rows rows;
+  Member table;
+  const int64_t* keys;
+  const float* weights;
+  const float* state;  // or null
+
+  RECSYS_PORTABLE void operator()(int64_t thread) const {
+    const Place<1> place(thread, rows.width);
+    const int64_t key = keys[place.item];
+    if (!table.Holds(key)) return;
+    rows.Set(table.RowOf(key), place.at, weights[thread], state ? state + place.item * rows.state_width : nullptr);
+  }
+};
+
+}  // namespace recsys::device
