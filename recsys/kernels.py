@@ -4,7 +4,9 @@ import functools
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.framework import kernels as registry
 
+from recsys import placement
 from recsys.errors import RecsysError
 from recsys.machine import library_folder
 
@@ -25,8 +27,29 @@ def instruction_set() -> str:
     return str(ops().recsys_instruction_set().numpy().decode())
 
 
+def has_cuda() -> bool:
+    """Whether nvcc was found when the kernels were built."""
+    ops()
+    return any(one.device_type == "GPU" for one in registry.get_registered_kernels_for_op("RecsysDeviceDot").kernel)
+
+
+def why_not_on_gpu() -> str | None:
+    """None if our kernels run on the current rank's GPU."""
+    gpu = placement.current().gpu
+    if gpu is None:
+        return "there is no GPU"
+    if not (gpu.emulated or has_cuda()):
+        return "recsys was built without CUDA"
+    return "our CUDA kernels need compute capability 8.0" if gpu.generation < 8 else None
+
+
 def _dot_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor]:
     return list(ops().recsys_dot_gradient(*op.inputs, upstream))
 
 
+def _device_dot_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor]:
+    return list(ops().recsys_device_dot_gradient(*op.inputs, upstream))
+
+
 tf.RegisterGradient("RecsysDot")(_dot_gradient)
+tf.RegisterGradient("RecsysDeviceDot")(_device_dot_gradient)

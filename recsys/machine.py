@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import signal
+from collections.abc import Sequence
 from pathlib import Path
 
 from recsys.errors import RecsysError
@@ -16,17 +17,30 @@ _PR_SET_PDEATHSIG = 1
 THREADS_VARIABLE = "TF_NUM_INTRAOP_THREADS"
 
 
-def start_tensorflow(threads: int | None = None) -> None:
-    """Imports TensorFlow without its start-up messages, on the CPU. The user's own environment variables win."""
+def start_tensorflow(threads: int | None = None, gpus: Sequence[int] = ()) -> bool:
+    """Imports TensorFlow without its start-up messages. The user's own environment variables win.
+
+    It sees only these GPUs, and takes their memory as it needs it. Returns whether it can use them.
+    """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     keep_freed_memory()
     import tensorflow as tf
 
-    tf.config.set_visible_devices([], "GPU")
+    present = tf.config.list_physical_devices("GPU")
+    visible = [present[number] for number in gpus] if max(gpus, default=0) < len(present) else []
+    try:
+        tf.config.set_visible_devices(visible, "GPU")
+        for gpu in visible:
+            tf.config.experimental.set_memory_growth(gpu, True)
+    except RuntimeError:
+        raise RecsysError("TensorFlow already runs on other devices in this process; start a new one") from None
+    if visible:  # float32 products would otherwise keep 10 bits of each factor
+        tf.config.experimental.enable_tensor_float_32_execution(False)
     if threads:
         tf.config.threading.set_intra_op_parallelism_threads(int(os.environ.get(THREADS_VARIABLE) or threads))
         tf.config.threading.set_inter_op_parallelism_threads(threads)
+    return len(visible) == len(gpus)
 
 
 def thread_count() -> int:

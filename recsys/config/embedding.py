@@ -37,6 +37,7 @@ class EmbeddingSettings(Section):
     dtype: Annotated[Dtype, mathematics("How rows are stored; `bfloat16` needs `sok`.")] = "float32"
     hash_tables: Annotated[bool, mathematics("Give a row only to the keys that occur; needs `sok`.")] = False
     hash: HashPolicy = HashPolicy()
+    host_memory: Annotated[bool, execution("On a GPU, keep the tables in the host's memory.")] = False
 
     @model_validator(mode="after")
     def _options_apply(self) -> Self:

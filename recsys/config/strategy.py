@@ -1,14 +1,38 @@
 """Settings of the `strategy` group. docs/distributed.md explains them."""
 
+import re
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from recsys.config.section import Count, OneOrMore, Positive, Section, Text, execution, mathematics
 
 Sharding = Literal["auto", "row_wise", "table_wise", "replicated"]
 Device = Annotated[
-    Literal["auto", "cpu", "gpu"], execution("`auto` is the CPU; `gpu` is refused, for lack of kernels.")
+    Literal["auto", "cpu", "gpu"], execution("`auto` takes GPUs if there is one for each rank, and otherwise CPUs.")
+]
+
+
+def parse_cores(text: str) -> set[int]:
+    """Linux's notation, as in 0-15,32-47."""
+    ranges = [re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", part.strip()) for part in text.split(",")]
+    parts = [range(int(one[1]), int(one[2] or one[1]) + 1) if one else range(0) for one in ranges]
+    if not all(parts):
+        raise ValueError(f"strategy.cores takes entries such as '0-15,32-47', got {text!r}")
+    return set().union(*parts)
+
+
+def _core_list(value: object) -> object:
+    text = str(value) if type(value) is int else value
+    if isinstance(text, str):
+        parse_cores(text)
+    return text
+
+
+Cores = Annotated[
+    tuple[Annotated[str, BeforeValidator(_core_list)], ...],
+    OneOrMore,
+    execution("The cores of each rank of a host, as `'0-15,32-47'`; none: those nearest to its GPU."),
 ]
 
 
@@ -33,6 +57,7 @@ class Single(Section):
     kind: Literal["single"] = "single"
     workers: Annotated[Count, AfterValidator(_one), execution("Always 1.")] = 1
     device: Device = "auto"
+    cores: Cores = ()
 
 
 class _Parallel(Section):
@@ -40,6 +65,7 @@ class _Parallel(Section):
         Annotated[Count, Field(le=4096)] | None, execution("Ranks; null: as many as the cluster has, or else 2.")
     ] = None
     device: Device = "auto"
+    cores: Cores = ()
     sharding: Annotated[Sharding, execution("How tables are placed.")] = "auto"
     table_sharding: Annotated[
         dict[str, Any], AfterValidator(_placements), execution("By table: a `sharding`, or the rank to hold it whole.")

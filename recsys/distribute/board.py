@@ -22,6 +22,8 @@ class Order(BaseModel, frozen=True):
 
     engine: Literal["mirrored", "multiworker", "horovod"]
     cluster: Cluster
+    device: str
+    cores: tuple[str, ...]
     timeout_seconds: float
     launcher_pid: int
 

@@ -1,6 +1,7 @@
 """Which ranks there are, and which of them this command is to start."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -24,6 +25,20 @@ class Cluster(BaseModel, frozen=True):
     @property
     def local_ranks(self) -> list[int]:
         return [self.rank] if self.source else list(range(self.size))
+
+    def place_on_host(self, rank: int) -> tuple[int, int]:
+        """The rank's number among those of its host, and how many they are."""
+        if self.source == "Open MPI":
+            return int(os.environ["OMPI_COMM_WORLD_LOCAL_RANK"]), int(os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"])
+        if self.one_host:
+            return rank, self.size
+        if self.source == "Slurm":  # which gives the tasks of each node as in 4(x2),3
+            runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])
+            counts = [int(count) for count, times in runs for _ in range(int(times or 1))]
+            hosts = [str(node) for node, count in enumerate(counts) for _ in range(count)]
+        else:
+            hosts = [address.rpartition(":")[0] for address in self.addresses]
+        return hosts[:rank].count(hosts[rank]), hosts.count(hosts[rank])
 
 
 def name_ranks(ranks: Sequence[int]) -> str:

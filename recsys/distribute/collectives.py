@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from recsys import placement
 from recsys.distribute.communicator import Communicator
 
 
@@ -27,6 +28,8 @@ class CollectiveCommunicator(Communicator):
         return tf.reshape(self._collective(tf.raw_ops.CollectiveAllToAllV2, pieces), tensor.shape)
 
     def _collective(self, op: Callable[..., tf.Tensor], tensor: tf.Tensor, **options: str) -> tf.Tensor:
-        keys = {"group_size": self.size, "group_key": 1, "instance_key": next(self._instances)}
-        with tf.device(self._device):
-            return op(input=tensor, ordering_token=[], **keys, **options)
+        gpu = placement.current().device
+        # A group has one kind of device. Without the hint GPUs would use TensorFlow's own rings, through the host.
+        keys = {"group_size": self.size, "group_key": 2 if gpu else 1, "instance_key": next(self._instances)}
+        with tf.device(self._device), tf.device(gpu or self._device):
+            return op(input=tensor, ordering_token=[], communication_hint="nccl" if gpu else "auto", **keys, **options)

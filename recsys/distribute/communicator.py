@@ -10,15 +10,21 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from recsys import placement
 from recsys.compiled import Compiled
 from recsys.errors import RecsysError
 
 # Lifts small gradients out of float16's subnormal range, and leaves room for values up to 1,023.
 _COMPRESSION_SCALE = 64.0
+# What every engine takes on a GPU. NCCL also has int32, but TensorFlow keeps that in the host's memory.
+GPU_TYPES = (tf.float16, tf.float32, tf.float64, tf.int64)
 
 
 class Communicator(abc.ABC):
-    """Every rank must make the same calls, in the same order and with the same static shapes."""
+    """Every rank must make the same calls, in the same order and with the same static shapes.
+
+    Collectives run on the GPU where the current placement has one, and `share` always on the host.
+    """
 
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
@@ -26,7 +32,13 @@ class Communicator(abc.ABC):
         self.waiting: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
         self.signalled: Callable[[], bool] = lambda: False  # whether this rank was asked to save and stop
         self._compiled_gather = Compiled(self.all_gather)
-        self._sink = tf.Variable(0.0, trainable=False)
+        self._sinks: dict[str | None, tf.Variable] = {}  # by GPU, and None for the host
+        with placement.current().on_host():
+            self.join()
+
+    def join(self) -> None:
+        """Prepares for collectives in the current placement."""
+        self._sinks[placement.current().device] = tf.Variable(0.0, trainable=False)
 
     @abc.abstractmethod
     def _all_reduce(self, tensor: tf.Tensor) -> tf.Tensor: ...
@@ -69,7 +81,7 @@ class Communicator(abc.ABC):
         text, room = json.dumps(value).encode(), 1024
         while True:  # few sizes, because each one is a graph
             message = np.append(len(text), np.frombuffer(text.ljust(room)[:room], np.int64))
-            with self.waiting():
+            with self.waiting(), placement.current().on_host():
                 messages = self._compiled_gather(message[None]).numpy()
             if (longest := int(messages[:, 0].max())) <= room:
                 return [json.loads(one[1:].tobytes()) for one in messages]
@@ -85,7 +97,10 @@ class Communicator(abc.ABC):
             raise RecsysError(f"all-to-all mixes up {size} ranks under this strategy; use fewer, or another strategy")
 
     def _run(self, collective: Callable[[tf.Tensor], tf.Tensor], tensor: tf.Tensor, rows: int) -> tf.Tensor:
-        result = tf.ensure_shape(collective(tensor), [rows, *tensor.shape[1:]])
+        device, sent = placement.current().device, tensor
+        if device and tensor.dtype not in GPU_TYPES:
+            sent = tf.cast(tensor, tf.int64 if tensor.dtype.is_integer else tf.float32)
+        result = tf.ensure_shape(collective(sent), [rows, *tensor.shape[1:]])
         # A rank with no use for the result must still take part. Without this its graph would prune the collective.
-        self._sink.assign(tf.cast(tf.reshape(result, [-1])[0], tf.float32), read_value=False)
-        return result
+        self._sinks[device].assign(tf.cast(tf.reshape(result, [-1])[0], tf.float32), read_value=False)
+        return tf.cast(result, tensor.dtype)

@@ -8,6 +8,10 @@ import tensorflow as tf
 from recsys.distribute.communicator import Communicator
 
 
+def has_nccl() -> bool:
+    return bool(hvd.nccl_built())
+
+
 class HorovodCommunicator(Communicator):
     def __init__(self) -> None:
         hvd.init()

@@ -47,7 +47,12 @@ def launch(
             addresses = [stack.enter_context(_reserved_address()) for _ in range(cluster.size)]
             cluster = cluster.model_copy(update={"addresses": addresses})
         order = Order(
-            engine=strategy.kind, cluster=cluster, timeout_seconds=strategy.timeout_seconds, launcher_pid=os.getpid()
+            engine=strategy.kind,
+            cluster=cluster,
+            device=strategy.device,
+            cores=strategy.cores,
+            timeout_seconds=strategy.timeout_seconds,
+            launcher_pid=os.getpid(),
         )
         board = Board.create(folder, order)
         supervisor = Supervisor(board)
@@ -88,6 +93,8 @@ def _environment(board: Board) -> dict[str, str]:
         )
     if order.cluster.one_host and order.engine != "mirrored":
         environment |= loopback_environment()
+    if order.cluster.one_host:  # NCCL names an interface, so the library above does not move it
+        environment.setdefault("NCCL_SOCKET_IFNAME", "lo")
     # With one hash seed, a model that walks a set is at least the same model on every rank.
     return {"PYTHONHASHSEED": "0"} | environment | {FOLDER_VARIABLE: str(board.folder)}
 

@@ -1,17 +1,23 @@
-"""`strategy=mirrored`: one process, in which each rank is a thread with a logical device of its own."""
+"""`strategy=mirrored`: one process, in which each rank is a thread with a logical CPU and perhaps a GPU of its own."""
 
-import tensorflow as tf
+import dataclasses
 
+import numpy as np
+
+from recsys.compiled import Compiled
 from recsys.distribute.collectives import CollectiveCommunicator
 from recsys.distribute.communicator import Communicator
+from recsys.placement import Placement
 
 
-def create_devices(size: int) -> list[str]:
-    """By rank."""
-    (cpu,) = tf.config.list_physical_devices("CPU")
-    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * size)
-    return [device.name for device in tf.config.list_logical_devices("CPU")]
-
-
-def connect(rank: int, devices: list[str]) -> Communicator:
-    return CollectiveCommunicator(rank, len(devices), devices[rank])
+def connect(rank: int, places: list[Placement]) -> tuple[Communicator, Placement]:
+    """TensorFlow orders GPUs by the links between them, so the rank asks which one stands at its position."""
+    place = places[rank]
+    with Placement(place.host).entered():
+        peers = CollectiveCommunicator(rank, len(places), place.host or "/device:CPU:0")
+    if place.gpu is None:
+        return peers, place
+    with place.entered():
+        peers.join()
+        order = Compiled(peers.all_gather)(np.array([rank])).numpy()
+    return peers, dataclasses.replace(places[order[rank]], host=place.host)

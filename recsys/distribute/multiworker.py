@@ -39,7 +39,8 @@ class MultiworkerCommunicator(CollectiveCommunicator):
             runtime.ensure_initialized()
         except tf.errors.UnknownError as error:
             raise OSError(f"cannot listen at {self._addresses[rank]}; is the port in use? ({error.message})") from None
-        super().__init__(rank, cluster.size, f"{self._tasks[rank]}/device:CPU:0")
+        with tf.device(host := f"{self._tasks[rank]}/device:CPU:0"):
+            super().__init__(rank, cluster.size, host)
         deadline = time.monotonic() + timeout_seconds
         self._others = absent = [other for other in range(cluster.size) if other != rank]
         while absent := [other for other in absent if not self._answers(other, _PROBE_INTERVAL_SECONDS)]:

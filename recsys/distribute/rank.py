@@ -8,13 +8,17 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from recsys.distribute.board import FOLDER_VARIABLE, RANK_VARIABLE, Board, Cause
+from recsys import placement
+from recsys.cores import take_cores
+from recsys.distribute.board import FOLDER_VARIABLE, RANK_VARIABLE, Board, Cause, Order
 from recsys.errors import PeerError, RecsysError
-from recsys.machine import cores_in_order, die_with_parent, start_tensorflow
+from recsys.gpus import choose_gpus
+from recsys.machine import die_with_parent
+from recsys.placement import Placement
 from recsys.signals import heed
 
 if TYPE_CHECKING:
@@ -37,19 +41,19 @@ def serve(work: Work) -> NoReturn:
 
 def _serve_threads(board: Board, work: Work) -> None:
     _die_with_launcher(board)
-    start_tensorflow()
-    import tensorflow as tf
-
+    size = board.order.cluster.size
+    with _reporting(board, 0):
+        places = _start(board.order, range(size), size)
     from recsys.distribute import mirrored
 
-    devices = mirrored.create_devices(board.order.cluster.size)
-
     def run(rank: int) -> None:
-        with _reporting(board, rank), tf.device(devices[rank]):
-            _work(board, rank, mirrored.connect(rank, devices), work)
+        with _reporting(board, rank):
+            with board.waiting(rank):
+                peers, place = mirrored.connect(rank, places)
+            _work(board, rank, peers, place, work)
             board.slots["done"][rank] = 1
 
-    threads = [threading.Thread(target=run, args=[rank]) for rank in range(len(devices))]
+    threads = [threading.Thread(target=run, args=[rank]) for rank in range(size)]
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -62,22 +66,31 @@ def _serve_process(board: Board, work: Work) -> None:
     board.slots["pid"][rank] = os.getpid()
     _die_with_launcher(board)
     with _reporting(board, rank):
-        start_tensorflow(None if order.cluster.source else _take_cores(rank, order.cluster.size))
-        (_serve_horovod if order.engine == "horovod" else _serve_multiworker)(board, rank, work)
+        local_rank, local_size = order.cluster.place_on_host(rank)
+        (place,) = _start(order, [local_rank], local_size)
+        (_serve_horovod if order.engine == "horovod" else _serve_multiworker)(board, rank, place, work)
 
 
-def _serve_horovod(board: Board, rank: int, work: Work) -> None:
+def _start(order: Order, own: Sequence[int], ranks: int) -> list[Placement]:
+    """For the local ranks of this process, among the `ranks` of its host."""
+    scheduled = order.cluster.source is not None
+    choice = choose_gpus(order.device, ranks, scheduled)
+    threads = take_cores(order.cores, choice.gpus, own, ranks, divide=not scheduled and order.engine != "mirrored")
+    return placement.start(order.device, choice, own, threads)
+
+
+def _serve_horovod(board: Board, rank: int, place: Placement, work: Work) -> None:
     from recsys.distribute.horovod import HorovodCommunicator
 
-    with board.waiting(rank):
+    with board.waiting(rank), place.on_host():
         peers = HorovodCommunicator()
-    _work(board, rank, peers, work)
+    _work(board, rank, peers, place, work)
     board.slots["done"][rank] = 1
     with board.waiting(rank):
         peers.close()
 
 
-def _serve_multiworker(board: Board, rank: int, work: Work) -> None:
+def _serve_multiworker(board: Board, rank: int, place: Placement, work: Work) -> None:
     import tensorflow as tf
 
     from recsys.distribute.multiworker import MultiworkerCommunicator
@@ -95,34 +108,34 @@ def _serve_multiworker(board: Board, rank: int, work: Work) -> None:
 
     if board.order.cluster.source:  # otherwise the launcher sees them all
         threading.Thread(target=watch_peers, daemon=True).start()
-    _work(board, rank, peers, work)
+    _work(board, rank, peers, place, work)
     finished.set()
     board.slots["done"][rank] = 1
     # Nobody leaves until all have passed the barrier that counts. This one may break as the first ones do.
-    with contextlib.suppress(tf.errors.OpError):
+    with contextlib.suppress(tf.errors.OpError), place.on_host():
         peers.share()
 
 
-def _work(board: Board, rank: int, peers: "Communicator", work: Work) -> None:
+def _work(board: Board, rank: int, peers: "Communicator", place: Placement, work: Work) -> None:
+    from recsys.distribute.gpu_peers import require_own_gpus
+
     peers.waiting = functools.partial(board.waiting, rank)
     peers.signalled = lambda: bool(board.slots["stop"][rank])
-    peers.check_order(rank, board.order.cluster.size)
-    work(peers)
-    peers.share()
+    with place.entered():
+        with place.on_host():
+            peers.check_order(rank, board.order.cluster.size)
+        require_own_gpus(place, peers)
+        if place.gpu:
+            peers.join()
+            peers.check_order(rank, board.order.cluster.size)
+        work(peers)
+        peers.share()
 
 
 def _die_with_launcher(board: Board) -> None:
     die_with_parent()
     if not Path(f"/proc/{board.order.launcher_pid}").exists():
         os._exit(1)
-
-
-def _take_cores(rank: int, ranks: int) -> int:
-    """Pins this rank to its share of the cores, if each gets one, and returns how many threads it should use."""
-    cores = cores_in_order()
-    if share := len(cores) // ranks:
-        os.sched_setaffinity(0, cores[rank * share : (rank + 1) * share])
-    return max(share, 1)
 
 
 @contextlib.contextmanager

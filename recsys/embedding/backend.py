@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from recsys import placement
 from recsys.config.optimizer import Adam, OptimizerSettings
 from recsys.embedding.rule import Rule
 from recsys.embedding.spec import Layout, TableSpec
@@ -32,6 +33,15 @@ def require_memory(needed: int, available: int, where: str = "") -> None:
         )
 
 
+def require_gpu_memory(needed: int, available: int, where: str) -> None:
+    if needed > available:
+        raise RecsysError(
+            f"the tables and their optimizer state need {needed / 2**30:,.1f} GiB on {where}, which has "
+            f"{available / 2**30:,.1f} GiB; use embedding.host_memory=true, more workers, embedding.dtype=bfloat16 or "
+            "embedding_optimizer=rowwise_adagrad"
+        )
+
+
 class Backend(abc.ABC):
     """All of a model's tables. A step is `lookup`, `reduce` and `apply`, with clipping between the last two.
 
@@ -45,7 +55,10 @@ class Backend(abc.ABC):
             raise RecsysError("l2 covers whole tables at every step, so it needs the Adam optimizer")
         static = (table for table in layout.tables.values() if table.hash is None)
         needed = sum(len(layout.parts[t.name].keys(t.rows or 0)) * self.rule.row_bytes(t) for t in static)
-        require_memory(needed, available_memory_bytes())
+        if gpu := placement.current().gpu:
+            require_gpu_memory(needed, gpu.memory_bytes, f"GPU {gpu.number}")
+        else:
+            require_memory(needed, available_memory_bytes())
 
     @abc.abstractmethod
     def lookup(

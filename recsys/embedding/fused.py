@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -30,38 +30,12 @@ class FusedBackend(Backend):
         super().__init__(layout, optimizer, l2)
         self._ops = kernels.ops()
         self._index = {name: index for index, name in enumerate(layout.tables)}
-        tables, lookups = list(layout.tables.values()), layout.lookups
-        policies = [table.hash or HashPolicy() for table in tables]
-        self._handle = self._ops.recsys_create_tables(
-            names=list(layout.tables),
-            rows=[-1 if table.hash else table.rows for table in tables],
-            widths=[table.width for table in tables],
-            initializers=[table.initializer for table in tables],
-            scales=[table.scale for table in tables],
-            seeds=[table_seed(seed, table) for table in tables],
-            dtypes=[table.dtype for table in tables],
-            trainable=[table.trainable for table in tables],
-            capacities=[policy.capacity or 0 for policy in policies],
-            admit_after=[policy.admit_after for policy in policies],
-            evictions=[policy.eviction for policy in policies],
-            partitions=[policy.partitions for policy in policies],
-            part=[part.index for part in layout.parts.values()],
-            parts=[part.count for part in layout.parts.values()],
-            features=[lookup.feature for lookup in lookups],
-            lookup_tables=[self._index[lookup.table] for lookup in lookups],
-            first_columns=[layout.first_columns[lookup.feature] for lookup in lookups],
-            lengths=[layout.bag_lengths[lookup.feature] for lookup in lookups],
-            poolings=[lookup.pooling for lookup in lookups],
-            columns=layout.columns,
-            every_row=self.every_row,
-            table_l2=l2,
-            **dataclasses.asdict(self.rule),
-        )
+        self._handle = self._ops.recsys_create_tables(**describe_tables(self, seed))
 
     def lookup(
         self, ids: tf.Tensor, step: tf.Tensor, training: bool, weights: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        vectors, route = self._ops.recsys_lookup(self._handle, ids, step, _optional(weights), training=training)
+        vectors, route = self._ops.recsys_lookup(self._handle, ids, step, optional(weights), training=training)
         vectors.set_shape([ids.shape[0], sum(self.layout.widths)])
         return vectors, route
 
@@ -83,7 +57,7 @@ class FusedBackend(Backend):
 
     def write(self, table: str, rows: TableRows) -> None:
         index = self._index[self.spec(table).name]
-        self._ops.recsys_write_rows(self._handle, index, rows.keys, rows.weights, _optional(rows.state))
+        self._ops.recsys_write_rows(self._handle, index, rows.keys, rows.weights, optional(rows.state))
 
     def read_history(self, table: str) -> Iterator[NDArray[np.int64]]:
         index, policy, first = self._index[table], self.spec(table).hash, 0
@@ -112,6 +86,39 @@ class FusedBackend(Backend):
         return {name: index for name, index in self._index.items() if self.layout.tables[name].hash}
 
 
-def _optional(value: object) -> list[object]:
+def describe_tables(backend: Backend, seed: int) -> dict[str, Any]:
+    """The attributes of the ops that create tables."""
+    layout = backend.layout
+    index = {name: number for number, name in enumerate(layout.tables)}
+    tables, lookups = list(layout.tables.values()), layout.lookups
+    policies = [table.hash or HashPolicy() for table in tables]
+    return dict(
+        names=list(layout.tables),
+        rows=[-1 if table.hash else table.rows for table in tables],
+        widths=[table.width for table in tables],
+        initializers=[table.initializer for table in tables],
+        scales=[table.scale for table in tables],
+        seeds=[table_seed(seed, table) for table in tables],
+        dtypes=[table.dtype for table in tables],
+        trainable=[table.trainable for table in tables],
+        capacities=[policy.capacity or 0 for policy in policies],
+        admit_after=[policy.admit_after for policy in policies],
+        evictions=[policy.eviction for policy in policies],
+        partitions=[policy.partitions for policy in policies],
+        part=[part.index for part in layout.parts.values()],
+        parts=[part.count for part in layout.parts.values()],
+        features=[lookup.feature for lookup in lookups],
+        lookup_tables=[index[lookup.table] for lookup in lookups],
+        first_columns=[layout.first_columns[lookup.feature] for lookup in lookups],
+        lengths=[layout.bag_lengths[lookup.feature] for lookup in lookups],
+        poolings=[lookup.pooling for lookup in lookups],
+        columns=layout.columns,
+        every_row=backend.every_row,
+        table_l2=backend.l2,
+        **dataclasses.asdict(backend.rule),
+    )
+
+
+def optional(value: object) -> list[object]:
     """An op's optional input is a list of none or one."""
     return [] if value is None else [value]

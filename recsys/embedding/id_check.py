@@ -3,11 +3,17 @@
 import numpy as np
 import tensorflow as tf
 
+from recsys import placement
 from recsys.embedding.spec import Layout
 
 
 def check_ids(layout: Layout, ids: tf.Tensor) -> tf.Operation:
     """For static tables. A failing `tf.gather` would not name the feature, and on a GPU it would not fail."""
+    with placement.current().on_host():
+        return _check(layout, ids)
+
+
+def _check(layout: Layout, ids: tf.Tensor) -> tf.Operation:
     lookups = layout.lookups
     last = np.array([(layout.tables[one.table].rows or 0) - 1 for one in lookups])
     columns = layout.columns_of(one.feature for one in lookups)

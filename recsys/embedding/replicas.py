@@ -10,6 +10,7 @@ from recsys.distribute.communicator import Communicator
 from recsys.embedding.backend import Backend
 from recsys.embedding.group import CreateBackend, Group, Pieces, split
 from recsys.embedding.id_check import check_ids
+from recsys.embedding.on_gpu import GpuBackend
 from recsys.embedding.spec import Layout, Lookup
 
 
@@ -71,6 +72,27 @@ class SummedReplicas(Group):
         sums, counts = self._peers.all_reduce([tf.concat(parts, axis=0)[None] for parts in zip(*local, strict=True)])
         _, touched = self.backend.lookup(tf.where(counts > 0, self._keys, -1), step, training=True)
         return self.backend.reduce(touched, sums)
+
+
+class GpuSummedReplicas(Group):
+    """The same in our GPU kernels. The stock ops of `_Stack` would wait for the host."""
+
+    backend: GpuBackend
+
+    def __init__(self, layout: Layout, tables: list[str], peers: Communicator, create: CreateBackend) -> None:
+        self._layout, self._lookups, self._peers = layout, layout.lookups_of(tables), peers
+        backend = create(layout.only(tables))
+        assert isinstance(backend, GpuBackend)
+        self.backend = backend
+
+    def lookup(self, ids: tf.Tensor, step: tf.Tensor, training: bool) -> tuple[Pieces, Any]:
+        ids = tf.gather(ids, self._layout.columns_of(self.backend.layout.bag_lengths), axis=1)
+        vectors, route = self.backend.lookup(ids, step, training)
+        return split(vectors, self._layout, self._lookups), route
+
+    def reduce(self, route: Any, gradients: Pieces) -> Any:
+        own = self.backend.reduce(route, tf.concat([gradients[number] for number in self._lookups], axis=1))
+        return self.backend.from_totals(self._peers.all_reduce([self.backend.totals(own)])[0])
 
 
 class _Stack:

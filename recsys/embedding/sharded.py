@@ -9,20 +9,29 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from recsys import placement
 from recsys.distribute.communicator import Communicator
-from recsys.embedding.backend import Backend, TableRows, require_memory
+from recsys.embedding.backend import Backend, TableRows, require_gpu_memory, require_memory
 from recsys.embedding.exchange import Exchange
 from recsys.embedding.group import CreateBackend, Group, Pieces
 from recsys.embedding.plan import Plan
-from recsys.embedding.replicas import GatheredReplicas, SummedReplicas
+from recsys.embedding.replicas import GatheredReplicas, GpuSummedReplicas, SummedReplicas
 from recsys.machine import available_memory_bytes
 
 
 class ShardedTables:
-    """Ids, vectors and gradients are this rank's slice of the batch. `read` and `write` reach the rows it holds."""
+    """Ids, vectors and gradients are this rank's slice of the batch. `read` and `write` reach the rows it holds.
 
-    def __init__(self, plan: Plan, peers: Communicator, create: CreateBackend) -> None:
-        _require_memory_on_each_host(plan, peers)
+    `fused` says that `create` makes tables of `embedding=sok`, which matters only on a GPU.
+    """
+
+    def __init__(self, plan: Plan, peers: Communicator, create: CreateBackend, fused: bool = False) -> None:
+        self._gpu = placement.current().gpu
+        if self._gpu:
+            for rank, available in enumerate(peers.share(self._gpu.memory_bytes)):
+                require_gpu_memory(plan.rank_bytes(rank), available, f"the GPU of rank {rank}")
+        else:
+            _require_memory_on_each_host(plan, peers)
         self.layout, self._plan, self._peers = plan.layout, plan, peers
         # Not a constant: on a rank with nothing to add, an optimiser would run Horovod's all-reduce ahead of time.
         self._zero = tf.Variable(0, dtype=tf.float64, trainable=False)
@@ -30,13 +39,16 @@ class ShardedTables:
         if plan.row_wise or plan.owners:
             self._groups.append(Exchange(plan, peers, create))
         if plan.summed:
-            self._groups.append(SummedReplicas(plan.layout, plan.summed, peers, create))
+            summed = GpuSummedReplicas if self._gpu and fused else SummedReplicas
+            self._groups.append(summed(plan.layout, plan.summed, peers, create))
         frozen = [name for name in plan.replicated if not plan.layout.tables[name].trainable]
         self._groups += [GatheredReplicas(plan.layout, own, peers, create) for own in (plan.gathered, frozen) if own]
         self._backends = [group.backend for group in self._groups if group.backend]
         self._holders = {name: backend for backend in self._backends for name in backend.layout.tables}
 
     def lookup(self, ids: tf.Tensor, step: tf.Tensor, training: bool) -> tuple[tf.Tensor, list[Any]]:
+        if self._gpu:  # most ops on int32 would take the ids back to the host
+            ids = tf.cast(ids, tf.int64)
         pieces: Pieces = {}
         routes = []
         for group in self._groups:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from recsys import placement
 from recsys.config.optimizer import OptimizerSettings
 from recsys.embedding import stock_updates
 from recsys.embedding.backend import Backend, TableRows
@@ -57,14 +58,19 @@ class StockBackend(Backend):
 
     def _by_feature(self, matrix: tf.Tensor) -> dict[str, tf.Tensor]:
         lengths = self.layout.bag_lengths
+        if placement.current().gpu:  # which cannot split int64
+            return {name: matrix[:, at : at + lengths[name]] for name, at in self.layout.first_columns.items()}
         return dict(zip(lengths, tf.split(matrix, list(lengths.values()), axis=1), strict=True))
 
     def reduce(self, route: _Route, gradients: tf.Tensor) -> list[_TableGradients]:
         width = sum(self.layout.widths)
-        fits = (tf.rank(gradients) == 2) & tf.reduce_all(tf.shape(gradients)[:2] == [route.samples, width])
-        shape = tf.strings.format("gradients must have shape [{},{}]", [route.samples, width])
-        own = tf.raw_ops.Assert(condition=route.origin == id(self), data=["the route comes from other tables"])
-        with tf.control_dependencies([own, tf.raw_ops.Assert(condition=fits, data=[shape])]):
+        found = tf.shape(gradients)
+        with placement.current().on_host():
+            fits = (tf.size(found) == 2) & tf.reduce_all(found[:2] == [route.samples, width])
+            shape = tf.strings.format("gradients must have shape [{},{}]", [route.samples, width])
+            own = tf.raw_ops.Assert(condition=route.origin == id(self), data=["the route comes from other tables"])
+            checks = [own, tf.raw_ops.Assert(condition=fits, data=[shape])]
+        with tf.control_dependencies(checks):
             pieces = tf.split(gradients, self.layout.widths, axis=1)
         reduced = []
         for name, table in self._tables.items():

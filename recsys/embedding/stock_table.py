@@ -64,7 +64,7 @@ class StockTable:
         if self._part.count > 1:
             held = (flat - 1) % self._part.count == self._part.index
             flat = tf.where(held, (flat - 1) // self._part.count + 1, 0)
-        distinct, places = tf.unique(tf.pad(flat, [[1, 0]]))
+        distinct, places = tf.unique(tf.concat([[0], flat], axis=0))
         pooled = self._bags < len(self._bag_of)
         bags = tf.reshape(tf.range(count)[:, None] * self._bags + self._bag_of, [-1]) if pooled else None
         route = TableRoute(distinct, places[1:], bags, self._factors(matrix, weights, pooled))

@@ -8,10 +8,12 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
+from recsys import placement
 from recsys.config import embedding
 from recsys.config.optimizer import OptimizerSettings
 from recsys.embedding.backend import Backend, TableRows
 from recsys.embedding.fused import FusedBackend
+from recsys.embedding.on_gpu import GpuBackend
 from recsys.embedding.spec import Layout, Lookup, TableSpec
 from recsys.embedding.stock import StockBackend
 from recsys.errors import RecsysError, did_you_mean
@@ -22,6 +24,8 @@ _BACKENDS: dict[str, type[FusedBackend | StockBackend]] = {"sok": FusedBackend, 
 def create_backend(name: str, layout: Layout, optimizer: OptimizerSettings, seed: int, l2: float = 0.0) -> Backend:
     if name not in _BACKENDS:
         raise RecsysError(f"there is no backend {name}" + did_you_mean(name, _BACKENDS))
+    if name == "sok" and placement.current().gpu:
+        return GpuBackend(layout, optimizer, seed, l2)
     return _BACKENDS[name](layout, optimizer, seed, l2)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from recsys import kernels
+from recsys import kernels, placement
 from recsys.errors import RecsysError
 from recsys.models.block import Block, Context
 
@@ -25,23 +25,31 @@ class DotInteraction(Block):
 
     def call(self, *inputs: tf.Tensor, context: Context) -> tf.Tensor:
         first, rest = inputs if len(inputs) == 2 else tf.split(inputs[0], [self.width, -1], axis=1)
-        result = self._stock(first, rest) if context.stock_ops else kernels.ops().recsys_dot(first, rest)
+        result = (stock_dot if context.stock_ops else _fused_dot)(first, rest)
         result.set_shape([first.shape[0], self.width + self.count * (self.count - 1) // 2])
         return result if len(inputs) == 2 else result[:, self.width :]
 
-    def _stock(self, first: tf.Tensor, rest: tf.Tensor) -> tf.Tensor:
-        count = self.count
-        i, j = np.tril_indices(count, -1)
-        pair_of = np.full((count, count), len(i))
-        pair_of[i, j] = pair_of[j, i] = np.arange(len(i))
 
-        # Autodiff would scatter the gradient and multiply twice. Mirrored into a symmetric matrix it needs one product.
-        def dots(vectors: tf.Tensor) -> tuple[tf.Tensor, object]:
-            def gradient(upstream: tf.Tensor) -> tf.Tensor:
-                return tf.matmul(tf.gather(tf.pad(upstream, [[0, 0], [0, 1]]), pair_of, axis=1), vectors)
+def _fused_dot(first: tf.Tensor, rest: tf.Tensor) -> tf.Tensor:
+    if placement.current().gpu is None:
+        return kernels.ops().recsys_dot(first, rest)
+    return (stock_dot if kernels.why_not_on_gpu() else kernels.ops().recsys_device_dot)(first, rest)
 
-            products = tf.reshape(tf.matmul(vectors, vectors, transpose_b=True), [-1, count * count])
-            return tf.gather(products, i * count + j, axis=1), gradient
 
-        stacked = tf.reshape(tf.concat([first, rest], axis=1), [-1, count, self.width])
-        return tf.concat([first, tf.custom_gradient(dots)(stacked)], axis=1)
+def stock_dot(first: tf.Tensor, rest: tf.Tensor) -> tf.Tensor:
+    width = first.shape[1]
+    count = 1 + rest.shape[1] // width
+    i, j = np.tril_indices(count, -1)
+    pair_of = np.full((count, count), len(i))
+    pair_of[i, j] = pair_of[j, i] = np.arange(len(i))
+
+    # Autodiff would scatter the gradient and multiply twice. Mirrored into a symmetric matrix it needs one product.
+    def dots(vectors: tf.Tensor) -> tuple[tf.Tensor, object]:
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            return tf.matmul(tf.gather(tf.pad(upstream, [[0, 0], [0, 1]]), pair_of, axis=1), vectors)
+
+        products = tf.reshape(tf.matmul(vectors, vectors, transpose_b=True), [-1, count * count])
+        return tf.gather(products, i * count + j, axis=1), gradient
+
+    stacked = tf.reshape(tf.concat([first, rest], axis=1), [-1, count, width])
+    return tf.concat([first, tf.custom_gradient(dots)(stacked)], axis=1)

@@ -1,11 +1,11 @@
-"""The optimizer of the dense weights: the tables' formulas, in one fused op or in stock ops."""
+"""The optimizer of the dense weights: the tables' formulas, in one fused op, or in stock ops as on a GPU."""
 
 import dataclasses
 from collections.abc import Sequence
 
 import tensorflow as tf
 
-from recsys import kernels
+from recsys import kernels, placement
 from recsys.config.optimizer import DenseOptimizerSettings
 from recsys.embedding import stock_updates
 from recsys.embedding.rule import Rule
@@ -13,7 +13,8 @@ from recsys.embedding.rule import Rule
 
 class DenseOptimizer:
     def __init__(self, settings: DenseOptimizerSettings, weights: Sequence[tf.Variable], stock_ops: bool) -> None:
-        self._rule, self._weights, self._stock_ops = Rule.of(settings), weights, stock_ops
+        self._rule, self._weights = Rule.of(settings), weights
+        self._stock_ops = stock_ops or placement.current().gpu is not None
         self.state = [
             [tf.Variable(tf.fill(weight.shape, value), trainable=False) for value in self._rule.first_state]
             for weight in weights

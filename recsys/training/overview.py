@@ -3,8 +3,9 @@
 import math
 import os
 
-from recsys import kernels
+from recsys import kernels, placement
 from recsys.config.run import Settings
+from recsys.embedding.placing import why_on_host
 from recsys.embedding.plan import Plan
 from recsys.machine import format_bytes
 from recsys.models.model import Model
@@ -35,16 +36,35 @@ def of_work(
         facts["strategy"] = (
             f"{settings.strategy.kind}: {plan.ranks} ranks of {plan.rows_per_rank:,} rows; tables {placed}"
         )
+    if placement.current().gpu:
+        reason = why_on_host(settings.embedding, plan.layout)
+        facts["tables in"] = f"the host's memory: {reason}" if reason else "the GPU's memory"
     return facts
 
 
 def of_machine(settings: Settings) -> str:
-    engine = f"our kernels ({kernels.instruction_set()})" if settings.embedding.kind == "sok" else "stock ops"
-    cores, whose = (
-        len(os.sched_getaffinity(0)),
-        "" if settings.strategy.kind in ("single", "mirrored") else " for rank 0",
-    )
-    return f"the CPU, {cores} core{'s' * (cores > 1)}{whose}, with {engine}"
+    place, count, kind = placement.current(), len(os.sched_getaffinity(0)), settings.strategy.kind
+    cores = f"{count} core{'s' * (count > 1)}{'' if kind in ('single', 'mirrored') else ' for rank 0'}"
+    fused = settings.embedding.kind == "sok"
+    if place.gpu is None:
+        engine = f"our kernels ({kernels.instruction_set()})" if fused else "stock ops"
+        return f"the CPU, {cores}, with {engine}" + (f"; {place.why_no_gpu}" if place.why_no_gpu else "")
+    engine = "stock ops"
+    if fused:
+        lack = kernels.why_not_on_gpu()
+        engine = f"stock ops there, since {lack}" if lack else "our CUDA kernels, which passed their check"
+    others = "" if kind == "single" else f"; a GPU for each rank, over {_gpu_transport(kind)}"
+    return f"GPU {place.gpu.number} ({place.gpu.name}) and {cores}, with {engine}{others}"
+
+
+def _gpu_transport(strategy: str) -> str:
+    if strategy == "horovod":
+        from recsys.distribute.horovod import has_nccl
+
+        if not has_nccl():
+            return "MPI through the host, since Horovod was built without NCCL"
+    gpu = placement.current().gpu
+    return "the CPU's collectives" if gpu and gpu.emulated else "NCCL"
 
 
 def _tables(plan: Plan) -> str:

@@ -9,6 +9,7 @@ from recsys.config.optimizer import OptimizerSettings
 from recsys.config.run import Settings
 from recsys.config.schedule import Constant, Plateau, ScheduleSettings
 from recsys.data.sources import data_shape
+from recsys.gpus import find_gpus
 
 MOST_TABLE_ROWS, MOST_BATCH_ROWS, MOST_STEPS, SCORED_ROWS = 10_000, 1024, 60, 8192
 
@@ -37,7 +38,8 @@ def resolve(settings: Settings, say: Callable[[str], None]) -> tuple[Settings, s
     )
     values = settings.as_dict()
     values.update(rehearsal=True, init_from=None, expected_data=None, data=data.model_dump())
-    values["strategy"]["device"] = "cpu"
+    if settings.strategy.device == "gpu":
+        values["strategy"]["device"] = "auto"
     interval = 0 if trainer.eval_every_steps == 0 else -(-steps // 3)
     values["trainer"] |= {"global_batch_size": batch, "max_steps": steps, "eval_every_steps": interval}
     for prefix in ("", "embedding_"):
@@ -46,7 +48,7 @@ def resolve(settings: Settings, say: Callable[[str], None]) -> tuple[Settings, s
         schedule = getattr(settings, f"{prefix}schedule")
         values[f"{prefix}schedule"] |= _shortened(schedule, steps / real_steps, trainer.global_batch_size, factor)
     needs = ["data.path=..."] * settings.lacks_data + ["rehearsal=false"] * (settings.rehearsal is True)
-    needs += ["strategy.device=cpu"] * (settings.strategy.device == "gpu")
+    needs += ["strategy.device=cpu"] * (settings.strategy.device == "gpu" and not find_gpus())
     return Settings.model_validate(values), (
         f"REHEARSAL: {steps} steps of {batch:,} generated rows, in tables of at most {MOST_TABLE_ROWS:,} rows. "
         f"Its scores say nothing of the real run, for which add {' '.join(needs)}"

@@ -4,13 +4,16 @@ import contextlib
 import importlib.util
 from typing import Any
 
+from recsys import placement
 from recsys.config.run import Settings
+from recsys.cores import take_cores
 from recsys.data.sources import open_data
 from recsys.data.splits import Splits
 from recsys.distribute.cluster import Cluster, find_cluster, ignored_cluster
 from recsys.distribute.launcher import check_engine
 from recsys.errors import RecsysError
-from recsys.machine import reset_peak_memory, start_tensorflow
+from recsys.gpus import choose_gpus
+from recsys.machine import reset_peak_memory
 from recsys.runs.folder import RunFolder
 from recsys.signals import deferred
 from recsys.tracking.mlflow_link import MlflowLink
@@ -33,8 +36,8 @@ def train(settings: Settings) -> dict[str, Any]:
         terminal.say(f"warning: {variable} describes a cluster, but this run stays out of it; see `strategy`")
     check_model_module(settings.model.target)
     settings, notice = rehearsal.resolve(settings, terminal.say)
-    if settings.strategy.device == "gpu":
-        raise RecsysError("strategy.device=gpu: recsys has no GPU kernels; set strategy.device=cpu to train on CPUs")
+    ranks = cluster.place_on_host(cluster.rank)[1] if cluster else 1
+    choose_gpus(settings.strategy.device, ranks, bool(cluster and cluster.source))  # too few fail here, at once
     folder = RunFolder(settings.run_dir)
     with folder.claimed() if chief else contextlib.nullcontext():
         if notice:
@@ -65,18 +68,24 @@ def _run_in(folder: RunFolder, settings: Settings, cluster: Cluster | None, term
 def _run_here(
     settings: Settings, data: Splits, folder: RunFolder, terminal: Terminal, mlflow: MlflowLink
 ) -> dict[str, Any]:
-    start_tensorflow()
+    strategy = settings.strategy
+    choice = choose_gpus(strategy.device, 1)
+    take_cores(strategy.cores, choice.gpus, [0], 1, divide=False)
+    (place,) = placement.start(strategy.device, choice, [0])
     from recsys.distribute.single import SingleCommunicator
+    from recsys.training.gpu_check import prepare_gpu
     from recsys.training.job import Job
 
-    peers = SingleCommunicator()
-    job = Job(settings, data, folder, terminal, peers)
-    job.restore()
-    with deferred() as asked:
-        peers.signalled = asked.is_set
-        job.begin()
-        mlflow.follow(folder.path)
-        return job.run()
+    with place.entered():
+        prepare_gpu(settings.embedding.kind)
+        peers = SingleCommunicator()
+        job = Job(settings, data, folder, terminal, peers)
+        job.restore()
+        with deferred() as asked:
+            peers.signalled = asked.is_set
+            job.begin()
+            mlflow.follow(folder.path)
+            return job.run()
 
 
 def check_model_module(target: str) -> None:

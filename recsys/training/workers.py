@@ -62,11 +62,13 @@ def run_workers(settings: Settings, cluster: Cluster, folder: RunFolder, mlflow:
 
 
 def train_rank(handover: Path, peers: "Communicator") -> None:
+    from recsys.training.gpu_check import prepare_gpu
     from recsys.training.job import Job
 
     settings = parse_settings(yaml.safe_load((handover / files.CONFIG).read_bytes()))
     data = open_data(settings.data, lambda _: None, inherited_encoding(settings))
     check_agreement(settings, data, peers)
+    prepare_gpu(settings.embedding.kind)
     own = RunFolder(settings.run_dir)
     chief_path = peers.share(str(own.path.resolve()))[0]
     folder = own if peers.rank == 0 else RunFolder(chief_path)

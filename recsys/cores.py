@@ -1,0 +1,37 @@
+"""Which cores a process runs on."""
+
+import os
+from collections.abc import Sequence
+
+from recsys.config.strategy import parse_cores
+from recsys.errors import RecsysError
+from recsys.gpus import Gpu
+from recsys.machine import cores_in_order
+
+
+def take_cores(wished: Sequence[str], gpus: Sequence[Gpu], own: Sequence[int], ranks: int, divide: bool) -> int | None:
+    """Pins this process, which runs the local ranks `own`. Returns how many threads it should use, if not all."""
+    allowed = cores_in_order()
+    shares = [cores_of(rank, ranks, allowed, wished, gpus, divide) for rank in own]
+    cores = set().union(*shares)
+    if 0 < len(cores) < len(allowed):
+        os.sched_setaffinity(0, cores)
+    return max(len(cores), 1) if divide else None
+
+
+def cores_of(
+    rank: int, ranks: int, allowed: list[int], wished: Sequence[str], gpus: Sequence[Gpu], divide: bool
+) -> list[int]:
+    """Those wished for, or else the nearest to its GPU. To `divide` is to share them out; then there may be none."""
+    if wished:
+        if len(wished) != ranks:
+            raise RecsysError(f"strategy.cores has {len(wished)} entries, but this host has {ranks} ranks")
+        if outside := parse_cores(wished[rank]) - set(allowed):
+            raise RecsysError(f"strategy.cores: this process may not use core {min(outside)}")
+        return sorted(parse_cores(wished[rank]))
+    nearest = [parse_cores(gpu.cores) if gpu.cores else set() for gpu in gpus] or [set()] * ranks
+    pools = [[core for core in allowed if core in near] or allowed for near in nearest]
+    if not divide:
+        return pools[rank]
+    share, place = len(pools[rank]) // pools.count(pools[rank]), pools[:rank].count(pools[rank])
+    return pools[rank][place * share : (place + 1) * share]
