@@ -1,6 +1,5 @@
 """One step of training, and one of scoring, on one rank."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,13 +12,11 @@ from recsys.config.run import Settings
 from recsys.data.batches import Batch
 from recsys.data.schema import Schema
 from recsys.distribute.communicator import Communicator
-from recsys.embedding.backend import Backend
+from recsys.embedding.placing import place_tables
 from recsys.embedding.plan import Plan
 from recsys.embedding.planner import make_plan
 from recsys.embedding.rule import Rule
-from recsys.embedding.sharded import ShardedTables
 from recsys.embedding.spec import Layout, configure
-from recsys.embedding.tables import create_backend
 from recsys.models.factory import create_model
 from recsys.models.model import Model
 from recsys.tracking.phases import Phases
@@ -57,14 +54,8 @@ class Step:
         self.peers, self.share_of_batch = peers, (peers.rank, peers.size)
         self.model = create_model(settings.model, schema, settings.seed)
         self.variables = self.model.variables()
-        embedding = settings.embedding
         self.plan = plan_tables(settings, self.model, peers.size)
-        create = functools.partial(
-            create_backend, embedding.kind, optimizer=settings.embedding_optimizer, seed=settings.seed, l2=embedding.l2
-        )
-        self.tables: Backend | ShardedTables = (
-            create(self.plan.layout) if peers.size == 1 else ShardedTables(self.plan, peers, create)
-        )
+        self.tables = place_tables(settings, self.plan, peers)
         self._compress = settings.strategy.kind != "single" and settings.strategy.compress_gradients
         self._update = Update(settings, self.variables, self.tables)
         self.optimizer_state = self._update.state
