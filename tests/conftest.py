@@ -9,6 +9,7 @@ from recsys.machine import start_tensorflow
 
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the tests are of CPUs and emulated GPUs, on any machine
 os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])  # for the models and workers under tests/
 # What a user's shell has, from before TensorFlow's settings are added.
 USER_ENVIRONMENT = dict(os.environ)

@@ -43,6 +43,18 @@ def test_slurm_on_several_hosts_is_expanded(find):
     assert multiworker._slurm_addresses(cluster) == ["n09:5000", "n09:5001", "n10:5000"]
 
 
+def test_a_rank_knows_its_place_on_its_host(find):
+    def places(cluster):
+        return [cluster.place_on_host(rank) for rank in range(cluster.size)]
+
+    assert places(Cluster(size=2)) == [(0, 2), (1, 2)]
+    step = {"NUM_TASKS": "5", "NUM_NODES": "3", "TASKS_PER_NODE": "2(x2),1"}
+    slurm = find(Horovod(), {f"SLURM_STEP_{k}": v for k, v in step.items()} | {"SLURM_PROCID": "2"})
+    assert places(slurm) == [(0, 2), (1, 2), (0, 2), (1, 2), (0, 1)]
+    assert find(Horovod(), MPI | {"OMPI_COMM_WORLD_LOCAL_RANK": "1"}).place_on_host(3) == (1, 2)
+    assert places(find(Multiworker(), tf_config(worker=["a:1", "b:1", "a:2"]))) == [(0, 2), (0, 1), (1, 2)]
+
+
 def test_mpirun_with_one_rank_is_one_worker(find):
     one = {"OMPI_COMM_WORLD_SIZE": "1", "OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_LOCAL_SIZE": "1"}
     assert (find(Horovod(), one).size, find(Mirrored(workers=3), one).size) == (1, 3)

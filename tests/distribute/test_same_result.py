@@ -1,4 +1,4 @@
-"""The number of workers changes the speed, not the result."""
+"""The number of workers changes the speed, not the result. Nor do GPUs, which are emulated here."""
 
 import contextlib
 import functools
@@ -12,6 +12,7 @@ import yaml
 from recsys.composition import compose
 from recsys.distribute.cluster import find_cluster
 from recsys.distribute.launcher import launch
+from recsys.gpus import EMULATE_VARIABLE
 from recsys.training import run
 from tests.toys import TOY, curve, result_of, saved_weights, write_binary
 
@@ -58,6 +59,8 @@ LAUNCHES = {
     ("multiworker", 1): ["bags"],
     ("multiworker", 12): ["bags"],
     ("mirrored", 11): ["bags"],
+    ("multiworker on GPUs", 2): ["bags", "hash tables", "one table"],
+    ("mirrored on GPUs", 2): ["true adam", "stock ops"],
 }
 
 
@@ -83,15 +86,18 @@ def runs(tmp_path_factory):
 
     @functools.cache
     def together(kind, workers):
-        folders = []
+        folders, (engine, on_gpus, _) = [], kind.partition(" on GPUs")
         for case in LAUNCHES[kind, workers]:
-            strategy = [f"strategy={kind}", f"strategy.workers={workers}", *CASES[case][1].split()]
+            strategy = [f"strategy={engine}", f"strategy.workers={workers}", *CASES[case][1].split()]
+            strategy += ["strategy.device=gpu"] * bool(on_gpus)
             own = settings(case, f"{kind}{workers}", *strategy)
             folders.append(root / f"{kind}{workers}" / f"handover of {case}")
             folders[-1].mkdir(parents=True)
             (folders[-1] / "config.yaml").write_text(yaml.safe_dump(own.as_dict()))
         command = [sys.executable, "-m", "tests.distribute.batch_worker", *folders]
-        launch(command, own.strategy, find_cluster(own.strategy))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv(EMULATE_VARIABLE, str(workers if on_gpus else 0))
+            launch(command, own.strategy, find_cluster(own.strategy))
 
     def folders(kind, workers, case):
         with contextlib.chdir(root):

@@ -1,4 +1,4 @@
-"""Both backends against the float64 reference, on seeded random layouts."""
+"""Both backends, and the GPU's kernels in their emulator, against the float64 reference, on seeded random layouts."""
 
 import numpy as np
 import pytest
@@ -6,22 +6,27 @@ import tensorflow as tf
 from scipy import stats
 
 from recsys import RecsysError, config
+from recsys.embedding import tables as backends
 from recsys.embedding.backend import TableRows
 from recsys.embedding.initial_values import initial_values
+from recsys.embedding.on_gpu import GpuBackend
 from recsys.embedding.spec import Layout, Lookup, TableSpec
-from recsys.embedding.tables import create_backend
 from tests import reference
 from tests.reference import KEYS, OPTIMIZERS, contents, name_of, random_layout
 
-both = pytest.mark.parametrize("backend", ["sok", "tf"])
+every = pytest.mark.parametrize("backend", ["sok", "tf", "gpu"])
 ONE = tf.constant(1, tf.int64)
+
+
+def create_backend(name, *arguments):
+    return GpuBackend(*arguments) if name == "gpu" else backends.create_backend(name, *arguments)
 
 
 def single(table, length=1, pooling="sum"):
     return Layout([table], [Lookup("f", table.name, pooling)], {"f": length})
 
 
-@both
+@every
 @pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=name_of)
 @pytest.mark.parametrize("seed", range(6))
 def test_lookup_norm_and_update_match_the_reference(backend, optimizer, seed):
@@ -47,7 +52,7 @@ def test_lookup_norm_and_update_match_the_reference(backend, optimizer, seed):
         np.testing.assert_allclose(contents(tables, name)[1], expected.rows[name], atol=2e-5)
 
 
-@both
+@every
 @pytest.mark.parametrize(
     "optimizer", [config.Adagrad(lr=0.5), config.LazyAdam(lr=0.5), config.Ftrl(lr=0.5)], ids=name_of
 )
@@ -58,7 +63,7 @@ def test_the_first_step_from_no_state_is_the_rate_and_a_zero_gradient_is_no_step
     np.testing.assert_allclose(contents(tables, "t")[1], [[1, 1, 1], [0.5, 1, 1.5]], atol=1e-6)
 
 
-@both
+@every
 @pytest.mark.parametrize("optimizer", [o for o in OPTIMIZERS if o.kind != "adam"], ids=name_of)
 def test_untouched_rows_keep_their_bits(backend, optimizer):
     tables = create_backend(backend, single(TableSpec("t", 6, 5), length=2), optimizer, 0)
@@ -72,19 +77,19 @@ def test_untouched_rows_keep_their_bits(backend, optimizer):
     assert (before != after).any(axis=1).tolist() == [False, False, False, False, True, False]
 
 
-@both
+@every
 @pytest.mark.parametrize("bad", [3, -2, 2**40])
 def test_an_id_outside_its_table_names_the_feature(backend, bad):
     layout = Layout(
         [TableSpec("a", 3, 2), TableSpec("b", 9, 2)], [Lookup("y", "b"), Lookup("x", "a")], {"x": 2, "y": 1}
     )
     tables = create_backend(backend, layout, OPTIMIZERS[0], 0)
-    lookup = tf.function(lambda ids: tables.lookup(ids, ONE, True)[0], autograph=False)
+    lookup = tf.function(lambda ids: tables.lookup(ids, ONE, backend != "gpu")[0], autograph=False)
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"feature x: id {bad} is outside table a, .* 0 to 2"):
         lookup(tf.constant([[0, 1, 8], [2, bad, 0]], tf.int64))
 
 
-@both
+@every
 @pytest.mark.parametrize("initializer", ["uniform", "normal", "constant"])
 def test_a_row_starts_from_its_seed_table_and_key_alone(backend, initializer):
     table = TableSpec("t", 4000, 7, initializer, 0.25)
@@ -100,12 +105,12 @@ def test_a_row_starts_from_its_seed_table_and_key_alone(backend, initializer):
     assert not np.array_equal(values[:1], initial_values(6, table, np.array([0])))
 
 
-@both
+@every
 @pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=name_of)
 def test_rows_and_state_move_to_the_other_backend(backend, optimizer):
     layout = single(TableSpec("t", 5, 3))
     source = create_backend(backend, layout, optimizer, 0)
-    target = create_backend({"sok": "tf", "tf": "sok"}[backend], layout, optimizer, 1)
+    target = create_backend({"sok": "tf", "tf": "gpu", "gpu": "sok"}[backend], layout, optimizer, 1)
 
     def train(tables, step):
         vectors, route = tables.lookup(tf.constant([[0], [3], [3]]), ONE * step, True)
@@ -121,7 +126,7 @@ def test_rows_and_state_move_to_the_other_backend(backend, optimizer):
         target.write("t", TableRows(np.array([5]), np.zeros((1, 3), np.float32)))
 
 
-@both
+@every
 def test_the_longest_bag_works_and_a_longer_one_is_refused(backend):
     table = TableSpec("t", 2, 3, "constant", 1.0)
     tables = create_backend(backend, single(table, 65536), OPTIMIZERS[0], 0)
@@ -130,7 +135,7 @@ def test_the_longest_bag_works_and_a_longer_one_is_refused(backend):
         single(table, 65537)
 
 
-@both
+@every
 def test_tables_larger_than_memory_are_refused_before_allocation(backend):
     with pytest.raises(RecsysError, match=r"need 32,768\.0 GiB"):
         create_backend(backend, single(TableSpec("t", 2**31, 4096)), OPTIMIZERS[0], 0)

@@ -1,0 +1,167 @@
+"""What TensorFlow would do with a step on a GPU, read from the traced graph and the registry of kernels."""
+
+import itertools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework import kernels as registry
+
+from recsys import kernels
+from recsys.compiled import Compiled
+from recsys.composition import compose
+from recsys.data.batches import Batches
+from recsys.distribute.collectives import CollectiveCommunicator
+from recsys.distribute.communicator import GPU_TYPES
+from recsys.gpu_coverage import ops_without_gpu_kernel
+from recsys.training.step import Step
+from tests.toys import TOY, TOY_DATA, load
+
+SHARDED = (
+    "strategy=multiworker strategy.workers=3 data.table_sizes=[5,9,30,70000] data.ids_per_row=[2,3,1,8] "
+    "+strategy.table_sharding={C1:replicated,C2:table_wise,C3:row_wise,C4:replicated} trainer.clip_norm=1"
+)
+STEPS = [
+    f"{SHARDED} model.batch_norm=true model.dropout=0.1 model.pooling=mean strategy.compress_gradients=true",
+    "model=dlrm_dcnv2 optimizer=adagrad embedding_optimizer=rowwise_adagrad",
+    "model=dcn optimizer=sgd optimizer.momentum=0.9",
+    "model=dcnv2 optimizer=ftrl embedding_optimizer=adam",
+    "model=deepfm optimizer=adamax",
+    "model=fm optimizer=adadelta",
+    "model=dense_demo optimizer=sgd",
+    "trainer.precision=mixed_bfloat16 model.batch_norm=true model.dropout=0.1",
+]
+
+
+class Traced(CollectiveCommunicator):
+    """Rank 0 of ranks that agree on everything, and whose graphs are never run."""
+
+    def __init__(self, size):
+        super().__init__(0, size, "/device:CPU:0")
+        self.join()
+
+    def share(self, value=None):
+        return [value] * self.size
+
+
+class Recorded(Exception):
+    pass
+
+
+def graphs(overrides, monkeypatch):
+    """Of training and of scoring, with the arguments that `Step` itself passes."""
+    base = [*TOY_DATA, "model.embedding_dim=4"] if overrides.startswith("model=") else TOY
+    settings, data = compose([*base, *overrides.split()]), load(*base, *overrides.split())[0]
+    peers = Traced(settings.strategy.workers)
+    step, found = Step(settings, data.schema, peers), []
+    batch = Batches(data.datasets["train"], 16, seed=0)[0]
+
+    def record(self, *arrays):
+        specs = [None if array is None else tf.TensorSpec(array.shape, array.dtype) for array in arrays]
+        found.append(self._function.get_concrete_function(*specs).graph)
+        raise Recorded
+
+    monkeypatch.setattr(Compiled, "__call__", record)
+    for call in (lambda: step.train(batch, 1, 0.1, 0.1), lambda: step.score(batch)):
+        with pytest.raises(Recorded):
+            call()
+    return found
+
+
+def gaps(graph, gpu):
+    found = ops_without_gpu_kernel(graph, gpu.host)
+    return [op for op in found if kernels.has_cuda() or not op.startswith("RecsysDevice")]
+
+
+def ancestors(op):
+    found, waiting = set(), [op]
+    while waiting:
+        child = waiting.pop()
+        parents = {*child.control_inputs, *(tensor.op for tensor in child.inputs)} - found
+        found |= parents
+        waiting += parents
+    return found
+
+
+def waits(graph):
+    """Inputs that an op needs in the host's memory, although the GPU computes them from the batch or the weights."""
+    computed, found = set(), []
+    for op in graph.get_operations():
+        registered = registry.get_registered_kernels_for_op(op.type).kernel
+        fitting = [
+            kernel
+            for kernel in registered
+            if kernel.device_type in ("GPU", "DEFAULT")
+            and all(op.node_def.attr[one.name].type in one.allowed_values.list.type for one in kernel.constraint)
+        ]
+        on_host = fitting[0].host_memory_arg if fitting else ()
+        inputs = iter(op.inputs)
+        for argument in op.op_def.input_arg:
+            count = op.get_attr(argument.number_attr) if argument.number_attr else 1
+            count = len(op.get_attr(argument.type_list_attr)) if argument.type_list_attr else count
+            tensors = [next(inputs) for _ in range(count)]
+            if argument.name in on_host and any(tensor.op in computed for tensor in tensors):
+                found.append(f"{op.name}.{argument.name}")
+        from_data = any(tensor.op in computed or tensor.op.type == "Placeholder" for tensor in op.inputs)
+        if from_data and op.type not in ("Shape", "ShapeN", "Size", "Rank"):
+            computed.add(op)
+    return found
+
+
+@pytest.mark.parametrize("overrides", STEPS, ids=lambda text: text.split()[0])
+def test_every_op_of_a_step_has_a_gpu_kernel_and_none_waits_for_the_host(gpu, monkeypatch, overrides):
+    for graph in graphs(overrides, monkeypatch):
+        assert "RecsysDeviceLookup" in {op.type for op in graph.get_operations()}
+        assert gaps(graph, gpu) == []
+        assert waits(graph) == []
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        f"{SHARDED} embedding=tf model.pooling=mean",
+        "embedding=tf optimizer=adagrad",
+        "embedding=tf optimizer=sgd optimizer.momentum=0.9 embedding_optimizer=adam",
+        f"{SHARDED} embedding.host_memory=true",
+        f"{SHARDED} trainer.precision=mixed_float16 model.batch_norm=true model.dropout=0.1",
+        "trainer.xla=true",
+    ],
+    ids=["stock, sharded", "stock", "stock, true adam", "host memory", "float16", "xla"],
+)
+def test_steps_that_may_wait_also_leave_no_op_to_chance(gpu, monkeypatch, overrides):
+    for graph in graphs(overrides, monkeypatch):
+        assert gaps(graph, gpu) == []
+        lookups = [op.device for op in graph.get_operations() if op.type == "RecsysLookup"]
+        assert set(lookups) == ({gpu.host} if "host_memory" in overrides else set())
+
+
+def test_collectives_ask_for_nccl_in_its_types_and_in_one_order(gpu, monkeypatch):
+    train, _ = graphs(STEPS[0], monkeypatch)
+    collectives = [op for op in train.get_operations() if op.type.startswith("Collective")]
+    assert {op.get_attr("T") for op in collectives} == set(GPU_TYPES)
+    assert {(op.device, op.get_attr("communication_hint")) for op in collectives} == {(gpu.device, b"nccl")}
+    # NCCL deadlocks if two ranks start two collectives in different orders.
+    assert all(first in ancestors(second) for first, second in itertools.pairwise(collectives))
+
+
+def test_int32_and_bfloat16_travel_in_wider_types(gpu):
+    peers = Traced(2)
+    for dtype, sent in ((tf.int32, tf.int64), (tf.bfloat16, tf.float32)):
+        function = tf.function(peers.all_to_all, autograph=False).get_concrete_function(tf.TensorSpec([4], dtype))
+        (collective,) = (op for op in function.graph.get_operations() if op.type.startswith("Collective"))
+        assert (collective.get_attr("T"), function.outputs[0].dtype) == (sent, dtype)
+
+
+def test_an_op_without_a_gpu_kernel_is_named_also_inside_a_branch(gpu, capsys):
+    def branch(x):
+        return tf.cond(x[0] > 0, lambda: tf.raw_ops.UniqueV2(x=x, axis=[0]).y, lambda: x)
+
+    Compiled(branch)(np.float32([1, 1]))
+    assert capsys.readouterr().err == (
+        "warning: these ops have no GPU kernel and run on the host: UniqueV2(float32, int32, int32)\n"
+    )
+
+
+def test_the_search_for_waits_finds_one():
+    function = tf.function(lambda x: tf.zeros([tf.cast(x, tf.int32) + 1]), autograph=False)
+    assert waits(function.get_concrete_function(tf.TensorSpec([])).graph)
