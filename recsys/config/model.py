@@ -30,6 +30,10 @@ class ModelSettings(Section):
     def arguments(self) -> dict[str, Any]:
         return self.model_dump(exclude={"target"})
 
+    def most_layers(self) -> int | None:
+        """That a pipeline could cut it into, whatever the data. None where only the built model can tell."""
+        return None
+
 
 class UserModel(ModelSettings):
     """A class of the user's, whose arguments are checked against its signature once it is imported."""
@@ -42,6 +46,11 @@ class _Deep(ModelSettings):
     top_hidden: Annotated[Widths, AfterValidator(_without_logit), mathematics("The MLP before the logit.")]
     dropout: Annotated[Fraction, mathematics("Share of that MLP's activations dropped in training.")] = 0.0
     batch_norm: Annotated[bool, mathematics("Normalise that MLP's layers before their ReLU.")] = False
+
+    def most_layers(self) -> int:
+        bottom = getattr(self, "bottom_hidden", None)
+        others = 2 if isinstance(self, DeepFm) else hasattr(self, "cross_layers")
+        return (0 if bottom is None else len(bottom) + 1) + others + len(self.top_hidden) + 1
 
 
 class _Pooled(_Deep):
@@ -89,6 +98,9 @@ class Fm(ModelSettings):
     embedding_dim: EmbeddingDim
     pooling: Pooling = "sum"
 
+    def most_layers(self) -> int:
+        return 2
+
 
 class Mlp(_Pooled):
     target: Target = "recsys.models.DNN"
@@ -97,6 +109,9 @@ class Mlp(_Pooled):
 class Logistic(ModelSettings):
     target: Target = "recsys.models.Logistic"
     pooling: Pooling = "sum"
+
+    def most_layers(self) -> int:
+        return 1
 
 
 class DenseDemo(_Deep):

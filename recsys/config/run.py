@@ -23,7 +23,7 @@ from recsys.config.section import (
     mathematics,
 )
 from recsys.config.sources import DataSettings
-from recsys.config.strategy import StrategySettings
+from recsys.config.strategy import DEFAULT_WORKERS, Pipeline, StrategySettings
 from recsys.config.trainer import AnyTrainer, Lbfgs
 
 
@@ -123,6 +123,8 @@ class Settings(Section):
             raise ValueError("data.path is not set; add data.path=...")
         if not isinstance(self.data, Synthetic) and self.data.has_raw_keys and not self.embedding.hash_tables:
             raise ValueError("the encoding `raw` needs embedding.hash_tables=true, which embedding=sok offers")
+        if isinstance(self.strategy, Pipeline):
+            self._check_stages(self.strategy)
         if isinstance(self.trainer, Lbfgs):
             return self._suits_lbfgs()
         if self.embedding.l2 and not isinstance(self.embedding_optimizer, Adam):
@@ -134,6 +136,17 @@ class Settings(Section):
         self._check_schedule("schedule", self.schedule, self.optimizer.lr)
         self._check_schedule("embedding_schedule", self.embedding_schedule, self.embedding_optimizer.lr)
         return self
+
+    def _check_stages(self, strategy: Pipeline) -> None:
+        """As far as the settings tell. The stages check again once the model is built."""
+        if self.trainer.xla or isinstance(self.trainer, Lbfgs):
+            raise ValueError(f"strategy=pipeline does not work with trainer{'.xla' if self.trainer.xla else '=lbfgs'}")
+        stages, most = strategy.workers or DEFAULT_WORKERS, self.model.most_layers()
+        if most and stages > most:
+            name, layers = self.model.target.rpartition(".")[2], f"{most} layer{'s' * (most > 1)}"
+            raise ValueError(f"strategy=pipeline has {stages} stages, but {name} has at most {layers}")
+        if most and strategy.micro_batches > 1 and getattr(self.model, "batch_norm", False):
+            raise ValueError("model.batch_norm needs the whole batch at once; set strategy.micro_batches=1")
 
     def _suits_lbfgs(self) -> Self:
         if not isinstance(self.model, models.Logistic):

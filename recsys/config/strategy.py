@@ -1,13 +1,16 @@
 """Settings of the `strategy` group. docs/distributed.md explains them."""
 
 import re
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from recsys.config.section import Count, OneOrMore, Positive, Section, Text, execution, mathematics
 
+DEFAULT_WORKERS = 2
+
 Sharding = Literal["auto", "row_wise", "table_wise", "replicated"]
+Engine = Literal["mirrored", "multiworker", "horovod"]
 Device = Annotated[
     Literal["auto", "cpu", "gpu"], execution("`auto` takes GPUs if there is one for each rank, and otherwise CPUs.")
 ]
@@ -60,21 +63,26 @@ class Single(Section):
     cores: Cores = ()
 
 
-class _Parallel(Section):
+class _Launched(Section):
+    engine: ClassVar[Engine]
     workers: Annotated[
         Annotated[Count, Field(le=4096)] | None, execution("Ranks; null: as many as the cluster has, or else 2.")
     ] = None
     device: Device = "auto"
     cores: Cores = ()
+    timeout_seconds: Annotated[Positive, execution("How long a rank waits for the others, also at the start.")] = 300.0
+
+
+class DataParallel(_Launched):
     sharding: Annotated[Sharding, execution("How tables are placed.")] = "auto"
     table_sharding: Annotated[
         dict[str, Any], AfterValidator(_placements), execution("By table: a `sharding`, or the rank to hold it whole.")
     ] = {}  # noqa: RUF012 (Pydantic copies it)
     compress_gradients: Annotated[bool, mathematics("All-reduce the dense gradients in float16.")] = False
-    timeout_seconds: Annotated[Positive, execution("How long a rank waits for the others, also at the start.")] = 300.0
 
 
-class Mirrored(_Parallel):
+class Mirrored(DataParallel):
+    engine: ClassVar[Engine] = "mirrored"
     kind: Literal["mirrored"] = "mirrored"
 
     @model_validator(mode="after")
@@ -84,17 +92,40 @@ class Mirrored(_Parallel):
         return self
 
 
-class Multiworker(_Parallel):
-    kind: Literal["multiworker"] = "multiworker"
+class OverGrpc(_Launched):
+    engine: ClassVar[Engine] = "multiworker"
     hosts: Annotated[
         tuple[Text, ...], OneOrMore, execution("Under Open MPI: the hosts in order, each with as many ranks.")
     ] = ()
     port: Annotated[Count, execution("Under Open MPI or Slurm: a host's first port.", ge=1024, le=60000)] = 24500
 
 
-class Horovod(_Parallel):
+class Multiworker(OverGrpc, DataParallel):
+    kind: Literal["multiworker"] = "multiworker"
+
+
+class Horovod(DataParallel):
+    engine: ClassVar[Engine] = "horovod"
     kind: Literal["horovod"] = "horovod"
 
 
-ParallelSettings = Mirrored | Multiworker | Horovod
+class Pipeline(OverGrpc):
+    kind: Literal["pipeline"] = "pipeline"
+    micro_batches: Annotated[Count, execution("Parts of a batch, which the stages work on at once.", le=256)] = 8
+    cuts: Annotated[
+        tuple[Text, ...], OneOrMore, execution("The first layer of each later stage; none: balanced by cost.")
+    ] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _cuts_count_stages(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if not (cuts := values.get("cuts")):
+            return values
+        stages = 1 + (len(cuts) if isinstance(cuts, list | tuple) else 1)
+        if values.get("workers") not in (None, stages):
+            raise ValueError(f"strategy.cuts makes {stages} stages, but strategy.workers is {values['workers']}")
+        return values | {"workers": stages}
+
+
+ParallelSettings = Mirrored | Multiworker | Horovod | Pipeline
 StrategySettings = Single | ParallelSettings

@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
+from recsys.config.strategy import Engine
 from recsys.distribute.cluster import Cluster
 
 FOLDER_VARIABLE, RANK_VARIABLE = "RECSYS_BOARD", "RECSYS_RANK"
@@ -20,7 +21,7 @@ _SLOT = np.dtype([("pid", np.int64), ("waits", np.int64), ("done", np.int64), ("
 class Order(BaseModel, frozen=True):
     """What a worker needs to reach its peers."""
 
-    engine: Literal["mirrored", "multiworker", "horovod"]
+    engine: Engine
     cluster: Cluster
     device: str
     cores: tuple[str, ...]

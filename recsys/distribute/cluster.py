@@ -7,10 +7,9 @@ from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
-from recsys.config.strategy import Multiworker, ParallelSettings
+from recsys.config.strategy import DEFAULT_WORKERS, OverGrpc, ParallelSettings
 from recsys.errors import RecsysError
 
-_DEFAULT_WORKERS = 2
 _LOOPBACK = ("127.0.0.1", "localhost")
 
 
@@ -47,13 +46,13 @@ def name_ranks(ranks: Sequence[int]) -> str:
 
 def find_cluster(strategy: ParallelSettings) -> Cluster:
     """The cluster that the environment describes, or else one of local workers."""
-    tf_config = _from_tf_config() if strategy.kind == "multiworker" else None
+    tf_config = _from_tf_config() if strategy.engine == "multiworker" else None
     joined = tf_config or _from_open_mpi(strategy) or _from_slurm(strategy)
     if joined is None:
-        if isinstance(strategy, Multiworker) and strategy.hosts:
+        if isinstance(strategy, OverGrpc) and strategy.hosts:
             raise RecsysError("strategy.hosts needs mpirun, which starts the command on each of them")
-        return Cluster(size=strategy.workers or _DEFAULT_WORKERS)
-    if strategy.kind == "mirrored":
+        return Cluster(size=strategy.workers or DEFAULT_WORKERS)
+    if strategy.engine == "mirrored":
         raise RecsysError(f"{joined.source} started {joined.size} processes, but mirrored is one; use multiworker")
     if strategy.workers not in (None, joined.size):
         raise RecsysError(f"strategy.workers is {strategy.workers}, but {joined.source} has {joined.size} ranks")
@@ -103,11 +102,11 @@ def _from_tf_config() -> Cluster | None:
 
 def _from_open_mpi(strategy: ParallelSettings) -> Cluster | None:
     size = int(os.environ.get("OMPI_COMM_WORLD_SIZE", 0))
-    if size == 0 or (size == 1 and strategy.kind == "mirrored"):
+    if size == 0 or (size == 1 and strategy.engine == "mirrored"):
         return None
     rank, local_size = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "LOCAL_SIZE"))
     addresses = []
-    if isinstance(strategy, Multiworker):
+    if isinstance(strategy, OverGrpc):
         hosts = [_LOOPBACK[0]] if local_size == size else strategy.hosts
         if len(hosts) * local_size != size:
             raise RecsysError(
@@ -123,7 +122,7 @@ def _from_slurm(strategy: ParallelSettings) -> Cluster | None:
     if (size := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) == 1:
         return None
     rank, one_host = int(os.environ["SLURM_PROCID"]), os.environ["SLURM_STEP_NUM_NODES"] == "1"
-    port = strategy.port if isinstance(strategy, Multiworker) else 0
+    port = strategy.port if isinstance(strategy, OverGrpc) else 0
     addresses = _addresses(_LOOPBACK[:1], size, port) if port and one_host else []
     return Cluster(size=size, source="Slurm", rank=rank, one_host=one_host, addresses=addresses, port=port)
 

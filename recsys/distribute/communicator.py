@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from recsys import placement
 from recsys.compiled import Compiled
@@ -18,6 +19,10 @@ from recsys.errors import RecsysError
 _COMPRESSION_SCALE = 64.0
 # What every engine takes on a GPU. NCCL also has int32, but TensorFlow keeps that in the host's memory.
 GPU_TYPES = (tf.float16, tf.float32, tf.float64, tf.int64)
+
+
+def _words(size: int) -> int:
+    return size // 8 + 1  # an empty tensor would crash TensorFlow's collectives
 
 
 class Communicator(abc.ABC):
@@ -32,6 +37,7 @@ class Communicator(abc.ABC):
         self.waiting: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
         self.signalled: Callable[[], bool] = lambda: False  # whether this rank was asked to save and stop
         self._compiled_gather = Compiled(self.all_gather)
+        self._transfers: dict[tuple[int, int], Compiled] = {}  # by size, and by the peer or for a source its complement
         self._sinks: dict[str | None, tf.Variable] = {}  # by GPU, and None for the host
         with placement.current().on_host():
             self.join()
@@ -48,6 +54,12 @@ class Communicator(abc.ABC):
 
     @abc.abstractmethod
     def _all_to_all(self, tensor: tf.Tensor) -> tf.Tensor: ...
+
+    def _send(self, tensor: tf.Tensor, to: int) -> tf.Tensor:
+        raise NotImplementedError("this engine has no point-to-point transfers")
+
+    def _receive(self, shape: Sequence[int], source: int, dtype: tf.DType) -> tf.Tensor:
+        raise NotImplementedError("this engine has no point-to-point transfers")
 
     def all_reduce(self, tensors: Sequence[tf.Tensor], compressed: bool = False) -> list[tf.Tensor]:
         """Each tensor summed over the ranks, in one collective. Gradients flow through it."""
@@ -73,6 +85,29 @@ class Communicator(abc.ABC):
     def all_to_all(self, tensor: tf.Tensor) -> tf.Tensor:
         """Cuts the first axis into one equal piece for each rank, and joins the pieces that come back."""
         return tensor if self.size == 1 else self._run(self._all_to_all, tensor, tensor.shape[0])
+
+    def send(self, tensor: tf.Tensor, to: int) -> tf.Tensor:
+        """Only the two ranks take part, each in the same order. The result is ready once the tensor has gone."""
+        return self._run(lambda sent: self._send(sent, to), tensor, tensor.shape[0])
+
+    def receive(self, shape: Sequence[int], source: int, dtype: tf.DType = tf.float32) -> tf.Tensor:
+        return tf.ensure_shape(self._receive(shape, source, dtype), shape)
+
+    def deliver(self, values: NDArray[Any], to: int) -> None:
+        """An array to the other rank's `fetch`, outside graphs and between the hosts."""
+        words = np.frombuffer(values.tobytes().ljust(8 * _words(values.nbytes)), np.int64)
+        if (to, len(words)) not in self._transfers:
+            self._transfers[to, len(words)] = Compiled(lambda sent: self.send(sent, to)[:1])
+        with self.waiting(), placement.current().on_host():
+            self._transfers[to, len(words)](words)
+
+    def fetch(self, shape: Sequence[int], dtype: str, source: int) -> NDArray[Any]:
+        count = math.prod(shape)
+        words = _words(count * np.dtype(dtype).itemsize)
+        if (~source, words) not in self._transfers:
+            self._transfers[~source, words] = Compiled(lambda: self.receive([words], source, tf.int64))
+        with self.waiting(), placement.current().on_host():
+            return np.frombuffer(self._transfers[~source, words]().numpy(), dtype, count).reshape(shape)
 
     def share(self, value: Any = None) -> list[Any]:
         """Every rank's value, which JSON must be able to hold. It runs outside graphs, and is also the barrier."""

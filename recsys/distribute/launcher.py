@@ -27,7 +27,7 @@ _HOROVOD = {
 
 
 def check_engine(strategy: ParallelSettings, cluster: Cluster) -> None:
-    if strategy.kind == "horovod" and not (importlib.util.find_spec("horovod") and (cluster.source or _mpirun())):
+    if strategy.engine == "horovod" and not (importlib.util.find_spec("horovod") and (cluster.source or _mpirun())):
         raise RecsysError("strategy=horovod needs Horovod and MPI: run scripts/install-horovod, or use multiworker")
 
 
@@ -43,11 +43,11 @@ def launch(
     """
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="recsys-", ignore_cleanup_errors=True)))
-        if strategy.kind == "multiworker" and not cluster.source:
+        if strategy.engine == "multiworker" and not cluster.source:
             addresses = [stack.enter_context(_reserved_address()) for _ in range(cluster.size)]
             cluster = cluster.model_copy(update={"addresses": addresses})
         order = Order(
-            engine=strategy.kind,
+            engine=strategy.engine,
             cluster=cluster,
             device=strategy.device,
             cores=strategy.cores,
@@ -58,9 +58,9 @@ def launch(
         supervisor = Supervisor(board)
         stack.callback(supervisor.end_all)
         environment = _environment(board)
-        if strategy.kind == "horovod" and not cluster.source:
+        if strategy.engine == "horovod" and not cluster.source:
             supervisor.mpirun = _start_mpirun(command, board, environment)
-        elif strategy.kind == "mirrored":
+        elif strategy.engine == "mirrored":
             supervisor.adopt(_start(command, environment), cluster.local_ranks)
         else:
             for rank in cluster.local_ranks:

@@ -1,7 +1,7 @@
 """Which rank holds which rows, and what that costs in memory and in traffic."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from recsys.config.features import MAX_BAG_LENGTH
 from recsys.embedding.rule import Rule
@@ -22,6 +22,9 @@ class Plan:
     owners: dict[str, int]
     row_wise: tuple[str, ...]
     replicated: tuple[str, ...]
+
+    def held_by_first_of(self, ranks: int) -> "Plan":
+        return replace(self, ranks=ranks, owners=dict.fromkeys(self.layout.tables, 0), row_wise=(), replicated=())
 
     def part(self, table: str, rank: int) -> Part | None:
         """What the rank holds of the table."""

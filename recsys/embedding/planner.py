@@ -10,7 +10,7 @@ import dataclasses
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys.config.strategy import StrategySettings
+from recsys.config.strategy import DataParallel, StrategySettings
 from recsys.embedding.plan import Plan
 from recsys.embedding.rule import Rule
 from recsys.embedding.spec import Layout
@@ -24,7 +24,7 @@ _READS_FACTOR = 1.25
 
 def make_plan(layout: Layout, rule: Rule, strategy: StrategySettings, ranks: int, global_batch_size: int) -> Plan:
     plan = Plan(layout, rule, ranks, -(-global_batch_size // ranks), {}, (), tuple(layout.tables))
-    if strategy.kind == "single":
+    if not isinstance(strategy, DataParallel):
         return plan
     for name, wish in strategy.table_sharding.items():
         if name not in layout.tables:

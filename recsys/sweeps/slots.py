@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from recsys.config.run import Settings
-from recsys.config.strategy import Horovod, Multiworker
+from recsys.config.strategy import Horovod, OverGrpc
 from recsys.distribute.cluster import find_cluster
 from recsys.errors import RecsysError
 from recsys.machine import THREADS_VARIABLE, cores_in_order
@@ -22,7 +22,7 @@ class Slot:
         environment = {}
         if settings:
             strategy = settings.strategy
-            processes = find_cluster(strategy).size if isinstance(strategy, Multiworker | Horovod) else 1
+            processes = find_cluster(strategy).size if isinstance(strategy, OverGrpc | Horovod) else 1
             environment[THREADS_VARIABLE] = str(max(len(os.sched_getaffinity(0)) // processes, 1))
         environment |= os.environ
         return environment | ({} if self.gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)})

@@ -26,12 +26,14 @@ from recsys.training.diverged import Diverged
 from recsys.training.early_stopping import Evaluation
 from recsys.training.lbfgs.trainer import LbfgsTrainer
 from recsys.training.loop import Loop
+from recsys.training.pipeline.step import PipelineStep
 from recsys.training.progress import Progress
 from recsys.training.step import Step
 from recsys.training.trainer import Trainer
 from recsys.training.warm_start import warm_start
 
 _PROGRESS = TypeAdapter(Progress)
+_STEPS: dict[str, type[Step]] = {"pipeline": PipelineStep}
 _TRAINERS: dict[str, type[Loop]] = {"minibatch": Trainer, "lbfgs": LbfgsTrainer}
 
 
@@ -45,7 +47,7 @@ class Job:
         self._peers, self._chief = peers, peers.rank == 0
         self._recorder = Recorder(folder.path if self._chief else None, terminal)
         with plain_errors():
-            self.step = Step(settings, data.schema, peers)
+            self.step = _STEPS.get(settings.strategy.kind, Step)(settings, data.schema, peers)
         self.checkpoints = Checkpoints(folder, self.step, settings.trainer.keep_checkpoints, terminal.say)
         self._progress = Progress(settings.trainer.total_steps(data.datasets["train"].rows))
         self._origin: dict[str, str] = {}

@@ -5,6 +5,7 @@ import os
 
 from recsys import kernels, placement
 from recsys.config.run import Settings
+from recsys.config.trainer import Lbfgs
 from recsys.embedding.placing import why_on_host
 from recsys.embedding.plan import Plan
 from recsys.machine import format_bytes
@@ -30,6 +31,21 @@ def of_work(
         "for tables": f"{table_optimizer}, {table_schedule.describe()}",
         "length": f"{steps:,} steps of {settings.trainer.global_batch_size:,} rows",
     }
+    if isinstance(trainer := settings.trainer, Lbfgs):
+        penalty, bias = (
+            trainer.penalty(settings.embedding.l2, training_rows),
+            "with" if trainer.penalize_bias else "without",
+        )
+        facts["optimizer"] = f"L-BFGS on everything, in place of both optimizers; λ {penalty:g}, {bias} the bias"
+        facts["length"] = f"at most {steps:,} iterations over all rows"
+        del facts["for tables"]
+    if trainer.precision != "float32" or trainer.xla:
+        scale = f", loss scale {trainer.loss_scale or 'dynamic'}" * (trainer.precision == "mixed_float16")
+        facts["precision"] = trainer.precision + scale + ", dense layers compiled by XLA" * trainer.xla
+    if window := settings.tracking.profile_steps:
+        facts["profile"] = f"steps {window[0]:,} to {window[1]:,}" + ", which the run does not reach" * (
+            window[0] > steps
+        )
     if plan.ranks > 1:
         counts = {"row-wise": plan.row_wise, "table-wise": plan.owners, "replicated": plan.replicated}
         placed = ", ".join(f"{len(tables)} {kind}" for kind, tables in counts.items() if tables)

@@ -3,6 +3,8 @@
 import statistics
 
 from recsys.config.run import Settings
+from recsys.config.strategy import DataParallel
+from recsys.data.schema import Schema
 from recsys.data.sources import data_shape
 from recsys.distribute.cluster import find_cluster
 from recsys.machine import format_bytes, start_tensorflow
@@ -18,6 +20,32 @@ def print_plan(settings: Settings) -> None:
     schema, rows = data_shape(settings.data, settings.expected_data, terminal.say, inherited_encoding(settings))
     ranks = 1 if strategy.kind == "single" else strategy.workers or find_cluster(strategy).size
     start_tensorflow()
+    source = "as expected_data describes them" if settings.lacks_data else f"of {settings.data.kind}"
+    facts = {"data": f"{rows:,} training rows {source}"}
+    (_print_stages if strategy.kind == "pipeline" else _print_ranks)(settings, schema, rows, ranks, facts, terminal)
+    terminal.say("Memory includes optimizer state and counts hash tables as full. Activations come on top.")
+    if is_rehearsal(settings):
+        terminal.say("This is the real run. With these settings `train` would only rehearse it.")
+
+
+def _print_stages(
+    settings: Settings, schema: Schema, rows: int, ranks: int, facts: dict[str, str], terminal: Terminal
+) -> None:
+    from recsys.models.factory import declare_model
+    from recsys.training import overview
+    from recsys.training.pipeline.cuts import choose_cuts
+    from recsys.training.pipeline.overview import describe, table
+    from recsys.training.step import plan_tables
+
+    cuts, model = choose_cuts(settings, schema, ranks), declare_model(settings.model, schema, settings.seed)
+    plan = plan_tables(settings, model, 1).held_by_first_of(ranks)
+    terminal.facts(facts | overview.of_work(settings, model, plan, rows) | describe(settings, model, cuts))
+    terminal.table(*table(settings, cuts, plan))
+
+
+def _print_ranks(
+    settings: Settings, schema: Schema, rows: int, ranks: int, facts: dict[str, str], terminal: Terminal
+) -> None:
     from recsys.embedding.rule import Rule
     from recsys.models.factory import create_model
     from recsys.training import overview
@@ -25,8 +53,7 @@ def print_plan(settings: Settings) -> None:
 
     model = create_model(settings.model, schema, settings.seed)
     plan = plan_tables(settings, model, ranks)
-    source = "as expected_data describes them" if settings.lacks_data else f"of {settings.data.kind}"
-    terminal.facts({"data": f"{rows:,} training rows {source}", **overview.of_work(settings, model, plan, rows)})
+    terminal.facts(facts | overview.of_work(settings, model, plan, rows))
 
     def placement(name: str) -> str:
         return (
@@ -55,7 +82,7 @@ def print_plan(settings: Settings) -> None:
     terminal.table(
         ["rank", "tables", "dense"], [[str(r), format_bytes(size), dense_held] for r, size in enumerate(held)]
     )
-    if strategy.kind != "single" and ranks > 1:
+    if isinstance(strategy := settings.strategy, DataParallel) and ranks > 1:
         sent = plan.sent_bytes(id_bytes=4 if schema.features[0].size else 8)
         sent["dense gradients"] = plan.ring_bytes(dense // (2 if strategy.compress_gradients else 1))
         sent["all"] = sum(sent.values())
@@ -64,6 +91,3 @@ def print_plan(settings: Settings) -> None:
     policies = [policy for name in plan.row_wise if (policy := plan.layout.tables[name].hash)]
     if uneven := [policy.partitions for policy in policies if policy.partitions % ranks]:
         terminal.say(f"{uneven[0]} hash partitions do not divide by {ranks} ranks; see embedding.hash.partitions.")
-    terminal.say("Memory includes optimizer state and counts hash tables as full. Activations come on top.")
-    if is_rehearsal(settings):
-        terminal.say("This is the real run. With these settings `train` would only rehearse it.")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from recsys.compiled import Compiled
 from recsys.config.run import Settings
+from recsys.config.strategy import DataParallel
 from recsys.data.batches import Batch
 from recsys.data.schema import Schema
 from recsys.distribute.communicator import Communicator
@@ -51,17 +52,22 @@ class Step:
     """Holds everything that is learnt: the model's `variables`, the `tables` and their optimizers."""
 
     def __init__(self, settings: Settings, schema: Schema, peers: Communicator) -> None:
-        self.peers, self.share_of_batch = peers, (peers.rank, peers.size)
+        self.peers = peers
+        self._set_up(settings, schema)
+        self.optimizer_state = self._update.state
+        self._compiled_train: dict[Profiler | None, Compiled] = {}
+        self._compiled_score = Compiled(self._score)
+
+    def _set_up(self, settings: Settings, schema: Schema) -> None:
+        peers = self.peers
+        self.share_of_batch = peers.rank, peers.size
         self.model = create_model(settings.model, schema, settings.seed)
         self.variables = self.model.variables()
         self.plan = plan_tables(settings, self.model, peers.size)
         self.tables = place_tables(settings, self.plan, peers)
-        self._compress = settings.strategy.kind != "single" and settings.strategy.compress_gradients
+        self._compress = isinstance(settings.strategy, DataParallel) and settings.strategy.compress_gradients
         self._update = Update(settings, self.variables, self.tables)
-        self.optimizer_state = self._update.state
         self._objective = Objective(settings, self.model, peers, self._update)
-        self._compiled_train: dict[Profiler | None, Compiled] = {}
-        self._compiled_score = Compiled(self._score)
 
     def train(
         self,

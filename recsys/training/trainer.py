@@ -70,8 +70,9 @@ class Trainer(Loop):
     def _hash_counts(self) -> dict[str, dict[str, int]]:
         """The tables count from this start."""
         counts = self._step.tables.hash_counts()
-        for name, earlier in self._earlier_counts.items():
-            counts[name] |= {key: counts[name][key] + earlier[key] for key in ("admissions", "evictions")}
+        for name in counts.keys() & self._earlier_counts:
+            own, earlier = counts[name], self._earlier_counts[name]
+            own |= {key: own[key] + earlier[key] for key in ("admissions", "evictions")}
         return counts
 
     def _count(self, batch: Batch, loss: float, seconds: float) -> None:

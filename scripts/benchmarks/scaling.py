@@ -17,12 +17,14 @@ from spread import spread
 STRATEGIES = ["multiworker", "horovod", "mirrored"]
 
 
-def run(strategy: str, workers: int, steps: int, *overrides: str) -> dict[str, Any]:
+def run(
+    strategy: str, workers: int, steps: int, *overrides: str, experiment: str = "dlrm_benchmark_kaggle"
+) -> dict[str, Any]:
     cores = sorted(os.sched_getaffinity(0))[:workers]
     Path("outputs").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir="outputs") as folder:
         settings = {
-            "+experiment": "dlrm_benchmark_kaggle",
+            "+experiment": experiment,
             "strategy": strategy,
             "strategy.workers": workers,
             "trainer.global_batch_size": 2048 * workers,

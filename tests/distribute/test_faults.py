@@ -56,6 +56,7 @@ def tf_configs(count):
         ("multiworker", "SIGSTOP:1", "rank 1 stopped answering"),
         ("horovod", "SIGKILL:1", "rank 1 died"),
         ("horovod", "hangs:0", "rank 0 kept the others waiting"),
+        ("pipeline", "SIGKILL:1", "rank 1 died of SIGKILL"),
         ("mirrored", "raises:1", "rank 1: Traceback"),
     ],
 )

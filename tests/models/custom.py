@@ -71,3 +71,18 @@ class Holding(Model):
         super().__init__(schema)
         self.embed(3)
         self.add("own", _Holding(way))
+
+
+class Tied(Model):
+    def __init__(self, schema, **unused):
+        super().__init__(schema)
+        self.embed(3)
+        self.add("first", Dense(4))
+        self.add("once", shared := Dense(4))
+        self.add("again", shared)
+        self.add("logit", Dense(1))
+
+
+class OwnCall(TwoWidths):
+    def call(self, dense, vectors, *, context):
+        return 2 * super().call(dense, vectors, context=context)

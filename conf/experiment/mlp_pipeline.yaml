@@ -1,0 +1,16 @@
+# @package _global_
+# A deep MLP on generated data, cut into 8 stages.
+defaults:
+  - override /model: mlp
+  - override /strategy: pipeline
+
+data:
+  rows: 32768
+  valid_rows: 8192
+  test_rows: 8192
+model:
+  top_hidden: [1024, 2048, 1024, 2048, 1024, 2048, 1024, 2048, 1024]
+optimizer:
+  lr: 0.0003
+strategy:
+  workers: 8
