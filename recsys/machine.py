@@ -14,7 +14,7 @@ from recsys.errors import RecsysError
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _PR_SET_PDEATHSIG = 1
-THREADS_VARIABLE = "TF_NUM_INTRAOP_THREADS"
+THREADS_VARIABLE, OPS_AT_ONCE_VARIABLE = "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"
 
 
 def start_tensorflow(threads: int | None = None, gpus: Sequence[int] = ()) -> bool:
@@ -39,7 +39,7 @@ def start_tensorflow(threads: int | None = None, gpus: Sequence[int] = ()) -> bo
         tf.config.experimental.enable_tensor_float_32_execution(False)
     if threads:
         tf.config.threading.set_intra_op_parallelism_threads(int(os.environ.get(THREADS_VARIABLE) or threads))
-        tf.config.threading.set_inter_op_parallelism_threads(threads)
+        tf.config.threading.set_inter_op_parallelism_threads(int(os.environ.get(OPS_AT_ONCE_VARIABLE) or threads))
     return len(visible) == len(gpus)
 
 

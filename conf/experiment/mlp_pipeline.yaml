@@ -5,7 +5,7 @@ defaults:
   - override /strategy: pipeline
 
 data:
-  rows: 32768
+  rows: 131072
   valid_rows: 8192
   test_rows: 8192
 model:
@@ -14,3 +14,5 @@ optimizer:
   lr: 0.0003
 strategy:
   workers: 8
+trainer:
+  global_batch_size: 4096

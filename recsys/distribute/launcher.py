@@ -17,7 +17,7 @@ from recsys.distribute.board import FOLDER_VARIABLE, RANK_VARIABLE, Board, Order
 from recsys.distribute.cluster import Cluster
 from recsys.distribute.supervisor import Supervisor
 from recsys.errors import RecsysError
-from recsys.machine import die_with_parent, library_folder
+from recsys.machine import OPS_AT_ONCE_VARIABLE, die_with_parent, library_folder
 from recsys.signals import deferred
 
 _HOROVOD = {
@@ -58,6 +58,8 @@ def launch(
         supervisor = Supervisor(board)
         stack.callback(supervisor.end_all)
         environment = _environment(board)
+        if strategy.kind == "pipeline":  # with one op at a time, a send would wait behind the next micro-batches
+            environment.setdefault(OPS_AT_ONCE_VARIABLE, "4")
         if strategy.engine == "horovod" and not cluster.source:
             supervisor.mpirun = _start_mpirun(command, board, environment)
         elif strategy.engine == "mirrored":

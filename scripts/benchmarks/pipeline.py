@@ -11,11 +11,11 @@ def main() -> None:
     parser = argparse.ArgumentParser("scripts/benchmark pipeline", description=__doc__)
     parser.add_argument("--stages", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=8)
+    parser.add_argument("--steps", type=int, default=4)
     options = parser.parse_args()
     if options.rounds < 2 or not 2 <= options.stages <= len(os.sched_getaffinity(0)):
         parser.error("it takes at least 2 rounds, and from 2 stages to as many as there are cores")
-    shared = ["trainer.global_batch_size=1024", "data.valid_rows=1024", "data.test_rows=0"]
+    shared = ["trainer.global_batch_size=4096", "data.valid_rows=1024", "data.test_rows=0"]
     systems = [("single", 1), ("pipeline", options.stages)]
     speeds: dict[tuple[str, int], list[float]] = {system: [] for system in systems}
     for number in range(options.rounds):

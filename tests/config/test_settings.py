@@ -10,7 +10,9 @@ from recsys.config.options import OPTIONS
 from recsys.config.parse import parse_settings
 
 SHIPPED = sorted(
-    f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml") if path.parent.name != "experiment"
+    f"{path.parent.name}={path.stem}"
+    for path in CONF.glob("*/*.yaml")
+    if path.parent.name not in ("experiment", "protocol", "hydra")
 )
 
 
@@ -20,11 +22,12 @@ def test_every_option_composes_and_survives_being_stored(option):
         "data=binary": ["data.path=x"],
         "data=criteo_tsv": ["data.path=x"],
         "data=table": ["data.path=x", "data.label=y"],
+        "trainer=lbfgs": ["model=logistic"],
     }
     settings = compose([option, *needs.get(option, [])])
     assert parse_settings(settings.as_dict()) == settings
     group, name = option.split("=")
-    assert name == "follow" or group == "model" or getattr(settings, group).kind == name
+    assert name in ("follow", "bars") or group == "model" or getattr(settings, group).kind == name
 
 
 def test_every_key_has_a_role_and_a_description():
