@@ -2,7 +2,8 @@
 
 import contextlib
 import contextvars
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from recsys.errors import RecsysError
@@ -42,14 +43,22 @@ def current() -> Placement:
     return _CURRENT.get()
 
 
-def start(device: str, choice: Choice, ranks: Sequence[int], threads: int | None = None) -> list[Placement]:
-    """Starts TensorFlow for these local ranks, which are this process's, with their GPUs alone."""
+def start(
+    device: str, choice: Choice, ranks: Sequence[int], pin: Callable[[list[Gpu]], int | None] = lambda _: None
+) -> list[Placement]:
+    """Starts TensorFlow for these local ranks, which are this process's, with their GPUs alone.
+
+    `pin` takes cores to suit the host's GPUs, and returns the number of threads.
+    """
+    cores = os.sched_getaffinity(0)
     gpus, why_none = [choice.gpus[rank] for rank in ranks if choice.gpus], choice.why_none
     emulated = any(gpu.emulated for gpu in gpus)
-    if not start_tensorflow(threads, [gpu.number for gpu in gpus if not emulated]):
+    if not start_tensorflow(pin(choice.gpus), [gpu.number for gpu in gpus if not emulated]):
         gpus, why_none = [], 'TensorFlow cannot use the GPUs; `pip install ".[cuda]"` brings its CUDA libraries'
         if device == "gpu":
             raise RecsysError(f"strategy.device=gpu, but {why_none}")
+        os.sched_setaffinity(0, cores)
+        start_tensorflow(pin([]))
     import tensorflow as tf
 
     if (count := len(ranks) * (1 + emulated)) > 1:

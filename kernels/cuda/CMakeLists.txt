@@ -11,6 +11,15 @@ if(NOT nvcc)
   message(STATUS "There is no nvcc: on a GPU, tables will stay in the host's memory")
   return()
 endif()
+file(STRINGS nvcc-flags.txt flags)  # scripts/check-gpu reads them too
+# A toolkit that is too old, or that refuses this C++ compiler, must not cost a CPU user the installation.
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/probe.cu "__global__ void Probe() {}\n")
+execute_process(COMMAND ${nvcc} -std=c++17 ${flags} -c probe.cu WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
+                RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE why)
+if(failed)
+  message(WARNING "${nvcc} cannot build the CUDA kernels, so on a GPU tables will stay in the host's memory:\n${why}")
+  return()
+endif()
 set(CMAKE_CUDA_COMPILER ${nvcc})
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 set(CMAKE_CUDA_STANDARD 17)
@@ -18,7 +27,6 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)
 
-file(STRINGS nvcc-flags.txt flags)  # scripts/check-gpu reads them too
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "" CMAKE_CONFIGURE_DEPENDS nvcc-flags.txt)
 add_library(gpu STATIC gpu.cu)
 target_compile_options(gpu PRIVATE ${flags})

@@ -29,13 +29,18 @@ Tables::Tables(const Device& device, std::vector<TableSpec> specs, std::vector<L
   Require(std::max(columns, layout_->width) <= INT32_MAX, "a row's ids or vectors are too many for the GPU's kernels");
   for (const TableSpec& spec : specs_) Place(spec);
   faults_ = device.Mailbox(layout_->lookups.size());
+  // In one piece: TensorFlow rounds each large request up to a power of two, so a second might not fit the card.
+  std::vector<int64_t> starts{0};
+  for (const Stack& stack : stacks_) {
+    for (const int64_t row_bytes : {stack.rows.width * (stack.rows.bfloat16 ? 2 : 4), stack.rows.state_width * 4}) {
+      starts.push_back(starts.back() + (row_bytes * stack.rows.count + 255) / 256 * 256);
+    }
+  }
+  memory_ = device.Allocate<char>(starts.back());
   for (size_t s = 0; s < stacks_.size(); ++s) {
-    Stack& stack = stacks_[s];
-    const int64_t count = stack.rows.count;
-    stack.weights = device.Allocate<char>(count * stack.rows.width * (stack.rows.bfloat16 ? 2 : 4));
-    stack.state = device.Allocate<float>(count * stack.rows.state_width);
-    stack.rows.weights = stack.weights.get();
-    stack.rows.state = stack.state.get();
+    Rows& rows = stacks_[s].rows;
+    rows.weights = memory_.get() + starts[2 * s];
+    rows.state = rows.state_width ? reinterpret_cast<float*>(memory_.get() + starts[2 * s + 1]) : nullptr;
     Describe(device, s);
   }
   for (size_t t = 0; t < specs_.size(); ++t) {

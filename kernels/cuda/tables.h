@@ -57,8 +57,6 @@ class Tables {
     bool trainable = true, has_mean = false;
     bool wide = true;  // whether its vectors consist of aligned packs of four
     int first_slot = 0, slot_count = 0, bag_count = 0, member_count = 0;
-    std::shared_ptr<char> weights;
-    std::shared_ptr<float> state;
     std::shared_ptr<Slot> slots;
     std::shared_ptr<Bag> bags;
     std::shared_ptr<Member> members;
@@ -75,6 +73,7 @@ class Tables {
   std::shared_ptr<const Layout> layout_;
   TableOptimizer optimizer_;
   std::vector<Stack> stacks_;
+  std::shared_ptr<char> memory_;  // of all their weights and state
   std::vector<size_t> stack_of_;  // by table, as are the members
   std::vector<Member> members_;
   int64_t slot_count_ = 0;

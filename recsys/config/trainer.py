@@ -55,7 +55,7 @@ class Lbfgs(_Trainer):
     ] = None
     penalize_bias: Annotated[bool, mathematics("Whether the bias is among those w.")] = False
     history: Annotated[Count, mathematics("Pairs of steps and gradients that L-BFGS keeps.", le=1000)] = 10
-    tolerance: Annotated[NonNegative, limit("Stop when no component of the scaled gradient is larger.")] = 1e-8
+    tolerance: Annotated[NonNegative, limit("Stop when no component of the scaled gradient is larger.")] = 1e-9
     max_steps: Annotated[Count, limit("Most iterations.")] = 2000
     global_batch_size: Annotated[Count, execution("Rows read at once.", le=2**22)] = 16384
     eval_every_steps: Annotated[CountOrZero, execution("Iterations between evaluations; 0: only at the end.")] = 50

@@ -45,5 +45,7 @@ class CollectiveCommunicator(Communicator):
         # A group has one kind of device. Without the hint GPUs would use TensorFlow's own rings, through the host.
         keys = {"group_size": 2 if members else self.size, "group_key": 2 * members + (2 if gpu else 1)}
         keys["instance_key"] = next(self._instances[members])
+        # TensorFlow's all-to-all over NCCL reaches only the GPUs of one process, and orders them otherwise.
+        nccl = gpu and op is not tf.raw_ops.CollectiveAllToAllV2
         with tf.device(self._device), tf.device(gpu or self._device):
-            return op(communication_hint="nccl" if gpu else "auto", **keys, **arguments)
+            return op(communication_hint="nccl" if nccl else "auto", **keys, **arguments)

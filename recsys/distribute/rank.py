@@ -75,8 +75,8 @@ def _start(order: Order, own: Sequence[int], ranks: int) -> list[Placement]:
     """For the local ranks of this process, among the `ranks` of its host."""
     scheduled = order.cluster.source is not None
     choice = choose_gpus(order.device, ranks, scheduled)
-    threads = take_cores(order.cores, choice.gpus, own, ranks, divide=not scheduled and order.engine != "mirrored")
-    return placement.start(order.device, choice, own, threads)
+    divide = not scheduled and order.engine != "mirrored"
+    return placement.start(order.device, choice, own, lambda gpus: take_cores(order.cores, gpus, own, ranks, divide))
 
 
 def _serve_horovod(board: Board, rank: int, place: Placement, work: Work) -> None:

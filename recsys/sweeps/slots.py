@@ -1,14 +1,13 @@
 """The shares of this machine on which trials run side by side."""
 
-import itertools
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from recsys.config.run import Settings
 from recsys.config.strategy import Horovod, OverGrpc
 from recsys.distribute.cluster import find_cluster
 from recsys.errors import RecsysError
+from recsys.gpus import find_gpus
 from recsys.machine import THREADS_VARIABLE, cores_in_order
 
 
@@ -45,7 +44,6 @@ def divide(count: int, use_gpus: bool) -> list[Slot]:
 
 
 def _visible_gpus() -> list[str]:
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        names = map(str.strip, listed.split(","))
-        return list(itertools.takewhile(lambda name: name not in ("", "-1"), names))  # as CUDA reads it
-    return [str(i) for i, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
+    """As CUDA_VISIBLE_DEVICES names them."""
+    listed, count = os.environ.get("CUDA_VISIBLE_DEVICES"), len(find_gpus())
+    return [name.strip() for name in listed.split(",")[:count]] if listed else [*map(str, range(count))]

@@ -45,6 +45,8 @@ def prepare_gpu(backend: str) -> None:
     tf.config.experimental.enable_op_determinism()
     if kernels.why_not_on_gpu() or gpu in _PASSED:
         return
+    # A kernel that reads a bad address makes TensorFlow abort, so the remedy must be said first.
+    print(f"Checking our CUDA kernels on GPU {gpu.number}; should the process die here, use embedding=tf", flush=True)
     try:
         check_kernels()
     except (_Mismatch, tf.errors.OpError) as error:

@@ -80,7 +80,9 @@ def _gpu_transport(strategy: str) -> str:
         if not has_nccl():
             return "MPI through the host, since Horovod was built without NCCL"
     gpu = placement.current().gpu
-    return "the CPU's collectives" if gpu and gpu.emulated else "NCCL"
+    if gpu and gpu.emulated:
+        return "the CPU's collectives"
+    return "NCCL" + ", but for all-to-all" * (strategy in ("mirrored", "multiworker"))
 
 
 def _tables(plan: Plan) -> str:

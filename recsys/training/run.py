@@ -70,8 +70,9 @@ def _run_here(
 ) -> dict[str, Any]:
     strategy = settings.strategy
     choice = choose_gpus(strategy.device, 1)
-    take_cores(strategy.cores, choice.gpus, [0], 1, divide=False)
-    (place,) = placement.start(strategy.device, choice, [0])
+    (place,) = placement.start(
+        strategy.device, choice, [0], lambda gpus: take_cores(strategy.cores, gpus, [0], 1, False)
+    )
     from recsys.distribute.single import SingleCommunicator
     from recsys.training.gpu_check import prepare_gpu
     from recsys.training.job import Job

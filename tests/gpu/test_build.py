@@ -11,7 +11,9 @@ from recsys import kernels
 from recsys.machine import library_folder
 from tests.toys import ROOT
 
-pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc")
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")), reason="there is no nvcc"
+)
 
 
 @pytest.mark.skipif(os.environ.get("RECSYS_CUDA") == "0", reason="the build was told to leave CUDA out")

@@ -102,6 +102,8 @@ def waits(graph):
             tensors = [next(inputs) for _ in range(count)]
             if argument.name in on_host and any(tensor.op in computed for tensor in tensors):
                 found.append(f"{op.name}.{argument.name}")
+        if op.type in ("Unique", "UniqueV2", "Where", "DynamicPartition", "SegmentSum", "If", "StatelessIf"):
+            found.append(op.name)  # these read a size or a predicate back by themselves
         from_data = any(tensor.op in computed or tensor.op.type == "Placeholder" for tensor in op.inputs)
         if from_data and op.type not in ("Shape", "ShapeN", "Size", "Rank"):
             computed.add(op)
@@ -139,7 +141,13 @@ def test_collectives_ask_for_nccl_in_its_types_and_in_one_order(gpu, monkeypatch
     train, _ = graphs(STEPS[0], monkeypatch)
     collectives = [op for op in train.get_operations() if op.type.startswith("Collective")]
     assert {op.get_attr("T") for op in collectives} == set(GPU_TYPES)
-    assert {(op.device, op.get_attr("communication_hint")) for op in collectives} == {(gpu.device, b"nccl")}
+    assert {op.device for op in collectives} == {gpu.device}
+    hints = {(op.type, op.get_attr("communication_hint")) for op in collectives}
+    assert hints == {
+        ("CollectiveReduceV2", b"nccl"),
+        ("CollectiveGatherV2", b"nccl"),
+        ("CollectiveAllToAllV2", b"auto"),
+    }
     # NCCL deadlocks if two ranks start two collectives in different orders.
     assert all(first in ancestors(second) for first, second in itertools.pairwise(collectives))
 

@@ -47,6 +47,7 @@ def test_a_search_finds_the_maximum_avoids_failures_and_goes_on_as_if_unbroken()
 
 
 def test_slots_share_neither_gpus_nor_cores(monkeypatch):
+    monkeypatch.setenv("RECSYS_EMULATE_GPUS", "4")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,GPU-1a,7")
     shares = slots.divide(2, use_gpus=True)
     assert [share.environment(None)["CUDA_VISIBLE_DEVICES"] for share in shares] == ["4,5", "GPU-1a,7"]

@@ -19,7 +19,10 @@ from recsys.training.step import Wishes
 
 
 class LbfgsTrainer(Loop):
-    """The solver sees each coefficient times the root of its curvature. Unscaled, rare ids take many more steps."""
+    """The solver sees each coefficient times the root of its curvature, so numeric features may have any size.
+
+    Ids all take the bias's. With their own, it needs twice the steps on Frappe, where each feature's ids add up to 1.
+    """
 
     def _set_up(self, settings: Settings) -> None:
         assert isinstance(settings.trainer, Lbfgs)
@@ -36,6 +39,7 @@ class LbfgsTrainer(Loop):
 
     def fit(self) -> str:
         curvature = self._sum(self._loss.curvature()) / self._rows + self._penalties
+        curvature[: self._coefficients.ids] = curvature[-1]
         self._scales = np.sqrt(np.where(curvature > 0, curvature, 1))
         self._point = self._sum(self._coefficients.read_own()) if self._warm else np.zeros(len(curvature))
         if self._step.peers.rank == 0:
