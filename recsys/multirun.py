@@ -42,7 +42,9 @@ def multirun(config: DictConfig, loader: ConfigLoader, task: Any, arguments: Seq
         point = configure(choices)
         return Point(choices, values_of(point, point.hydra), OmegaConf.is_interpolation(point, "run_dir"))
 
-    space = Space({one.get_key_element(): _axis(one) for one in overrides if one.is_sweep_override()}, compose)
+    axes = {one.get_key_element(): _axis(one) for one in overrides if one.is_sweep_override()}
+    fixed = {one.key_or_group: str(one.input_line) for one in overrides if not one.is_sweep_override()}
+    space = Space(axes, compose, fixed)
     if task.command == "train":
         sweep(settings, space, str(config.hydra.sweep.dir))
         return

@@ -56,7 +56,8 @@ def written(key: str, value: Any, digits: int | None = None) -> str:
         return "unnamed"
     if isinstance(value, str):
         is_hash = digits and key in (FINGERPRINT, REVISION)
-        return value[: (digits or 0) + 4] + "-dirty" * value.endswith("-dirty") if is_hash else value
+        head, dash, marks = value.partition("-")
+        return head[: (digits or 0) + 4] + dash + marks if is_hash else value
     if isinstance(value, float) and digits:
         return f"{value:g}" if float(f"{value:g}") == value else f"{value:.{digits}g}"
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)

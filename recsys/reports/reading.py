@@ -57,6 +57,15 @@ class Result(_Stored):
 class _Provenance(_Stored):
     data_fingerprint: str
     code_revision: str = "unknown"
+    code_digest: str = ""
+    model_code_digest: str = ""
+
+    @property
+    def revision(self) -> str:
+        """With digests where a commit does not tell: of uncommitted changes, and of the user's own model."""
+        vague = self.code_revision == "unknown" or self.code_revision.endswith("-dirty")
+        marks = {"-": self.code_digest * vague, "-model-": self.model_code_digest}
+        return self.code_revision + "".join(mark + digest[:6] for mark, digest in marks.items() if digest)
 
 
 @dataclass(frozen=True)
@@ -123,5 +132,5 @@ def read_run(path: Path, name: str) -> Run | LeftOut:
     if ending and ending.status != "finished":
         return left_out(ending.status, ending.error or f"it stopped after {ending.steps or 0:,} steps")
     if settings and origin and ending and (result := read(files.RESULT, Result)):
-        return Run(path, name, settings, origin.data_fingerprint, origin.code_revision, result)
+        return Run(path, name, settings, origin.data_fingerprint, origin.revision, result)
     return left_out("damaged", faults[0])

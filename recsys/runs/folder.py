@@ -109,8 +109,11 @@ class RunFolder:
         except (RecsysError, yaml.YAMLError, TypeError, ValueError) as error:
             raise RecsysError(f"{path} does not hold a run's settings: {' '.join(str(error).split())}") from None
 
-    def begin(self, settings: Settings, data: Splits, metrics_bytes: int = 0) -> None:
-        """For the first time, or again. What was logged after the checkpoint that it goes on from is dropped."""
+    def begin(self, settings: Settings, data: Splits, metrics_bytes: int = 0, origin: str | None = None) -> None:
+        """For the first time, or again. What was logged after the checkpoint that it goes on from is dropped.
+
+        `origin` is a digest of the checkpoint that its first weights come from.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
         (self.path / files.RESULT).unlink(missing_ok=True)
         self.tidy()
@@ -118,6 +121,7 @@ class RunFolder:
         if not self._encoding_is_intact():
             data.encoding.write(self.path, vocabularies_in=data.folder)
             digests = {"data_fingerprint": data.fingerprint, "encoding_digest": encoding.encoding_digest(self.path)}
+            digests |= {"init_from_digest": origin} if origin else {}
             self._write_json(files.PROVENANCE, provenance(settings) | self.provenance | digests)
         if (metrics := self.path / files.METRICS).exists() and metrics.stat().st_size > metrics_bytes:
             os.truncate(metrics, metrics_bytes)

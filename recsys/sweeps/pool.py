@@ -8,14 +8,17 @@ from pathlib import Path
 from recsys.config.run import Settings
 from recsys.data.sources import open_data
 from recsys.errors import RecsysError
+from recsys.files import write_whole
 from recsys.sweeps.record import SweepRecord
 from recsys.sweeps.search import Proposer
 from recsys.sweeps.slots import Slot
 from recsys.sweeps.space import Point
 from recsys.sweeps.trial import OUTPUT, Trial
+from recsys.tracking.provenance import edited_model
 from recsys.training import rehearsal, resuming
 
 _POLL_SECONDS = 0.1
+_KEY = ".trial"  # in a folder whose name does not hold the key
 
 
 class Pool:
@@ -57,6 +60,8 @@ class Pool:
         if _is_over(trial):
             trial.result = trial.folder.read_result()
             self._line(number, f"{point.overrides}: {_outcome(trial)} (from before)")
+            if source := edited_model(trial.folder.provenance):
+                self._warn(f"warning: {source} has changed since trials that are skipped; a new run_dir repeats them")
             self._settle(trial, [number])
             return
         verb = "resumes" if trial.folder.checkpoint_steps() else "starts"
@@ -65,9 +70,14 @@ class Pool:
         self._line(number, f"{point.overrides}: {verb}; see {trial.folder.path / OUTPUT}")
 
     def _folder_of(self, point: Point) -> Path:
-        if point.names_its_folder:
-            return Path(point.values["run_dir"]).expanduser()
-        return next(self._record.path.glob(f"*_{point.key}"), self._record.path / point.folder_name)
+        if self._record.holds_trials:
+            return next(self._record.path.glob(f"*_{point.key}"), self._record.path / point.folder_name)
+        path = Path(point.values["run_dir"]).expanduser()
+        if (mark := path / _KEY).exists() and mark.read_text() != point.key:
+            raise RecsysError(f"run_dir: {path} holds a trial with other settings than {point.overrides or 'these'}")
+        path.mkdir(parents=True, exist_ok=True)
+        write_whole(mark, point.key)
+        return path
 
     def _wait(self, enough: Callable[[], bool]) -> None:
         """Or until no trial runs."""
@@ -78,15 +88,18 @@ class Pool:
                 self._free.append(trial.slot)
                 numbers = self._running.pop(trial)
                 for warning in (line for line in trial.said() if line.startswith("warning:")):
-                    if warning not in self._warned:
-                        self._warned.add(warning)
-                        self._say(warning)
+                    self._warn(warning)
                 self._line(numbers[0], f"{trial.point.overrides}: {_outcome(trial)}")
                 self._settle(trial, numbers)
 
     def _settle(self, trial: Trial, numbers: list[int]) -> None:
         for number in numbers:
             self._proposer.tell(number, self._record.ended(number, trial.result))
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            self._say(warning)
 
     def _line(self, number: int, text: str) -> None:
         self._say(f"[{number + 1}/{self._proposer.count}] {text.removeprefix(': ')}")

@@ -15,7 +15,8 @@ from recsys.tracking import files
 class SweepRecord:
     """`search` identifies the space of a search, whose points are kept from one start to the next."""
 
-    def __init__(self, path: Path, first: Settings, search: str | None) -> None:
+    def __init__(self, path: Path, first: Settings, search: str | None, holds_trials: bool) -> None:
+        self.holds_trials = holds_trials  # or else each names its own folder
         self.path, self.tracking, self.monitor, self._search = path, first.tracking, first.trainer.monitor, search
         self.trials: list[dict[str, Any]] = []
         self._searches = self._read_searches()

@@ -19,7 +19,7 @@ class Slot:
     def environment(self, settings: Settings | None) -> dict[str, str]:
         """TensorFlow cuts some sums by its number of threads, so a trial keeps the number that it would have alone."""
         environment = {}
-        if settings:
+        if settings and len(self.cores) < len(os.sched_getaffinity(0)):
             strategy = settings.strategy
             processes = find_cluster(strategy).size if isinstance(strategy, OverGrpc | Horovod) else 1
             environment[THREADS_VARIABLE] = str(max(len(os.sched_getaffinity(0)) // processes, 1))

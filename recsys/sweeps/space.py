@@ -8,10 +8,11 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from recsys.config.identity import departures
+from recsys.config.changes import keys_of
+from recsys.config.identity import departures, identity
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings
 from recsys.config.sweep import MAX_TRIALS
@@ -40,7 +41,7 @@ def short_hash(value: object) -> str:
 class Point:
     choices: dict[str, Any]  # by the key of each axis
     values: dict[str, Any]  # all settings, unchecked
-    names_its_folder: bool  # run_dir is an interpolation, such as runs/${seed}
+    interpolates_run_dir: bool  # as in runs/${seed}
 
     @functools.cached_property
     def settings(self) -> Settings | RecsysError:
@@ -77,6 +78,12 @@ class Point:
 class Space:
     axes: dict[str, Axis]
     compose: Callable[[dict[str, Any]], Point]
+    fixed: dict[str, str] = field(default_factory=dict)  # the other overrides, by key
+
+    def key(self, settings: Settings) -> str:
+        """Equal for commands that differ only in their axes' values, or in where and how often runs are recorded."""
+        recorded = {key for key, _ in keys_of(settings)} - identity(settings).keys()
+        return short_hash([sorted(self.axes), {key: line for key, line in self.fixed.items() if key not in recorded}])
 
     def grid(self) -> Iterator[dict[str, Any]]:
         """The last axis varies fastest."""

@@ -2,6 +2,7 @@
 
 import collections
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -37,9 +38,12 @@ def sweep(settings: SweepSettings, space: Space, hydra_folder: str) -> None:
     valid = [point.settings for point in points if isinstance(point.settings, Settings)]
     if not valid:
         raise RecsysError(str(points[0].settings))
+    if settings.n_jobs > 1 and any(one.strategy.cores for one in valid):
+        raise RecsysError("hydra.sweeper.n_jobs divides the cores itself, so leave out strategy.cores")
     search = short_hash([points[0].key, space.axes, settings.seed]) if isinstance(settings, Search) else None
-    path = _folder(points[0], hydra_folder, search or short_hash([points[0].key, sorted(space.axes)]))
-    record = SweepRecord(path, valid[0], search)
+    named = _name_their_folders(points)
+    path = _folder(None if named else points[0].values["run_dir"], hydra_folder, space.key(valid[0]))
+    record = SweepRecord(path, valid[0], search, holds_trials=not named)
     proposer: Proposer = (
         OptunaProposer(settings, space, record.earlier) if isinstance(settings, Search) else GridProposer(points)
     )
@@ -53,9 +57,18 @@ def sweep(settings: SweepSettings, space: Space, hydra_folder: str) -> None:
         _run(proposer, shares, record)
 
 
-def _folder(first: Point, hydra_folder: str, name: str) -> Path:
-    """By default it follows from the first point and the swept keys, so the same command finds it again."""
-    given = None if first.names_its_folder else first.values["run_dir"]
+def _name_their_folders(points: list[Point]) -> bool:
+    """Whether run_dir is an interpolation that gives each trial a folder. One that never varies is the sweep's."""
+    folders = {point.key: os.path.normpath(str(point.values["run_dir"])) for point in points}
+    counts = collections.Counter(folders.values())
+    if not points[0].interpolates_run_dir or len(counts) == 1 < len(folders):
+        return False
+    if shared := [folder for folder, count in counts.items() if count > 1]:
+        raise RecsysError(f"run_dir gives several trials the folder {shared[0]}; put every swept key in it, or none")
+    return True
+
+
+def _folder(given: object, hydra_folder: str, name: str) -> Path:
     default = Path(hydra_folder, name) if hydra_folder == _DEFAULT_ROOT else Path(hydra_folder)
     path = Path(str(given or default)).expanduser()
     if path.is_file() or RunFolder(str(path)).has_run:
@@ -77,9 +90,12 @@ def _run(proposer: Proposer, shares: list[slots.Slot], record: SweepRecord) -> N
         say("\n" + ", ".join(f"{count:,} {status}" for status, count in counts.items()) + ".")
         if best := record.best:
             overrides = shlex.join(f"{key}={value}" for key, value in best["choices"].items())
-            say(f"Best by validation {record.monitor} ({best['valid'][record.monitor]:.4f}): {overrides}")
-            folder = os.path.normpath(record.path / best["folder"] / "..")
-            say(f"To compare them: recsys report {shlex.quote(f'input={folder}')}")
+            score = f"{best['valid'][record.monitor]:.4f}"
+            say(f"Best by validation {record.monitor} ({score}): {overrides or best['folder']}")
+            folder = os.path.commonpath([(record.path / one["folder"]).resolve().parent for one in record.trials])
+            folder = os.path.relpath(folder) if Path(folder).is_relative_to(Path.cwd()) else folder
+            plain = re.fullmatch(r"[\w./-]+", folder)
+            say("To compare them: recsys report " + (f"input={folder}" if plain else shlex.quote(f'input="{folder}"')))
     if interrupted:
         say("The same command goes on from here.")
         raise KeyboardInterrupt

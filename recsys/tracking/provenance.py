@@ -30,6 +30,12 @@ def provenance(settings: Settings) -> dict[str, str]:
     }
 
 
+def edited_model(stored: dict[str, str]) -> Path | None:
+    """The file of a run's own model class, if it is still there and has changed."""
+    source = Path(stored.get("model_file", ""))
+    return source if source.is_file() and _digest([source]) != stored["model_code_digest"] else None
+
+
 def _digest(paths: list[Path]) -> str:
     """A revision does not tell one set of uncommitted changes from another."""
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:16]
@@ -39,7 +45,11 @@ def _model_digest(target: str) -> dict[str, str]:
     """Of the file with the user's own model class."""
     source = getattr(inspect.getmodule(pkgutil.resolve_name(target)), "__file__", None)
     own = source and Path(source).is_file() and not Path(source).resolve().is_relative_to(_PACKAGE)
-    return {"model_code_digest": _digest([Path(source)])} if source and own else {}
+    return (
+        {"model_file": str(Path(source).resolve()), "model_code_digest": _digest([Path(source)])}
+        if source and own
+        else {}
+    )
 
 
 def _processor() -> str:

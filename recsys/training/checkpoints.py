@@ -4,6 +4,8 @@ import secrets
 from collections.abc import Callable
 from typing import Any
 
+import xxhash
+
 from recsys.errors import RecsysError
 from recsys.files import remove
 from recsys.runs.checkpoint import DENSE, DENSE_STATE, Checkpoint, Damaged, Manifest
@@ -17,6 +19,7 @@ class Checkpoints:
     def __init__(self, folder: RunFolder, step: Step, keep: int, say: Callable[[str], None]) -> None:
         self._folder, self._step, self._peers, self._keep, self._say = folder, step, step.peers, keep, say
         self._saved_step: int | None = None
+        self.origin: str | None = None  # a digest of the weights that were last taken from a run
 
     def save(self, step: int, **progress: Any) -> None:
         """Where this step's weights are on disk already, only the manifest is written again."""
@@ -68,6 +71,8 @@ class Checkpoints:
         """The best weights of a run, or those of a step. The chief verifies them."""
         found = folder.weights(number).manifest.step if self._peers.rank == 0 else None
         self.load(checkpoint := Checkpoint.open(folder.checkpoint(self._peers.share(found)[0])))
+        stamps = [checkpoint.manifest.files[name].xxh3 for name in checkpoint.weight_files()]
+        self.origin = xxhash.xxh3_64_hexdigest("".join(stamps).encode())
         return checkpoint
 
     def _fault(self, number: int) -> str | None:

@@ -72,7 +72,7 @@ class Job:
             stopping.best = stopping.latest if scored_here else None
 
     def begin(self) -> None:
-        self._folder.begin(self._settings, self._data, self._metrics_bytes)
+        self._folder.begin(self._settings, self._data, self._metrics_bytes, self.checkpoints.origin)
 
     def _create_trainer(self) -> Loop:
         return _TRAINERS[self._settings.trainer.kind](

@@ -19,7 +19,7 @@ from recsys.training.resuming import inherited_encoding
 from recsys.training.run import train
 from recsys.training.schedules import decay_phases
 
-_INCIDENTAL = ("working_directory",)
+_INCIDENTAL = ("working_directory", "model_file")
 
 
 def rerun(keys: Rerun) -> None:

@@ -30,7 +30,13 @@ class Trainer(Loop):
                 "warning: the schedule keeps its first length, and its rate has decayed to 0 by the end, where steps "
                 f"change nothing; a new run with init_from={self._recorder.run_dir} has a schedule of its own"
             )
-        return super().fit()
+        reason, steps = super().fit(), self._progress.steps
+        if (skipped := int(self._step.gauges().get("skipped_steps", 0))) == steps:
+            raise Diverged("every step has overflowed float16", steps, "use a lower or dynamic trainer.loss_scale")
+        if skipped:
+            warning = "warning: " * (skipped > steps / 10)
+            self._recorder.terminal.say(f"{warning}{skipped:,} of {steps:,} steps overflowed float16 and were skipped")
+        return reason
 
     def train(self, steps: int) -> Wishes:
         progress, clock = self._progress, time.perf_counter()

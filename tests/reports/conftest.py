@@ -55,7 +55,9 @@ def copy(real, composed):
             stored[split] |= scores if isinstance(scores, dict) else {} if scores is None else {"auc": scores}
         (folder / "result.json").write_text(json.dumps(stored | dict(result)))
         origin = json.loads((folder / "provenance.json").read_text())
-        (folder / "provenance.json").write_text(json.dumps(origin | {"code_revision": "a" * 40} | dict(provenance)))
+        (folder / "provenance.json").write_text(
+            json.dumps(origin | {"code_revision": "a" * 40, "code_digest": ""} | dict(provenance))
+        )
         return folder
 
     return copy

@@ -114,6 +114,17 @@ def test_a_sweep_over_the_encoding_is_compared_under_a_warning(copy):
     assert "compared all the same" in notes.warnings(comparison)[1]
 
 
+def test_an_edited_model_and_other_uncommitted_changes_are_other_code(copy):
+    dirty = {"code_revision": "b" * 40 + "-dirty", "code_digest": "c" * 16}
+    copy("0", provenance=dirty | {"model_code_digest": "d" * 16})
+    copy("1", seed=1, provenance=dirty | {"model_code_digest": "e" * 16})
+    assert notes.warnings(compared()) == [
+        "The code differs between runs: bbbbbbb-dirty-cccccc-model-dddddd in row 1; "
+        "bbbbbbb-dirty-cccccc-model-eeeeee in row 1.",
+        "Runs of more than one code revision are averaged in row 1.",
+    ]
+
+
 def test_other_code_is_named_and_kept_apart_if_it_changed_the_weights(copy):
     newer = {"code_revision": "b" * 40 + "-dirty"}
     copy("0")

@@ -1,6 +1,7 @@
 """Sweeps as a user types them, with real trials and a real MLflow store."""
 
 import json
+import shlex
 import signal
 from pathlib import Path
 
@@ -68,7 +69,8 @@ def test_faults_are_recorded_and_the_sweep_goes_on(recsys):
     results = [result_of(folder / trial["folder"]) for trial in trials(folder)]
     assert [result["status"] for result in results] == ["diverged", "failed", "finished"]
     assert results[1]["error"] == "optimizer.lr must be greater than 0, got -1"
-    assert recsys(*command, "trainer.keep_checkpoints=5").stdout.count("(from before)") == 2
+    reordered = [one.replace("1e30,-1,0.1", "0.1,1e30") for one in command]
+    assert recsys(*reordered, "trainer.keep_checkpoints=5").stdout.count("(from before)") == 2
 
     Path("t.csv").write_text(as_text(click_table(200, seed=1), ","))
     assert recsys(*command).stdout.count("holds a run on other rows") == 2
@@ -94,6 +96,27 @@ def test_the_same_command_skips_finished_trials_and_resumes_the_partial_one(star
     assert (first / "result.json").stat().st_mtime_ns == finished_at
     assert list(curve(second, "train/loss")) == list(range(100, 3001, 100))
     assert [trial["status"] for trial in trials()] == ["finished"] * 3
+
+
+def test_a_trial_that_lacked_its_file_finishes_once_that_is_there_and_an_edited_model_is_noticed(recsys):
+    Path("own.py").write_text("from recsys.models import Logistic\n\nclass Own(Logistic):\n    pass\n")
+    data = ["data=table", "data.path=t.csv", "data.label=click", "data.ignore=id", "tracking.mlflow=false"]
+    command = ["-m", *data, "model=logistic", "model._target_=own.Own", "run_dir='odd (name)'"]
+    assert "failed: data.path: t.csv does not exist" in recsys(*command).stdout
+    Path("t.csv").write_text(as_text(click_table(200), ","))
+    done = recsys(*command)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert recsys(*shlex.split(done.stdout.partition("To compare them: recsys")[2])).returncode == 0
+    Path("own.py").write_text("# edited\n")
+    assert "own.py has changed since trials that are skipped" in recsys(*command).stderr
+
+
+def test_a_folder_that_a_trial_named_is_never_given_to_another(recsys):
+    command = ["-m", *TOY, "run_dir=runs/${seed}"]
+    assert recsys(*command).returncode == 0
+    result = result_of("runs/0")
+    assert "runs/0 holds a trial with other settings" in recsys(*command, "embedding=tf").stderr
+    assert result_of("runs/0") == result
 
 
 def test_a_killed_trial_is_recorded(start):
@@ -127,6 +150,8 @@ def test_the_shipped_search_goes_on_where_it_stopped_and_names_the_best_by_valid
         ("seed=range(1000) data.seed=range(1000)", "the grid has 1,000,000 points"),
         ("seed=0,1 hydra.sweeper.n_jobs=0", "hydra.sweeper: n_jobs must be"),
         ("seed=0,1 hydra.sweeper.n_trials=3", "unknown key hydra.sweeper.n_trials; it comes with hydra/sweeper=optuna"),
+        ("seed=0,1 trainer.epochs=1,2 run_dir=r/${seed}", "run_dir gives several trials the folder r/0"),
+        ("seed=0,1 hydra.sweeper.n_jobs=2 strategy.cores=0", "hydra.sweeper.n_jobs divides the cores"),
         ("hydra/sweeper=optuna seed=0,1", "a search over seeds"),
         ("hydra/sweeper=optuna optimizer.lr=tag(log,interval(0,1))", "optimizer.lr: an interval must"),
     ],

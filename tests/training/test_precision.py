@@ -90,6 +90,8 @@ def test_a_fixed_scale_that_always_overflows_ends_the_run():
     with pytest.raises(RecsysError, match=r"50 times in a row at step 50; lower trainer\.loss_scale"):
         train(HALF, "trainer.loss_scale=1e12", "trainer.epochs=100", "run_dir=run")
     assert result_of("run")["status"] == "diverged"
+    with pytest.raises(RecsysError, match="every step has overflowed"):
+        train(HALF, "trainer.loss_scale=1e12")
 
 
 def test_xla_compiles_the_dense_part_alone_and_changes_only_rounding():

@@ -62,3 +62,12 @@ def test_it_compares_only_a_finished_run_with_a_new_one(again):
     Path("run/result.json").unlink()
     with pytest.raises(RecsysError, match="run is not finished"):
         again()
+
+
+def test_it_names_a_source_of_first_weights_that_has_moved_on(again, capsys):
+    train("run_dir=source", "trainer.keep_best=false")
+    train("run_dir=run", "init_from=source")
+    train("run_dir=source", "trainer.keep_best=false", "trainer.epochs=2")
+    with pytest.raises(RecsysError, match="does not match"):
+        again()
+    assert "Changed: init_from_digest." in capsys.readouterr().out
