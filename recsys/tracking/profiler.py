@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import gc
 import statistics
 import time
 from collections.abc import Generator, Iterator
@@ -82,6 +83,7 @@ class Profiler:
     def _begin_window(self) -> None:
         if self._window:
             return
+        gc.collect()  # of what tracing left, which would otherwise pause some phase for a quarter of a second
         self._window = contextlib.ExitStack()
         if self._trace_dir:
             self._window.enter_context(tf.profiler.experimental.Profile(str(self._trace_dir)))
