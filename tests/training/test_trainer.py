@@ -8,7 +8,7 @@ import pytest
 
 from recsys import RecsysError
 from recsys.composition import compose
-from recsys.config.run import TrainerSettings
+from recsys.config.trainer import TrainerSettings
 from recsys.evaluation.metrics import Metrics
 from recsys.training import run
 from recsys.training.early_stopping import EarlyStopping, Evaluation, StoppingState

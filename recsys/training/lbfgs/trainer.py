@@ -21,7 +21,8 @@ from recsys.training.step import Wishes
 class LbfgsTrainer(Loop):
     """The solver sees each coefficient times the root of its curvature, so numeric features may have any size.
 
-    Ids all take the bias's. With their own, it needs twice the steps on Frappe, where each feature's ids add up to 1.
+    An id takes the geometric mean of its own and the bias's. With its own alone the last digits come slowly, since a
+    feature's ids add up to the bias; with the bias's alone the first steps neglect rare ids.
     """
 
     def _set_up(self, settings: Settings) -> None:
@@ -39,7 +40,7 @@ class LbfgsTrainer(Loop):
 
     def fit(self) -> str:
         curvature = self._sum(self._loss.curvature()) / self._rows + self._penalties
-        curvature[: self._coefficients.ids] = curvature[-1]
+        curvature[: self._coefficients.ids] = np.sqrt(curvature[: self._coefficients.ids] * curvature[-1])
         self._scales = np.sqrt(np.where(curvature > 0, curvature, 1))
         self._point = self._sum(self._coefficients.read_own()) if self._warm else np.zeros(len(curvature))
         if self._step.peers.rank == 0:
