@@ -7,6 +7,12 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
+from recsys.errors import RecsysError
+
+LOCK = ".lock"
+
 
 def sync(path: Path) -> None:
     """Of a file, or of a folder's list of names."""
@@ -32,6 +38,18 @@ def whole_or_absent(path: Path) -> Iterator[Path]:
 def write_whole(path: Path, text: str) -> None:
     with whole_or_absent(path) as partial:
         partial.write_text(text, "utf-8")
+
+
+@contextlib.contextmanager
+def held(folder: Path, refusal: str) -> Iterator[None]:
+    """Creates the folder, and keeps it for this process alone."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / LOCK).acquire(timeout=0)
+    except Timeout:
+        raise RecsysError(refusal) from None
+    with lock:
+        yield
 
 
 def remove(path: Path) -> None:

@@ -74,6 +74,12 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def follow_parent() -> None:
+    """For a new child: Ctrl-C is its parent's to answer, and it dies with that parent."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    die_with_parent()
+
+
 def keep_freed_memory() -> None:
     """By default glibc returns large buffers to the system, and the next step or chunk faults every page in again."""
     # Polars has an allocator of its own, and reads these when it is imported.

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "cpu/dense.h"
+#include "ops/dot_op.h"
 #include "ops/op.h"
 #include "tensorflow/core/framework/resource_var.h"
 #include "tensorflow/core/framework/tensor_util.h"
@@ -26,13 +27,6 @@ class InstructionSet : public Op {
 };
 RECSYS_KERNEL("RecsysInstructionSet", InstructionSet);
 
-DotInteraction DotInputs(const Call& call) {
-  const tf::Tensor& first = call.Input(0, "first", {Call::kAny, Call::kAny});
-  const tf::Tensor& rest = call.Input(1, "rest", {first.dim_size(0), Call::kAny});
-  return {first.flat<float>().data(), rest.flat<float>().data(), first.dim_size(0), first.dim_size(1),
-          rest.dim_size(1)};
-}
-
 REGISTER_OP("RecsysDot").Input("first: float").Input("rest: float").Output("result: float").SetShapeFn(UnknownShape);
 
 class Dot : public Op {
@@ -52,10 +46,7 @@ REGISTER_OP("RecsysDotGradient")
     .Input("upstream: float")
     .Output("first_gradient: float")
     .Output("rest_gradient: float")
-    .SetShapeFn([](tf::shape_inference::InferenceContext* shapes) {
-      for (int i = 0; i < 2; ++i) shapes->set_output(i, shapes->input(i));
-      return absl::OkStatus();
-    });
+    .SetShapeFn(DotGradientShapes);
 
 class DotGradient : public Op {
  public:

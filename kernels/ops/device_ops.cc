@@ -7,6 +7,7 @@
 #include "cpu/dense.h"
 #include "cuda/dot.h"
 #include "cuda/tables.h"
+#include "ops/dot_op.h"
 #include "ops/creating_op.h"
 
 #ifdef RECSYS_HAS_CUDA
@@ -252,13 +253,6 @@ class DeviceWriteRows : public DeviceTablesOp {
 };
 RECSYS_DEVICE_KERNEL("RecsysDeviceWriteRows", DeviceWriteRows, .HostMemory("tables").HostMemory("table"));
 
-DotInteraction DotInputs(const Call& call) {
-  const tf::Tensor& first = call.Input(0, "first", {Call::kAny, Call::kAny});
-  const tf::Tensor& rest = call.Input(1, "rest", {first.dim_size(0), Call::kAny});
-  return {first.unaligned_flat<float>().data(), rest.unaligned_flat<float>().data(), first.dim_size(0),
-          first.dim_size(1), rest.dim_size(1)};
-}
-
 REGISTER_OP("RecsysDeviceDot")
     .Input("first: float")
     .Input("rest: float")
@@ -282,10 +276,7 @@ REGISTER_OP("RecsysDeviceDotGradient")
     .Input("upstream: float")
     .Output("first_gradient: float")
     .Output("rest_gradient: float")
-    .SetShapeFn([](tf::shape_inference::InferenceContext* shapes) {
-      for (int i = 0; i < 2; ++i) shapes->set_output(i, shapes->input(i));
-      return absl::OkStatus();
-    });
+    .SetShapeFn(DotGradientShapes);
 
 class DeviceDotGradient : public Op {
  public:

@@ -17,7 +17,7 @@ from recsys.distribute.board import FOLDER_VARIABLE, RANK_VARIABLE, Board, Order
 from recsys.distribute.cluster import Cluster
 from recsys.distribute.supervisor import Supervisor
 from recsys.errors import RecsysError
-from recsys.machine import OPS_AT_ONCE_VARIABLE, die_with_parent, library_folder
+from recsys.machine import OPS_AT_ONCE_VARIABLE, follow_parent, library_folder
 from recsys.signals import deferred
 
 _HOROVOD = {
@@ -110,19 +110,14 @@ def _reserved_address() -> Iterator[str]:
         yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
-def _in_child() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the launcher
-    die_with_parent()
-
-
 def _in_mpirun() -> None:
-    _in_child()
+    follow_parent()
     # On a scheduler's SIGTERM it would kill the ranks within a second, before they have saved.
     signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGHUP))
 
 
 def _start(command: Sequence[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
-    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, preexec_fn=_in_child)
+    return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, preexec_fn=follow_parent)
 
 
 def _mpirun() -> str | None:

@@ -11,19 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings
 from recsys.data import encoding
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
-from recsys.files import remove, write_whole
+from recsys.files import LOCK, held, remove, write_whole
 from recsys.runs.checkpoint import Checkpoint, Damaged
 from recsys.tracking import files
 from recsys.tracking.provenance import provenance
 
-_LOCK = ".lock"
 _MARK = "# The settings of the run in this folder, as recsys resolved them.\n"
 _STEP = re.compile(r"step-(\d{9,})")
 _RESULT_FIELDS = (
@@ -59,17 +57,12 @@ class RunFolder:
                 f"run_dir: {self.path} holds files that a run would replace, but no run; choose another folder"
             )
         new = not self.path.exists()
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.path / _LOCK).acquire(timeout=0)
-        except Timeout:
-            raise RecsysError(f"run_dir: {self.path} is in use by a run that is still going") from None
-        with held:
+        with held(self.path, f"run_dir: {self.path} is in use by a run that is still going"):
             try:
                 yield
             finally:
                 if not self.has_run:
-                    remove(self.path / _LOCK)
+                    remove(self.path / LOCK)
                     if new and not any(self.path.iterdir()):
                         self.path.rmdir()
 
@@ -80,6 +73,11 @@ class RunFolder:
         return config.exists() and (
             (self.path / files.PROVENANCE).exists() or config.read_bytes().startswith(_MARK.encode())
         )
+
+    @property
+    def has_begun(self) -> bool:
+        """A sweep's trial that was refused has settings and a result, but nothing that going on could lose."""
+        return self.fingerprint is not None or bool(self.checkpoint_steps())
 
     @property
     def fingerprint(self) -> str | None:
@@ -129,7 +127,7 @@ class RunFolder:
     def record_refusal(self, values: dict[str, Any], error: str) -> None:
         """Of a sweep's trial that could not begin, perhaps because these settings are not valid."""
         with contextlib.suppress(RecsysError), self.claimed():  # a folder that holds anything else is left as it is
-            if self.fingerprint is None and not self.checkpoint_steps():
+            if not self.has_begun:
                 self._write_settings(values)
                 self.write_result(status="failed", stop_reason="error", steps=0, error=error)
 

@@ -50,7 +50,7 @@ class Point:
         except RecsysError as error:
             return error
 
-    @property
+    @functools.cached_property
     def key(self) -> str:
         """Equal for points with the same settings, however they were spelt."""
         if isinstance(self.settings, RecsysError):

@@ -6,12 +6,11 @@ import re
 import shlex
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from recsys.config.run import Settings
 from recsys.config.sweep import Search, SweepSettings
 from recsys.distribute.cluster import ignored_cluster
 from recsys.errors import RecsysError
+from recsys.files import held
 from recsys.runs.folder import RunFolder
 from recsys.signals import deferred
 from recsys.sweeps import slots
@@ -48,12 +47,7 @@ def sweep(settings: SweepSettings, space: Space, hydra_folder: str) -> None:
         OptunaProposer(settings, space, record.earlier) if isinstance(settings, Search) else GridProposer(points)
     )
     shares = slots.divide(min(settings.n_jobs, proposer.count), any(one.strategy.device != "cpu" for one in valid))
-    path.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(path / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise RecsysError(f"{path} is in use by a sweep that is still going") from None
-    with held:
+    with held(path, f"{path} is in use by a sweep that is still going"):
         _run(proposer, shares, record)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings, TrackingSettings
 from recsys.errors import RecsysError
-from recsys.machine import die_with_parent
+from recsys.machine import follow_parent
 from recsys.runs.folder import RunFolder
 from recsys.signals import heed
 from recsys.sweeps.slots import Slot
@@ -35,9 +35,8 @@ class Trial:
 
     def start(self, slot: Slot, sweep_dir: Path, tracking: TrackingSettings) -> None:
         def in_child() -> None:
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the sweep
             os.sched_setaffinity(0, slot.cores)
-            die_with_parent()
+            follow_parent()
 
         self.slot, settings = slot, self.point.settings
         environment = slot.environment(settings if isinstance(settings, Settings) else None)

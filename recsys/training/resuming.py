@@ -14,8 +14,8 @@ _MOST_NAMED = 8
 
 def check_settings(folder: RunFolder, settings: Settings) -> bool:
     """Refuses other mathematics, and returns whether the run is finished under these limits. Data may have moved."""
-    if not folder.has_run or (folder.fingerprint is None and not folder.checkpoint_steps()):
-        return False  # the second is a sweep's trial that could not begin
+    if not (folder.has_run and folder.has_begun):
+        return False
     found = [change for change in changes(folder.read_settings(), settings) if change.key not in KEYS.values()]
     if refused := [change for change in found if change.role == "mathematics"]:
         named = "; ".join(f"{key} was {before} and is now {after}" for key, _, before, after in refused[:_MOST_NAMED])
