@@ -12,7 +12,7 @@ from recsys.config.commands import Evaluate, Export, Predict, Rerun
 from recsys.config.report import Report
 from recsys.config.run import Settings
 from recsys.errors import RecsysError, did_you_mean
-from recsys.signals import heed
+from recsys.runtime.signals import heed
 
 
 def _train(settings: Settings) -> None:

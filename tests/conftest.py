@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from recsys.machine import start_tensorflow
+from recsys.runtime.machine import start_tensorflow
 
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"

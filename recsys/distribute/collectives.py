@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import tensorflow as tf
 
-from recsys import placement
 from recsys.distribute.communicator import Communicator
+from recsys.runtime import placement
 
 
 class CollectiveCommunicator(Communicator):

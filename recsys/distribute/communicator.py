@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from recsys import placement
-from recsys.compiled import Compiled
 from recsys.errors import RecsysError
+from recsys.runtime import placement
+from recsys.runtime.compiled import Compiled
 
 # Lifts small gradients out of float16's subnormal range, and leaves room for values up to 1,023.
 _COMPRESSION_SCALE = 64.0

@@ -4,7 +4,7 @@ import socket
 
 from recsys.distribute.communicator import Communicator
 from recsys.errors import RecsysError
-from recsys.placement import Placement
+from recsys.runtime.placement import Placement
 
 
 def require_own_gpus(place: Placement, peers: Communicator) -> None:

@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from recsys.compiled import Compiled
 from recsys.distribute.collectives import CollectiveCommunicator
 from recsys.distribute.communicator import Communicator
-from recsys.placement import Placement
+from recsys.runtime.compiled import Compiled
+from recsys.runtime.placement import Placement
 
 
 def connect(rank: int, places: list[Placement]) -> tuple[Communicator, Placement]:

@@ -12,14 +12,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from recsys import placement
-from recsys.cores import take_cores
 from recsys.distribute.board import FOLDER_VARIABLE, RANK_VARIABLE, Board, Cause, Order
 from recsys.errors import PeerError, RecsysError
-from recsys.gpus import choose_gpus
-from recsys.machine import die_with_parent
-from recsys.placement import Placement
-from recsys.signals import heed
+from recsys.runtime import placement
+from recsys.runtime.cores import take_cores
+from recsys.runtime.gpus import choose_gpus
+from recsys.runtime.machine import die_with_parent
+from recsys.runtime.placement import Placement
+from recsys.runtime.signals import heed
 
 if TYPE_CHECKING:
     from recsys.distribute.communicator import Communicator

@@ -8,12 +8,12 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from recsys import placement
 from recsys.config.optimizer import Adam, OptimizerSettings
 from recsys.embedding.rule import Rule
 from recsys.embedding.spec import Layout, TableSpec
 from recsys.errors import RecsysError, did_you_mean
-from recsys.machine import available_memory_bytes
+from recsys.runtime import placement
+from recsys.runtime.machine import available_memory_bytes
 
 _CHUNK_VALUES = 1 << 20
 

@@ -8,12 +8,12 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from recsys import kernels
 from recsys.config.embedding import HashPolicy
 from recsys.config.optimizer import OptimizerSettings
 from recsys.embedding.backend import Backend, TableRows
 from recsys.embedding.initial_values import table_seed
 from recsys.embedding.spec import Layout, TableSpec
+from recsys.runtime import kernels
 
 _HISTORY_ROWS = 1 << 18
 

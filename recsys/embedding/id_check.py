@@ -3,8 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from recsys import placement
 from recsys.embedding.spec import Layout
+from recsys.runtime import placement
 
 
 def check_ids(layout: Layout, ids: tf.Tensor) -> tf.Operation:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from recsys import kernels
 from recsys.config.optimizer import OptimizerSettings
 from recsys.embedding.backend import Backend, TableRows
 from recsys.embedding.fused import describe_tables, optional
 from recsys.embedding.spec import Layout, TableSpec
+from recsys.runtime import kernels
 
 
 class GpuGradients(NamedTuple):

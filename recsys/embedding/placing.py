@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, cast
 
-from recsys import kernels, placement
 from recsys.config.embedding import EmbeddingSettings
 from recsys.config.run import Settings
 from recsys.distribute.communicator import Communicator
@@ -14,6 +13,7 @@ from recsys.embedding.sharded import ShardedTables
 from recsys.embedding.spec import Layout
 from recsys.embedding.tables import create_backend
 from recsys.errors import RecsysError
+from recsys.runtime import kernels, placement
 
 
 def why_on_host(settings: EmbeddingSettings, layout: Layout) -> str | None:

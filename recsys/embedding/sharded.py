@@ -9,14 +9,14 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from recsys import placement
 from recsys.distribute.communicator import Communicator
 from recsys.embedding.backend import Backend, TableRows, require_gpu_memory, require_memory
 from recsys.embedding.exchange import Exchange
 from recsys.embedding.group import CreateBackend, Group, Pieces
 from recsys.embedding.plan import Plan
 from recsys.embedding.replicas import GatheredReplicas, GpuSummedReplicas, SummedReplicas
-from recsys.machine import available_memory_bytes
+from recsys.runtime import placement
+from recsys.runtime.machine import available_memory_bytes
 
 
 class ShardedTables:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from recsys import placement
 from recsys.config.optimizer import OptimizerSettings
 from recsys.embedding import stock_updates
 from recsys.embedding.backend import Backend, TableRows
@@ -16,6 +15,7 @@ from recsys.embedding.id_check import check_ids
 from recsys.embedding.spec import Layout, TableSpec
 from recsys.embedding.stock_table import StockTable, TableRoute
 from recsys.errors import RecsysError
+from recsys.runtime import placement
 
 
 class _TableGradients(NamedTuple):

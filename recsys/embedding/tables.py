@@ -8,7 +8,6 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from recsys import placement
 from recsys.config import embedding
 from recsys.config.optimizer import OptimizerSettings
 from recsys.embedding.backend import Backend, TableRows
@@ -17,6 +16,7 @@ from recsys.embedding.on_gpu import GpuBackend
 from recsys.embedding.spec import Layout, Lookup, TableSpec
 from recsys.embedding.stock import StockBackend
 from recsys.errors import RecsysError, did_you_mean
+from recsys.runtime import placement
 
 _BACKENDS: dict[str, type[FusedBackend | StockBackend]] = {"sok": FusedBackend, "tf": StockBackend}
 

@@ -3,9 +3,9 @@
 import numpy as np
 import tensorflow as tf
 
-from recsys import kernels, placement
 from recsys.errors import RecsysError
 from recsys.models.block import Block, Context
+from recsys.runtime import kernels, placement
 
 
 class DotInteraction(Block):

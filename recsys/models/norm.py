@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from recsys import kernels, placement
 from recsys.models.block import Block, Context
 from recsys.models.dropout import Dropout
+from recsys.runtime import kernels, placement
 
 
 class BatchNorm(Block):

@@ -6,7 +6,6 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from recsys.compiled import Compiled, plain_errors
 from recsys.data.schema import Rows, Schema
 from recsys.embedding.spec import Layout, Part, configure
 from recsys.embedding.tables import create_backend
@@ -15,6 +14,7 @@ from recsys.models.block import Context
 from recsys.models.factory import create_model
 from recsys.models.model import Model
 from recsys.runs.loading import load_tables, load_variables
+from recsys.runtime.compiled import Compiled, plain_errors
 from recsys.serving.trained import Trained
 
 _MOST_IDS = 1 << 24  # in a batch

@@ -19,7 +19,7 @@ from recsys.data.schema import Rows
 from recsys.errors import RecsysError
 from recsys.evaluation.metrics import measure
 from recsys.files import whole_or_absent
-from recsys.machine import start_tensorflow
+from recsys.runtime.machine import start_tensorflow
 from recsys.serving.trained import Trained
 from recsys.tracking.terminal import Terminal
 

@@ -12,7 +12,7 @@ from recsys.distribute.cluster import ignored_cluster
 from recsys.errors import RecsysError
 from recsys.files import held
 from recsys.runs.folder import RunFolder
-from recsys.signals import deferred
+from recsys.runtime.signals import deferred
 from recsys.sweeps import slots
 from recsys.sweeps.pool import Pool
 from recsys.sweeps.record import SweepRecord

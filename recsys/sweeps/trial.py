@@ -13,9 +13,9 @@ from typing import Any
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings, TrackingSettings
 from recsys.errors import RecsysError
-from recsys.machine import follow_parent
 from recsys.runs.folder import RunFolder
-from recsys.signals import heed
+from recsys.runtime.machine import follow_parent
+from recsys.runtime.signals import heed
 from recsys.sweeps.slots import Slot
 from recsys.sweeps.space import Point
 from recsys.tracking import files

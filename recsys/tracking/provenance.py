@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 from recsys.config.run import Settings
-from recsys.machine import library_folder, thread_count
+from recsys.runtime.machine import library_folder, thread_count
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _PACKAGES = {"recsys", "tensorflow", "keras", "numpy", "polars", "hydra-core", "mlflow"}

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from recsys import kernels, placement
 from recsys.config.optimizer import DenseOptimizerSettings
 from recsys.embedding import stock_updates
 from recsys.embedding.rule import Rule
+from recsys.runtime import kernels, placement
 
 
 class DenseOptimizer:

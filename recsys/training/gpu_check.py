@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from recsys import config, kernels, placement
+from recsys import config
 from recsys.config.embedding import Dtype
 from recsys.config.optimizer import OptimizerSettings
 from recsys.embedding.backend import Backend, TableRows
@@ -12,8 +12,9 @@ from recsys.embedding.on_gpu import GpuBackend
 from recsys.embedding.spec import Layout, Lookup, Part, TableSpec
 from recsys.embedding.stock import StockBackend
 from recsys.errors import RecsysError
-from recsys.gpus import Gpu
 from recsys.models.dot import stock_dot
+from recsys.runtime import kernels, placement
+from recsys.runtime.gpus import Gpu
 
 # ε and the accumulators are large enough that rounding in a gradient is not magnified.
 _OPTIMIZERS: list[OptimizerSettings] = [

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from recsys.compiled import plain_errors
 from recsys.config.run import Settings
 from recsys.data.splits import Splits
 from recsys.distribute.communicator import Communicator
 from recsys.evaluation.metrics import Metrics
 from recsys.evaluation.ranking import Ranking
-from recsys.machine import peak_memory_bytes
 from recsys.runs.checkpoint import Manifest
 from recsys.runs.folder import RunFolder
-from recsys.signals import Interrupted
+from recsys.runtime.compiled import plain_errors
+from recsys.runtime.machine import peak_memory_bytes
+from recsys.runtime.signals import Interrupted
 from recsys.tracking.recorder import Recorder
 from recsys.tracking.terminal import Terminal
 from recsys.training import overview

@@ -12,7 +12,7 @@ from recsys.data.batches import Batches
 from recsys.data.dataset import Dataset
 from recsys.data.splits import Splits
 from recsys.evaluation.metrics import Metrics, measure
-from recsys.signals import Interrupted
+from recsys.runtime.signals import Interrupted
 from recsys.tracking.profiler import Profiler
 from recsys.tracking.recorder import Recorder
 from recsys.training.diverged import Diverged

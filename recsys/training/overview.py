@@ -3,13 +3,13 @@
 import math
 import os
 
-from recsys import kernels, placement
 from recsys.config.run import Settings
 from recsys.config.trainer import Lbfgs
 from recsys.embedding.placing import why_on_host
 from recsys.embedding.plan import Plan
-from recsys.machine import format_bytes
 from recsys.models.model import Model
+from recsys.runtime import kernels, placement
+from recsys.runtime.machine import format_bytes
 from recsys.training.schedules import create_schedules
 
 

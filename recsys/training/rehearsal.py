@@ -9,7 +9,7 @@ from recsys.config.optimizer import OptimizerSettings
 from recsys.config.run import Settings
 from recsys.config.schedule import Constant, Plateau, ScheduleSettings
 from recsys.data.sources import data_shape
-from recsys.gpus import find_gpus
+from recsys.runtime.gpus import find_gpus
 
 MOST_TABLE_ROWS, MOST_BATCH_ROWS, MOST_STEPS, SCORED_ROWS = 10_000, 1024, 60, 8192
 

@@ -12,8 +12,8 @@ from recsys.config.schedule import Cosine, WarmupPoly
 from recsys.config.sources import FileSource
 from recsys.data.sources import open_data
 from recsys.errors import RecsysError
-from recsys.machine import THREADS_VARIABLE
 from recsys.runs.folder import RunFolder
+from recsys.runtime.machine import THREADS_VARIABLE
 from recsys.tracking.terminal import Terminal
 from recsys.training.resuming import inherited_encoding
 from recsys.training.run import train

@@ -4,18 +4,18 @@ import contextlib
 import importlib.util
 from typing import Any
 
-from recsys import placement
 from recsys.config.run import Settings
-from recsys.cores import take_cores
 from recsys.data.sources import open_data
 from recsys.data.splits import Splits
 from recsys.distribute.cluster import Cluster, find_cluster, ignored_cluster
 from recsys.distribute.launcher import check_engine
 from recsys.errors import RecsysError
-from recsys.gpus import choose_gpus
-from recsys.machine import reset_peak_memory
 from recsys.runs.folder import RunFolder
-from recsys.signals import deferred
+from recsys.runtime import placement
+from recsys.runtime.cores import take_cores
+from recsys.runtime.gpus import choose_gpus
+from recsys.runtime.machine import reset_peak_memory
+from recsys.runtime.signals import deferred
 from recsys.tracking.mlflow_link import MlflowLink
 from recsys.tracking.terminal import Terminal
 from recsys.training import rehearsal, resuming

@@ -7,7 +7,6 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from recsys.compiled import Compiled
 from recsys.config.run import Settings
 from recsys.config.strategy import DataParallel
 from recsys.data.batches import Batch
@@ -20,6 +19,7 @@ from recsys.embedding.rule import Rule
 from recsys.embedding.spec import Layout, configure
 from recsys.models.factory import create_model
 from recsys.models.model import Model
+from recsys.runtime.compiled import Compiled
 from recsys.tracking.phases import Phases
 from recsys.tracking.profiler import Profiler
 from recsys.training.objective import Objective, Rows, with_offsets

@@ -16,7 +16,7 @@ from recsys.distribute.launcher import launch
 from recsys.distribute.rank import serve
 from recsys.errors import RecsysError
 from recsys.runs.folder import RunFolder
-from recsys.signals import Interrupted
+from recsys.runtime.signals import Interrupted
 from recsys.tracking import files
 from recsys.tracking.mlflow_link import MlflowLink
 from recsys.tracking.terminal import Terminal

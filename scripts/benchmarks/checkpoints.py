@@ -16,8 +16,8 @@ from spread import spread
 from recsys.composition import compose
 from recsys.data.sources import open_data
 from recsys.evaluation.metrics import measure
-from recsys.machine import peak_memory_bytes, reset_peak_memory, start_tensorflow
 from recsys.runs.folder import RunFolder
+from recsys.runtime.machine import peak_memory_bytes, reset_peak_memory, start_tensorflow
 from recsys.tracking.terminal import Terminal
 
 

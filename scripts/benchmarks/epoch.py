@@ -9,7 +9,7 @@ from spread import spread
 
 from recsys.composition import compose
 from recsys.data.sources import open_data
-from recsys.machine import start_tensorflow
+from recsys.runtime.machine import start_tensorflow
 
 start_tensorflow()
 

@@ -3,7 +3,7 @@
 from worker import Measure, Workload, serve
 
 from recsys.composition import compose
-from recsys.machine import start_tensorflow
+from recsys.runtime.machine import start_tensorflow
 
 _TRAINER_STEPS = 16
 
@@ -13,11 +13,11 @@ def create(workload: Workload, system: str) -> dict[str, Measure]:
     import numpy as np
     import tensorflow as tf
 
-    from recsys.compiled import Compiled
     from recsys.data.batches import Batch
     from recsys.data.sources import open_data
     from recsys.distribute.single import SingleCommunicator
     from recsys.runs.folder import RunFolder
+    from recsys.runtime.compiled import Compiled
     from recsys.tracking.terminal import Terminal
     from recsys.training.job import Job
 

@@ -4,7 +4,7 @@ import itertools
 
 from worker import Measure, Workload, serve
 
-from recsys.machine import start_tensorflow
+from recsys.runtime.machine import start_tensorflow
 
 start_tensorflow()  # the same allocator and threads as ours
 

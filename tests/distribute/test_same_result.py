@@ -12,7 +12,7 @@ import yaml
 from recsys.composition import compose
 from recsys.distribute.cluster import find_cluster
 from recsys.distribute.launcher import launch
-from recsys.gpus import EMULATE_VARIABLE
+from recsys.runtime.gpus import EMULATE_VARIABLE
 from recsys.training import run
 from tests.toys import TOY, curve, result_of, saved_weights, write_binary
 

@@ -1,7 +1,7 @@
 import pytest
 
-from recsys.gpus import Gpu
-from recsys.placement import Placement
+from recsys.runtime.gpus import Gpu
+from recsys.runtime.placement import Placement
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from recsys import kernels
-from recsys.machine import library_folder
+from recsys.runtime import kernels
+from recsys.runtime.machine import library_folder
 from tests.toys import ROOT
 
 pytestmark = pytest.mark.skipif(

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from recsys import RecsysError, placement
+from recsys import RecsysError
 from recsys.composition import compose
-from recsys.cores import cores_of
 from recsys.distribute.gpu_peers import require_own_gpus
-from recsys.gpus import EMULATE_VARIABLE, Choice, Gpu, choose_gpus, find_gpus
-from recsys.placement import Placement
+from recsys.runtime import placement
+from recsys.runtime.cores import cores_of
+from recsys.runtime.gpus import EMULATE_VARIABLE, Choice, Gpu, choose_gpus, find_gpus
+from recsys.runtime.placement import Placement
 from tests.toys import train
 
 # The driver's functions as cuda.h declares them, for two GPUs.

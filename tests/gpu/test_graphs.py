@@ -7,13 +7,13 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import kernels as registry
 
-from recsys import kernels
-from recsys.compiled import Compiled
 from recsys.composition import compose
 from recsys.data.batches import Batches
 from recsys.distribute.collectives import CollectiveCommunicator
 from recsys.distribute.communicator import GPU_TYPES
-from recsys.gpu_coverage import ops_without_gpu_kernel
+from recsys.runtime import kernels
+from recsys.runtime.compiled import Compiled
+from recsys.runtime.gpu_coverage import ops_without_gpu_kernel
 from recsys.training.step import Step
 from tests.toys import TOY, TOY_DATA, load
 

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from recsys import RecsysError, config, kernels
+from recsys import RecsysError, config
 from recsys.composition import compose
 from recsys.distribute.single import SingleCommunicator
 from recsys.embedding import on_gpu
 from recsys.embedding.backend import TableRows
 from recsys.embedding.spec import Layout, Lookup, TableSpec
 from recsys.embedding.tables import create_backend
-from recsys.gpus import EMULATE_VARIABLE
+from recsys.runtime import kernels
+from recsys.runtime.gpus import EMULATE_VARIABLE
 from recsys.training import gpu_check, overview
 from recsys.training.step import Step
 from tests.reference import contents

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from recsys import RecsysError, kernels
+from recsys import RecsysError
 from recsys.composition import compose
 from recsys.models import MLP, BatchNorm, Context, Dense, DotInteraction, Dropout, Model, Schema
 from recsys.models.factory import create_model
 from recsys.models.norm import NormReluDropout
+from recsys.runtime import kernels
 
 SCHEMA = Schema.numbered(2, [(5, 1), (5, 3), (5, 1)])
 

@@ -22,7 +22,7 @@ from recsys.data.reading.fields import SourceFile, Wanted
 from recsys.data.reading.notes import FileJudge, SourceJudge
 from recsys.data.schema import Schema
 from recsys.errors import RecsysError
-from recsys.machine import format_bytes
+from recsys.runtime.machine import format_bytes
 
 _COUNT_BYTES = 14
 

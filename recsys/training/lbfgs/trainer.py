@@ -5,11 +5,11 @@ import time
 
 import numpy as np
 
-from recsys.compiled import Compiled
 from recsys.config.run import Settings
 from recsys.config.trainer import Lbfgs
 from recsys.errors import RecsysError
-from recsys.machine import available_memory_bytes, format_bytes
+from recsys.runtime.compiled import Compiled
+from recsys.runtime.machine import available_memory_bytes, format_bytes
 from recsys.training.diverged import Diverged
 from recsys.training.lbfgs.coefficients import Coefficients, Vector
 from recsys.training.lbfgs.objective import LogisticLoss

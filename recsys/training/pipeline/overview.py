@@ -4,8 +4,8 @@ from recsys.config.run import Settings
 from recsys.config.strategy import Pipeline
 from recsys.embedding.plan import Plan
 from recsys.embedding.rule import Rule
-from recsys.machine import format_bytes
 from recsys.models.model import Model
+from recsys.runtime.machine import format_bytes
 from recsys.training.pipeline.cuts import Cuts
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from recsys.errors import RecsysError
-from recsys.gpus import Choice, Gpu
-from recsys.machine import start_tensorflow
+from recsys.runtime.gpus import Choice, Gpu
+from recsys.runtime.machine import start_tensorflow
 
 
 @dataclass(frozen=True)

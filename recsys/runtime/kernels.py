@@ -6,9 +6,9 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import kernels as registry
 
-from recsys import placement
 from recsys.errors import RecsysError
-from recsys.machine import library_folder
+from recsys.runtime import placement
+from recsys.runtime.machine import library_folder
 
 
 @functools.cache

@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from recsys import placement
 from recsys.errors import RecsysError
-from recsys.gpu_coverage import ops_without_gpu_kernel
+from recsys.runtime import placement
+from recsys.runtime.gpu_coverage import ops_without_gpu_kernel
 
 
 class Compiled:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from recsys.errors import RecsysError
-from recsys.machine import available_memory_bytes
+from recsys.runtime.machine import available_memory_bytes
 
 EMULATE_VARIABLE = "RECSYS_EMULATE_GPUS"
 _CAPABILITY_MAJOR = 75  # of the driver's CUdevice_attribute

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from recsys.config.strategy import parse_cores
 from recsys.errors import RecsysError
-from recsys.gpus import Gpu
-from recsys.machine import cores_in_order
+from recsys.runtime.gpus import Gpu
+from recsys.runtime.machine import cores_in_order
 
 
 def take_cores(wished: Sequence[str], gpus: Sequence[Gpu], own: Sequence[int], ranks: int, divide: bool) -> int | None:
