@@ -5,7 +5,6 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, cast
 
 import hydra
@@ -17,16 +16,12 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
-from recsys.config.commands import COMMANDS
-from recsys.config.options import OPTIONS, defaults, unknown_key
+from recsys.config.commands import COMMAND_KEYS
+from recsys.config.options import CONF, OPTIONS, defaults, unknown_key
 from recsys.config.parse import parse_section, parse_settings
 from recsys.config.run import Settings
 from recsys.config.section import Section
 from recsys.errors import RecsysError, did_you_mean
-
-_PACKAGE = Path(__file__).resolve().parent
-# Inside the package in a wheel, beside it in a checkout.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
 def compose(overrides: Sequence[str] = ()) -> Settings:
@@ -42,7 +37,7 @@ def for_each_job(command: str, arguments: Sequence[str], job: Callable[[Any], No
     _register_defaults()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # otherwise Hydra prints errors its own way and exits
 
-    section = COMMANDS.get(command)
+    section = COMMAND_KEYS.get(command)
     if section:
         _register_command(command, section)
 

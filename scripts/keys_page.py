@@ -1,16 +1,15 @@
 """Prints docs/keys.md."""
 
-import json
 from collections.abc import Iterator
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 import yaml
 
-from recsys.composition import CONF
-from recsys.config.commands import COMMANDS
+from recsys.config.commands import COMMAND_KEYS
 from recsys.config.data import ExpectedData
 from recsys.config.features import FeatureSettings
-from recsys.config.options import OPTIONS, defaults
+from recsys.config.options import CONF, OPTIONS, defaults
+from recsys.config.reference import documented_keys
 from recsys.config.run import Settings
 from recsys.config.section import Section
 
@@ -23,18 +22,8 @@ limit on the run's length, or only affects execution. `embedding_optimizer` and 
 
 def rows(prefix: str, section: type[Section], values: dict[str, Any]) -> Iterator[tuple[str, str, str, str]]:
     """Each key with its default, its role and its meaning."""
-    for name, field in section.model_fields.items():
-        key = field.alias or name
-        if isinstance(field.default, Section):
-            yield from rows(f"{prefix}{key}.", type(field.default), values[key])
-        elif field.description:
-            kinds = (field.annotation, *get_args(field.annotation))
-            choices = next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
-            listed = (
-                f" One of {', '.join(f'`{str(choice).lower()}`' for choice in choices)}." if len(choices) > 1 else ""
-            )
-            default = "required" if values[key] == "???" else "`" + json.dumps(values[key]).strip('"') + "`"
-            yield f"`{prefix}{key}`", default, field.json_schema_extra["role"], field.description + listed
+    for key in documented_keys(section, values, prefix):
+        yield f"`{key.name}`", "required" if key.default is None else f"`{key.default}`", key.role, key.meaning
 
 
 def shipped(group: str, option: str) -> dict[str, Any]:
@@ -69,7 +58,7 @@ def main() -> None:
             own = rows("data.features.NAME.", FeatureSettings, defaults(FeatureSettings))
             print_table("data.features", {"": list(own)})
             print(f"\n{FeatureSettings.__doc__}")
-    commands = {name: list(rows("", section, defaults(section))) for name, section in COMMANDS.items()}
+    commands = {name: list(rows("", section, defaults(section))) for name, section in COMMAND_KEYS.items()}
     print_table("evaluate, predict and export", {n: commands.pop(n) for n in ("evaluate", "predict", "export")})
     for name, listed in commands.items():
         print_table(name, {"": listed})

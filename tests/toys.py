@@ -1,15 +1,20 @@
 """Small runs and files that many tests share."""
 
 import json
+import sys
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+import yaml
 
 from recsys.composition import compose
-from recsys.config.commands import COMMANDS
+from recsys.config.commands import COMMAND_KEYS
 from recsys.config.parse import parse_section
 from recsys.data.sources import open_data
+from recsys.distribute.cluster import find_cluster
+from recsys.distribute.launcher import launch
 from recsys.serving import export, scoring
 from recsys.training import run
 
@@ -21,6 +26,17 @@ TOY = [*TOY_DATA, *TOY_MODEL, "tracking.mlflow=false"]
 
 def train(*overrides):
     return run.train(compose([*TOY, *overrides]))
+
+
+def train_in_one_launch(*runs):
+    """Settings of the same strategy and workers, one after the other. It spares many imports of TensorFlow."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = [Path(scratch, str(number)) for number in range(len(runs))]
+        for folder, settings in zip(folders, runs, strict=True):
+            folder.mkdir()
+            (folder / "config.yaml").write_text(yaml.safe_dump(settings.as_dict()))
+        strategy = runs[0].strategy
+        launch([sys.executable, "-m", "tests.distribute.batch_worker", *folders], strategy, find_cluster(strategy))
 
 
 def load(*overrides):
@@ -61,7 +77,7 @@ def saved_weights(run_dir):
 def command(name, **keys):
     """One that uses a run, in this process."""
     module = export if name == "export" else scoring
-    return getattr(module, name)(parse_section(COMMANDS[name], keys))
+    return getattr(module, name)(parse_section(COMMAND_KEYS[name], keys))
 
 
 def click_table(count, seed=0):

@@ -1,4 +1,4 @@
-// The ops around cpu/dense.h. Their gradients are registered in recsys/kernels.py.
+// The ops around cpu/dense.h. Their gradients are registered in recsys/runtime/kernels.py.
 #include <algorithm>
 
 #include "cpu/dense.h"

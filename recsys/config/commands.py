@@ -61,7 +61,7 @@ class Rerun(Section):
     data: MovedData = MovedData()
 
 
-COMMANDS: dict[str, type[Section]] = {
+COMMAND_KEYS: dict[str, type[Section]] = {
     "evaluate": Evaluate,
     "predict": Predict,
     "export": Export,

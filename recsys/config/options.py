@@ -1,6 +1,7 @@
 """Which class of settings stands behind each option of each group."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, get_args
 
 from pydantic_core import to_jsonable_python
@@ -17,6 +18,10 @@ from recsys.config.strategy import StrategySettings
 from recsys.config.sweep import SweepSettings
 from recsys.config.trainer import AnyTrainer
 from recsys.errors import did_you_mean
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# Inside the package in a wheel, beside it in a checkout.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
 def _by_kind(union: Any) -> dict[str, type[Section]]:

@@ -22,7 +22,7 @@ from recsys.config.section import (
     execution,
     mathematics,
 )
-from recsys.config.sources import DataSettings
+from recsys.config.sources import NO_PATH, DataSettings
 from recsys.config.strategy import DEFAULT_WORKERS, Pipeline, StrategySettings
 from recsys.config.trainer import AnyTrainer, Lbfgs
 
@@ -120,7 +120,7 @@ class Settings(Section):
     @model_validator(mode="after")
     def _groups_agree(self) -> Self:
         if self.lacks_data and (self.expected_data is None or self.rehearsal is False):
-            raise ValueError("data.path is not set; add data.path=...")
+            raise ValueError(NO_PATH)
         if not isinstance(self.data, Synthetic) and self.data.has_raw_keys and not self.embedding.hash_tables:
             raise ValueError("the encoding `raw` needs embedding.hash_tables=true, which embedding=sok offers")
         if isinstance(self.strategy, Pipeline):

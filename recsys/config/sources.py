@@ -21,6 +21,7 @@ from recsys.errors import did_you_mean
 
 CRITEO_NUMBERS = tuple(f"I{i}" for i in range(1, CRITEO_DENSE + 1))
 CRITEO_IDS = tuple(f"C{i}" for i in range(1, CRITEO_CATEGORICAL + 1))
+NO_PATH = "data.path is not set; add data.path=..."
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
 
 RecordLayout = Literal["facebook_dlrm", "hugectr_raw", "hugectr_dcnv2", "nvidia_raw"]
@@ -76,7 +77,7 @@ class FileSource(Source):
     @model_validator(mode="after")
     def _rows_remain(self) -> Self:
         if self.path is None and (self.valid_path or self.test_path):
-            raise ValueError("data.path is not set; add data.path=...")
+            raise ValueError(NO_PATH)
         if self.valid_fraction + self.test_fraction >= 1:
             raise ValueError("data.valid_fraction and data.test_fraction leave no rows to train on")
         if self.split and (self.valid_path or self.valid_range):

@@ -122,11 +122,12 @@ class Encoding:
     def read(cls, parent: Path) -> "Encoding":
         path = parent / FOLDER / "encoding.json"
         try:
-            if (found := json.loads(path.read_bytes())["format"]) > FORMAT:
+            stored = path.read_bytes()
+            if (found := json.loads(stored)["format"]) > FORMAT:
                 raise RecsysError(
                     f"{path} has format {found}, which a newer recsys wrote; this one reads up to {FORMAT}"
                 )
-            return TypeAdapter(cls).validate_json(path.read_bytes())
+            return TypeAdapter(cls).validate_json(stored)
         except (ValueError, KeyError, TypeError):
             raise RecsysError(f"{path} is damaged") from None
 

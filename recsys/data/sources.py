@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from recsys.config.data import ExpectedData, Synthetic
-from recsys.config.sources import Binary, DataSettings
+from recsys.config.sources import NO_PATH, Binary, DataSettings
 from recsys.data import cache
 from recsys.data.binary import open_binary
 from recsys.data.encoded import open_encoded
@@ -24,7 +24,7 @@ def open_data(settings: DataSettings, say: Callable[[str], None], encoding_in: P
     if isinstance(settings, Synthetic):
         return open_synthetic(settings, say)
     if settings.path is None:
-        raise RecsysError("data.path is not set; add data.path=...")
+        raise RecsysError(NO_PATH)
     data = (
         open_binary(settings, say, encoding_in)
         if isinstance(settings, Binary)

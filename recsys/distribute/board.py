@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from recsys.config.strategy import Engine
 from recsys.distribute.cluster import Cluster
+from recsys.files import write_whole
 
 FOLDER_VARIABLE, RANK_VARIABLE = "RECSYS_BOARD", "RECSYS_RANK"
 Cause = Literal["own", "peer", "collective"]
@@ -63,9 +64,8 @@ class Board:
         self.slots["stop"] = 1
 
     def report(self, rank: int, cause: Cause, message: str) -> None:
-        partial = self.folder / f"{rank}.{os.urandom(8).hex()}.partial"
-        partial.write_text(Report(cause=cause, message=message, time=time.time()).model_dump_json())
-        partial.rename(partial.with_suffix(".report"))
+        report = Report(cause=cause, message=message, time=time.time())
+        write_whole(self.folder / f"{rank}.{os.urandom(8).hex()}.report", report.model_dump_json())
 
     def reports(self) -> list[tuple[int, Report]]:
         """With their ranks, the earliest first."""

@@ -1,11 +1,11 @@
 """A piece of a model, and what it knows about the step that calls it."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -70,14 +70,15 @@ class Block:
     def variables(self) -> dict[str, tf.Variable]:
         """Every variable below this block, trainable or not, once each."""
         found: dict[str, tf.Variable] = {}
+        keras = sys.modules.get("keras")  # slow to import, and without it there is no layer of its to find
         for path, part in self._parts():
             if isinstance(part, Block):
                 found |= part.variables()
-            elif isinstance(part, keras.Layer):
+            elif keras and isinstance(part, keras.Layer):
                 found |= _keras_variables(path, part)
             elif isinstance(part, tf.Module):
                 found |= {f"{path}/{i}": variable for i, variable in enumerate(part.variables)}
-            elif isinstance(part, keras.Variable):
+            elif keras and isinstance(part, keras.Variable):
                 found[path] = part.value
             elif isinstance(part, tf.Variable):
                 found[path] = part
@@ -96,7 +97,7 @@ def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from _leaves(f"{path}/{key}" if path else str(key), item)
 
 
-def _keras_variables(path: str, layer: keras.Layer) -> dict[str, tf.Variable]:
+def _keras_variables(path: str, layer: Any) -> dict[str, tf.Variable]:
     if layer.losses:
         raise RecsysError(f"{path} has a Keras regulariser or loss, which recsys would not apply; remove it")
     return {f"{path}/{i}.{variable.name}": variable.value for i, variable in enumerate(layer.variables)}

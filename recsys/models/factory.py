@@ -4,10 +4,9 @@ import inspect
 import pkgutil
 import threading
 
-import keras
 import tensorflow as tf
 
-from recsys.config.model import ModelSettings
+from recsys.config.model import ModelSettings, UserModel
 from recsys.data.schema import Schema
 from recsys.errors import RecsysError, did_you_mean
 from recsys.models.checks import check_block, probe_context
@@ -35,7 +34,10 @@ def declare_model(settings: ModelSettings, schema: Schema, seed: int) -> Model:
     """With its tables and blocks, but no weights yet."""
     cls, arguments = _import(settings.target), settings.arguments()
     _check_arguments(cls, set(arguments))
-    keras.utils.set_random_seed(derive_seed(seed, "keras") % 2**31)  # for Keras layers in the user's blocks
+    if isinstance(settings, UserModel):  # whose blocks may hold Keras layers
+        import keras
+
+        keras.utils.set_random_seed(derive_seed(seed, "keras") % 2**31)
     model = cls(schema, **arguments)
     if not model.lookups or not model.blocks:
         raise RecsysError(f"{settings.target} must call `embed` and `add` in its constructor")

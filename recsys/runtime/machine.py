@@ -2,12 +2,14 @@
 
 import contextlib
 import ctypes
+import gc
 import importlib.util
 import os
 import platform
 import re
 import signal
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from recsys.errors import RecsysError
@@ -25,6 +27,7 @@ def start_tensorflow(threads: int | None = None, gpus: Sequence[int] = ()) -> bo
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     keep_freed_memory()
+    _import_tensorflow()
     import tensorflow as tf
 
     present = tf.config.list_physical_devices("GPU")
@@ -41,6 +44,31 @@ def start_tensorflow(threads: int | None = None, gpus: Sequence[int] = ()) -> bo
         tf.config.threading.set_intra_op_parallelism_threads(int(os.environ.get(THREADS_VARIABLE) or threads))
         tf.config.threading.set_inter_op_parallelism_threads(int(os.environ.get(OPS_AT_ONCE_VARIABLE) or threads))
     return len(visible) == len(gpus)
+
+
+def _import_tensorflow() -> None:
+    """In half the time, which every worker and trial spends. Keras still loads for a model that uses it."""
+    if sys.modules.keys() & {"tensorflow", "keras"}:
+        return
+    # TensorFlow loads this if it can, and with it Keras, Matplotlib, pandas and much of SciPy.
+    eager = "keras.src.optimizers"
+    sys.modules[eager] = None  # type: ignore[assignment]
+    try:
+        with lasting_imports():
+            importlib.import_module("tensorflow")
+    finally:
+        del sys.modules[eager]
+
+
+@contextlib.contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Keeps the garbage collector off a large package's objects, while they are made and ever after."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def thread_count() -> int:

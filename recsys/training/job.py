@@ -1,6 +1,7 @@
 """One run from its first step, or its last checkpoint, to result.json, whichever way it ends."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from recsys.runs.folder import RunFolder
 from recsys.runtime.compiled import plain_errors
 from recsys.runtime.machine import peak_memory_bytes
 from recsys.runtime.signals import Interrupted
+from recsys.tracking.mlflow_link import SWEEP_VARIABLE
 from recsys.tracking.recorder import Recorder
 from recsys.tracking.terminal import Terminal
 from recsys.training import overview
@@ -109,8 +111,8 @@ class Job:
                 yield
         except (KeyboardInterrupt, Exception) as error:
             if isinstance(error, Interrupted):
-                saved = f"Saved step {self._progress.steps:,}"
-                self._terminal.say(f"{saved}. To resume, run the same command with run_dir={self._folder.path}")
+                where = "" if SWEEP_VARIABLE in os.environ else f" with run_dir={self._folder.path}"
+                self._terminal.say(f"Saved step {self._progress.steps:,}. To resume, run the same command{where}")
             with contextlib.suppress(OSError):  # a full disk must not hide the first error
                 if isinstance(error, KeyboardInterrupt):
                     self._finish("interrupted", "signal")

@@ -48,6 +48,13 @@ def train(settings: Settings) -> dict[str, Any]:
     return result if chief else {}
 
 
+def prepare(settings: Settings) -> None:
+    """The `prepare` command: the part of `train` that fills the cache."""
+    terminal = Terminal()
+    data = open_data(settings.data, terminal.say, resuming.inherited_encoding(settings))
+    terminal.facts({"data": data.describe(), "folder": str(data.folder), "fingerprint": data.fingerprint})
+
+
 def _run_in(folder: RunFolder, settings: Settings, cluster: Cluster | None, terminal: Terminal) -> dict[str, Any]:
     finished = resuming.check_settings(folder, settings)
     data = open_data(settings.data, terminal.say, resuming.inherited_encoding(settings))

@@ -14,7 +14,8 @@ import numpy as np
 import polars as pl
 import yaml
 
-from recsys.composition import CONF, compose
+from recsys.composition import compose
+from recsys.config.options import CONF
 from recsys.data.batches import Batches
 from recsys.data.sources import open_data
 from recsys.data.synthetic import zipf_ranks

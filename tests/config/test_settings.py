@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from recsys import RecsysError
-from recsys.composition import CONF, compose
-from recsys.config.options import OPTIONS
+from recsys.composition import compose
+from recsys.config.options import CONF, OPTIONS
 from recsys.config.parse import parse_settings
 
 SHIPPED = sorted(

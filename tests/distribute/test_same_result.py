@@ -2,19 +2,15 @@
 
 import contextlib
 import functools
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 
 from recsys.composition import compose
-from recsys.distribute.cluster import find_cluster
-from recsys.distribute.launcher import launch
 from recsys.runtime.gpus import EMULATE_VARIABLE
 from recsys.training import run
-from tests.toys import TOY, curve, result_of, saved_weights, write_binary
+from tests.toys import TOY, curve, result_of, saved_weights, train_in_one_launch, write_binary
 
 # 100 rows do not divide by 3, and the 950 of an epoch leave a last batch in which one rank has no row.
 COMMON = (
@@ -86,18 +82,14 @@ def runs(tmp_path_factory):
 
     @functools.cache
     def together(kind, workers):
-        folders, (engine, on_gpus, _) = [], kind.partition(" on GPUs")
+        launched, (engine, on_gpus, _) = [], kind.partition(" on GPUs")
         for case in LAUNCHES[kind, workers]:
             strategy = [f"strategy={engine}", f"strategy.workers={workers}", *CASES[case][1].split()]
             strategy += ["strategy.device=gpu"] * bool(on_gpus)
-            own = settings(case, f"{kind}{workers}", *strategy)
-            folders.append(root / f"{kind}{workers}" / f"handover of {case}")
-            folders[-1].mkdir(parents=True)
-            (folders[-1] / "config.yaml").write_text(yaml.safe_dump(own.as_dict()))
-        command = [sys.executable, "-m", "tests.distribute.batch_worker", *folders]
+            launched.append(settings(case, f"{kind}{workers}", *strategy))
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv(EMULATE_VARIABLE, str(workers if on_gpus else 0))
-            launch(command, own.strategy, find_cluster(own.strategy))
+            train_in_one_launch(*launched)
 
     def folders(kind, workers, case):
         with contextlib.chdir(root):

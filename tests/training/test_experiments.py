@@ -9,7 +9,8 @@ import yaml
 from mlflow import MlflowClient
 
 from recsys import RecsysError
-from recsys.composition import CONF, compose
+from recsys.composition import compose
+from recsys.config.options import CONF
 from recsys.config.parse import parse_settings
 from recsys.training import rehearsal, run
 from recsys.training.planning import print_plan

@@ -5,24 +5,20 @@ import functools
 import itertools
 import random
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 
 from recsys import RecsysError
 from recsys.composition import compose
 from recsys.data.schema import Schema
-from recsys.distribute.cluster import find_cluster
-from recsys.distribute.launcher import launch
 from recsys.models.factory import declare_model
 from recsys.training import run
 from recsys.training.pipeline.cuts import balanced_starts, choose_cuts
 from recsys.training.pipeline.stage import Stage
 from recsys.training.planning import print_plan
-from tests.toys import TOY, curve, result_of, saved_weights
+from tests.toys import TOY, curve, result_of, saved_weights, train_in_one_launch
 
 SCHEMA = Schema.numbered(2, [(5, 1), (5, 3), (5, 1)])
 # 100 rows do not divide by 8, and the 950 of an epoch leave micro-batches that are all padding.
@@ -59,17 +55,14 @@ def runs(tmp_path_factory):
 
     @functools.cache
     def staged(stages):
+        launched = []
         for case in LAUNCHES[stages]:
             folder = f"run_dir='{root}/{stages}/{case}'"
             if case == "batch norm":
                 run.train(settings(case, folder, "trainer.max_steps=10"))
-            own = settings(case, folder, "strategy=pipeline", f"strategy.workers={stages}", *CASES[case][1].split())
-            (root / f"{stages} {case}").mkdir()
-            (root / f"{stages} {case}/config.yaml").write_text(yaml.safe_dump(own.as_dict()))
-        folders = [root / f"{stages} {case}" for case in LAUNCHES[stages]]
-        launch(
-            [sys.executable, "-m", "tests.distribute.batch_worker", *folders], own.strategy, find_cluster(own.strategy)
-        )
+            strategy = ["strategy=pipeline", f"strategy.workers={stages}", *CASES[case][1].split()]
+            launched.append(settings(case, folder, *strategy))
+        train_in_one_launch(*launched)
 
     def folders(stages, case):
         with contextlib.chdir(root):

@@ -17,7 +17,7 @@ class Stage:
         own = cuts.units(number)
         self._units = [unit for unit, *_ in itertools.islice(take_units(model), own.start, own.stop)]
         self._incoming, self._outgoing = cuts.incoming(number), cuts.incoming(number + 1)
-        self.input_width, self.output_width = sum(self._incoming.values()), sum(self._outgoing.values())
+        self.input_width = sum(self._incoming.values())
         self.variables = {name: one for unit in self._units for name, one in unit.block.variables().items()}
 
     def __call__(self, dense: tf.Tensor, incoming: tf.Tensor, context: Context) -> tf.Tensor:

@@ -1,0 +1,147 @@
+"""Features that were built apart, drawn together. Each draw works, or is refused before it starts and by name.
+
+COMBINATIONS_SEED draws others, and COMBINATIONS_DRAWS more of them for each strategy.
+"""
+
+import contextlib
+import functools
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+from recsys import RecsysError
+from recsys.composition import compose
+from recsys.config.model import MODELS
+from recsys.config.options import CONF
+from recsys.training import run
+from tests.toys import as_text, click_table, command, result_of, train_in_one_launch
+
+SEED, DRAWS = int(os.environ.get("COMBINATIONS_SEED", 0)), int(os.environ.get("COMBINATIONS_DRAWS", 5))
+COMMON = (
+    "data=table data.path=clicks.csv data.label=click data.ignore=id data.dense=[price] data.valid_path=clicks.csv "
+    "data.test_path=clicks.csv trainer.global_batch_size=50 trainer.max_steps=8 trainer.eval_every_steps=4 "
+    "tracking.mlflow=false"
+)
+
+
+def options(group):
+    return [f"{group}={path.stem}" for path in sorted(CONF.glob(f"{group}/*.yaml"))]
+
+
+HASH = "embedding.hash_tables=true"
+AXES = {
+    "model": options("model"),
+    "layers": ["", "model.dropout=0.2", "model.batch_norm=true"],
+    "backend": ["embedding=sok", "embedding=sok", "embedding=tf"],
+    "tables": [
+        "",
+        "embedding.frozen=[FIRST]",
+        "embedding.dtype=bfloat16",
+        f"{HASH} data.encoding=raw",
+        f"{HASH} embedding.hash.capacity=8 embedding.hash.partitions=2 embedding.dtype=bfloat16",
+    ],
+    "optimizer": options("optimizer"),
+    "table optimizer": options("embedding_optimizer"),
+    "precision": [f"trainer.precision={name}" for name in ("float32", "mixed_float16", "mixed_bfloat16")],
+    "step": ["", "trainer.clip_norm=0.5", "trainer.xla=true"],
+    "resume": ["no", "under the same strategy", "from one process"],
+}
+# What the manual says cannot go together, and what the refusal must name.
+CONFLICTS = [
+    ("embedding=tf embedding.hash_tables=true", "embedding.hash_tables needs embedding=sok"),
+    ("embedding=tf embedding.dtype=bfloat16", "embedding.dtype=bfloat16 needs embedding=sok"),
+    ("strategy=pipeline trainer.xla=true", "strategy=pipeline does not work with trainer.xla"),
+    ("strategy=pipeline model.batch_norm=true", "model.batch_norm needs the whole batch"),
+    ("strategy=pipeline model=logistic", "strategy=pipeline has 2 stages, but Logistic"),
+    ("strategy.workers=2 trainer.xla=true model.batch_norm=true", "trainer.xla cannot compile the all-reduce of"),
+]
+
+
+def overrides_of(strategy, picks):
+    model = picks["model"].removeprefix("model=")
+    keys = MODELS[model].model_fields
+    sizes = {"embedding_dim": 4, "top_hidden": "[8,4]", "bottom_hidden": "[8]", "cross_layers": 1, "cross_rank": 2}
+    chosen = [text for axis, text in picks.items() if axis != "resume" and (axis != "layers" or "dropout" in keys)]
+    chosen += [f"model.{key}={value}" for key, value in sizes.items() if key in keys]
+    chosen += [strategy, "strategy.workers=2" * (strategy != "strategy=single")]
+    first_table = {"logistic": "weights.user", "dense_demo": "vectors"}.get(model, "user")
+    return " ".join(chosen).replace("FIRST", first_table).split()
+
+
+def refusals_due(overrides):
+    return [message for keys, message in CONFLICTS if set(keys.split()) <= set(overrides)]
+
+
+def draw():
+    """Dealt from shuffled decks, and again until the draws that should work have every value of every axis."""
+    generator = random.Random(SEED)
+
+    def deck(values):
+        while True:
+            yield from generator.sample(values, len(values))
+
+    decks = {axis: deck(values) for axis, values in AXES.items()}
+    while True:
+        strategies = sorted(options("strategy") * DRAWS)
+        drawn = [(strategy, {axis: next(cards) for axis, cards in decks.items()}) for strategy in strategies]
+        working = [picks for strategy, picks in drawn if not refusals_due(overrides_of(strategy, picks))]
+        if all({picks[axis] for picks in working} == set(values) for axis, values in AXES.items()):
+            return drawn
+
+
+DRAWN = draw()
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """Trains all the draws of a strategy that should work, as NUMBER/whole and, stopped once, as NUMBER/parts."""
+    root = tmp_path_factory.mktemp("combinations")
+    (root / "clicks.csv").write_text(as_text(click_table(230), ","))
+
+    @functools.cache
+    def trained(strategy):
+        runs = []
+        for number, (own, picks) in enumerate(DRAWN):
+            if own != strategy or refusals_due(overrides := overrides_of(own, picks)):
+                continue
+            runs.append(compose([*COMMON.split(), *overrides, f"run_dir={number}/whole"]))
+            parts = runs[-1].replace(run_dir=f"{number}/parts")
+            first = parts.replace(trainer={"max_steps": 4})
+            if picks["resume"] == "from one process":
+                run.train(first.model_copy(update={"strategy": compose().strategy}))
+            runs += {"no": [], "under the same strategy": [first, parts], "from one process": [parts]}[picks["resume"]]
+        if strategy != "strategy=single":
+            train_in_one_launch(*runs)
+        for settings in runs if strategy == "strategy=single" else ():
+            run.train(settings)
+
+    def folder(strategy):
+        with contextlib.chdir(root):
+            trained(strategy)
+        return root
+
+    return folder
+
+
+@pytest.mark.parametrize("number", range(len(DRAWN)))
+def test_a_combination_works_or_is_refused_by_name(trained, monkeypatch, number):
+    strategy, picks = DRAWN[number]
+    print(*(overrides := overrides_of(strategy, picks)), "; resumed:", picks["resume"])
+    if due := refusals_due(overrides):
+        with pytest.raises(RecsysError) as refusal:
+            compose([*COMMON.split(), *overrides])
+        assert str(refusal.value).startswith(tuple(due))
+        return
+
+    monkeypatch.chdir(trained(strategy))
+    whole = result_of(Path(str(number), "whole"))
+    assert (whole["status"], whole["steps"], whole["test"]["rows"]) == ("finished", 8, 230)
+    served = command("evaluate", run_dir=f"{number}/whole", input="clicks.csv")
+    assert served["logloss"] == pytest.approx(whole["test"]["logloss"], abs=1e-5)
+    if picks["resume"] != "no":
+        parts = result_of(Path(str(number), "parts"))
+        assert parts["test"]["logloss"] == pytest.approx(whole["test"]["logloss"], abs=2e-3)
+        if picks["resume"] == "under the same strategy" or strategy == "strategy=single":
+            assert parts["weights_digest"] == whole["weights_digest"]
