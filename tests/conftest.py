@@ -16,6 +16,22 @@ USER_ENVIRONMENT = dict(os.environ)
 start_tensorflow()
 
 
+# scripts/test --quick: the parts that are tested in one process, and fast.
+QUICK = ("config/", "evaluation/", "test_released.py")
+# The tests that use one of these fixtures go to the same process, which then builds it once.
+COSTLY_FIXTURES = {"runs", "trained", "build", "real"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        path = item.nodeid.removeprefix("tests/")
+        if path.startswith(QUICK) and "start" not in item.fixturenames:
+            item.add_marker("quick")
+        if COSTLY_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(path.partition("::")[0]))
+
+
 @pytest.fixture(autouse=True)
 def _in_a_fresh_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -11,6 +11,10 @@ import pytest
 from tests.toys import TOY, as_text, criteo_rows, result_of
 
 
+def imported(done):
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
 def test_the_default_run_closes_most_of_the_gap_and_says_nothing_else(recsys):
     done = recsys()
     assert (done.returncode, done.stderr) == (0, "")
@@ -65,6 +69,20 @@ def test_help_and_cfg_run_nothing(recsys):
     assert all(word in recsys("--help").stdout for word in ("prepare", "dlrm_criteo_sample", "warmup_poly"))
     assert "cross_rank: null" in recsys("model=dcnv2", "--cfg", "job").stdout
     assert not list(Path().iterdir())
+
+
+def test_help_lists_a_commands_keys_and_the_users_options_without_the_heavy_imports(recsys):
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/my_try.yaml").touch()
+    done = recsys("--config-dir", "mine", "--help", PYTHONPROFILEIMPORTTIME="1")
+    assert "my_try" in done.stdout
+    assert {"yaml", "tensorflow", "hydra", "mlflow"} & imported(done) == {"yaml"}
+    assert "id_columns=" in recsys("predict", "--help").stdout
+
+
+def test_a_shipped_model_trains_without_importing_keras(recsys):
+    done = recsys(*TOY, PYTHONPROFILEIMPORTTIME="1")
+    assert (done.returncode, {"tensorflow", "keras.src"} & imported(done)) == (0, {"tensorflow"})
 
 
 def test_concurrent_prepares_build_the_cache_once(start):

@@ -1,6 +1,6 @@
 """The manual's examples, run as they are printed."""
 
-import json
+import gzip
 import re
 import runpy
 import shlex
@@ -11,12 +11,54 @@ from pathlib import Path
 import pytest
 
 from recsys.composition import compose
+from recsys.config.commands import COMMAND_KEYS
 from recsys.training import run
-from tests.toys import ROOT, TOY_DATA, TOY_MODEL, as_text, click_table, command
+from tests.conftest import USER_ENVIRONMENT
+from tests.toys import ROOT, TOY_MODEL, as_text, click_table, command, criteo_rows, result_of
+
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+def blocks(page, fence):
+    return re.findall(rf"^```{fence}\n(.*?)^```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE)
+
+
+def write_the_readers_files(page):
+    """The data that the pages suppose, and the files that this one shows under their names."""
+    Path("clicks.csv").write_text(as_text(click_table(1000), ","))
+    Path("new.csv").write_text(as_text(click_table(300, seed=1), ","))
+    Path("ratings.csv.gz").write_bytes(gzip.compress(Path("clicks.csv").read_bytes().replace(b"click", b"liked")))
+    Path("train.tsv").write_text(as_text(criteo_rows(300)))
+    for text in blocks(page, "(?:yaml|python)"):
+        if name := re.search(r"^# (\S+\.(?:py|yaml))$", text, re.MULTILINE):
+            Path(name[1]).parent.mkdir(parents=True, exist_ok=True)
+            Path(name[1]).write_text(text)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh quick")])
+def test_the_quick_commands_of_a_page(page):
+    write_the_readers_files(page)
+    environment = USER_ENVIRONMENT | {"PATH": f"{Path(sys.executable).parent}:{USER_ENVIRONMENT['PATH']}"}
+    for script in blocks(page, "sh quick"):
+        done = subprocess.run(["bash", "-ec", script], env=environment, capture_output=True, text=True, timeout=900)
+        assert done.returncode == 0, script + done.stdout + done.stderr
+        assert "warning" not in (done.stdout + done.stderr).lower(), script + done.stdout + done.stderr
+    assert {result_of(path.parent)["status"] for path in Path().rglob("result.json")} == {"finished"}
+
+
+def other_training_commands():
+    for page in PAGES:
+        for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+            if "recsys" in (words := shlex.split(line, comments=True)):
+                words = words[words.index("recsys") + 1 :]
+                if words and words[0] not in ("-m", *COMMAND_KEYS):
+                    yield [word for word in words if word not in ("plan", "prepare")]
+
+
+@pytest.mark.parametrize("overrides", other_training_commands(), ids=" ".join)
+def test_the_settings_of_a_command_that_needs_time_or_hardware(overrides):
+    Path("here").touch()
+    assert compose([re.sub(r"^data.path=.*", "data.path=here", word) for word in overrides]) != compose()
 
 
 def test_the_page_of_keys_is_current():
@@ -33,24 +75,11 @@ def test_tables_in_your_own_loop():
     assert names["tables"].hash_counts() == {"users": {"size": 2, "admissions": 2, "evictions": 0}}
 
 
-@pytest.mark.parametrize(("page", "model"), [("configuration.md", "DCNv2"), ("models.md", "WideDeep")])
-def test_your_own_configs_and_model(recsys, page, model):
-    for text in blocks(page, "yaml") + blocks(page, "python"):
-        path = Path(re.search(r"^# (\S+)$", text, re.MULTILINE)[1])
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-    (line,) = (text for text in blocks(page, "sh") if "--config-dir" in text)
-    done = recsys(*shlex.split(line)[1:], *TOY_DATA, "tracking.mlflow=false", "run_dir=run")
-    assert (done.returncode, done.stderr) == (0, "")
-    assert f"{model}:" in done.stdout
-    assert json.loads(Path("run/result.json").read_text())["steps"] == 50
-
-
 def test_links_between_pages_lead_somewhere():
     links = [
-        (page.parent / target, anchor)
-        for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-        for target, anchor in re.findall(r"\]\(([\w/]+\.md)#?([\w-]*)\)", page.read_text())
+        (page.parent / target if target else page, anchor)
+        for page in PAGES.values()
+        for target, anchor in re.findall(r"\]\(([\w/]+\.md)?#?([\w-]*)\)", page.read_text())
     ]
     assert links
     for path, anchor in links:
@@ -66,6 +95,6 @@ def test_serving_an_export():
     data = ["data=table", "data.path=t.csv", "data.label=click", "data.ignore=[age,ad slot]"]
     run.train(compose([*data, *TOY_MODEL, "run_dir=run", "tracking.mlflow=false"]))
     command("export", run_dir="run", output="model")
-    Path("example.py").write_text(blocks("serving.md", "python")[0])
+    Path("example.py").write_text(blocks("checkpoints.md", "python")[0])
     scores = runpy.run_path("example.py")["outputs"]["score"].numpy()
     assert 0 < scores.min() < scores.max() < 1

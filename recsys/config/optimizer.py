@@ -1,4 +1,4 @@
-"""Settings of the `optimizer` and `embedding_optimizer` groups. docs/training.md has the formulas."""
+"""Settings of the `optimizer` and `embedding_optimizer` groups. docs/configuration.md has the formulas."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""Settings of the `schedule` and `embedding_schedule` groups. docs/training.md has the formulas."""
+"""Settings of the `schedule` and `embedding_schedule` groups. docs/configuration.md has the formulas."""
 
 from typing import Annotated, Literal
 

@@ -1,0 +1,48 @@
+"""For scripts/check-install: a new user's first commands, in the current folder and this interpreter's environment."""
+
+import csv
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import recsys
+
+
+def run(arguments: str) -> str:
+    print("$ recsys", arguments, flush=True)
+    done = subprocess.run(["recsys", *arguments.split()], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
+    return done.stdout
+
+
+def main() -> None:
+    assert Path(recsys.__file__).is_relative_to(sys.prefix), recsys.__file__
+    assert "dlrm_8gpu" in run("--help")
+
+    assert "our kernels" in run("")
+    (default,) = (json.loads(path.read_text()) for path in Path("outputs").glob("*/result.json"))
+    assert default["test"]["auc"] > 0.75, default
+    assert Path("outputs/mlflow.db").is_file()
+
+    generator = random.Random(0)
+    users = [generator.randrange(20) for _ in range(2000)]
+    rows = "".join(f"{user % 2},u{user},{generator.choice('abc')},{generator.random():.3f}\n" for user in users)
+    Path("clicks.csv").write_text("click,user,ad,price\n" + rows)
+    data = "data=table data.path=clicks.csv data.label=click trainer.global_batch_size=64 trainer.epochs=4"
+    run(f"{data} trainer.monitor=logloss strategy=multiworker strategy.workers=2 run_dir=two")
+    assert json.loads(Path("two/result.json").read_text())["workers"] == 2
+
+    run("predict run_dir=two input=clicks.csv output=scores.csv")
+    scores = [float(row["score"]) for row in csv.DictReader(Path("scores.csv").read_text().splitlines())]
+    assert [score > 0.5 for score in scores] == [user % 2 == 1 for user in users]
+
+    run("export run_dir=two output=model")  # which loads it in a fresh process, and compares it with predict
+    assert Path("model/saved_model.pb").is_file()
+    run("report input=two")  # whose page needs a template from the package
+    assert Path("two/report/report.html").is_file()
+
+
+if __name__ == "__main__":
+    main()

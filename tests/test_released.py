@@ -1,0 +1,55 @@
+"""What users type and import. tests/released.txt lists it, one owner a line, and only ever grows."""
+
+import importlib
+import inspect
+
+from pydantic import BaseModel
+
+from recsys.config.commands import COMMAND_KEYS
+from recsys.config.data import ExpectedData
+from recsys.config.features import FeatureSettings
+from recsys.config.options import CONF, OPTIONS, defaults
+from recsys.config.reference import documented_keys
+from recsys.config.run import Settings
+from recsys.usage import COMMANDS
+from tests.toys import ROOT
+
+METHODS = {
+    "Model": ["embed", "add"],
+    "Block": ["build", "random_weight"],
+    "EmbeddingTables": ["lookup", "apply_gradients", "read", "write", "hash_counts"],
+}
+
+
+def arguments(function):
+    """With their places, where a caller may rely on those."""
+    if inspect.isclass(function) and issubclass(function, BaseModel):
+        return list(function.model_fields)
+    found = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
+    return [f"{i}:{one.name}" if one.kind == one.POSITIONAL_OR_KEYWORD else one.name for i, one in enumerate(found)]
+
+
+def interface():
+    yield "commands", COMMANDS
+    for folder in sorted({path.parent for path in CONF.glob("*/**/*.yaml")}):
+        yield f"options of {folder.relative_to(CONF)}", sorted(path.stem for path in folder.glob("*.yaml"))
+
+    sections = {"train": Settings, "expected_data": ExpectedData, "data.features": FeatureSettings, **COMMAND_KEYS}
+    sections |= {f"{group}={name}": cls for group, options in OPTIONS.items() for name, cls in options.items()}
+    for name, section in sections.items():
+        yield f"keys of {name}", [key.name for key in documented_keys(section, defaults(section))]
+
+    for module in map(importlib.import_module, ["recsys", "recsys.config", "recsys.embedding", "recsys.models"]):
+        yield module.__name__, module.__all__
+        for name in [name for name in module.__all__ if name != "RecsysError"]:
+            yield f"{module.__name__}.{name}", arguments(getattr(module, name))
+            for method in METHODS.get(name, []):
+                yield f"{module.__name__}.{name}.{method}", arguments(getattr(getattr(module, name), method))
+
+
+def test_every_released_name_is_kept_and_every_new_one_is_listed():
+    lines = (line.partition(": ") for line in (ROOT / "tests/released.txt").read_text().splitlines())
+    released = {(owner, name) for owner, _, names in lines for name in names.split()}
+    current = {(owner, name) for owner, names in interface() for name in names}
+    assert not released - current, "released names are gone"
+    assert not current - released, "add these to tests/released.txt"
