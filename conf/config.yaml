@@ -31,5 +31,3 @@ hydra:
   sweep:
     dir: outputs/sweeps
     subdir: .
-  help:
-    app_name: recsys

@@ -1,6 +1,7 @@
 """Hydra, kept at the edge: it composes conf/ and the overrides, and checked settings come out."""
 
 import contextlib
+import functools
 import os
 import re
 import sys
@@ -33,7 +34,7 @@ def compose(overrides: Sequence[str] = ()) -> Settings:
 
 
 def for_each_job(command: str, arguments: Sequence[str], job: Callable[[Any], None]) -> None:
-    """Hands a command line to Hydra, which calls `job` once, not at all (`--help`), or goes to multirun.py (`-m`)."""
+    """Hands a command line to Hydra, which calls `job` once, not at all (`--cfg`), or goes to multirun.py (`-m`)."""
     _register_defaults()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # otherwise Hydra prints errors its own way and exits
 
@@ -72,6 +73,7 @@ class _PastHydra(BaseException):
     """Carries a job's error past Hydra, which would print lines of its own for an `Exception`."""
 
 
+@functools.cache
 def _register_defaults() -> None:
     """Each file in conf/ starts from `/keys_NAME`, so that a key's default is written once, in the schema."""
     for options in OPTIONS.values():

@@ -1,4 +1,4 @@
-"""The error that the user can mend."""
+"""The error that the user can mend, and pieces of messages."""
 
 import contextlib
 import difflib
@@ -29,3 +29,7 @@ def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
     if nearest:
         return f"; did you mean {prefix}{nearest[0]}?"
     return f"; choose from {', '.join(names)}" if names else ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

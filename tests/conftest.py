@@ -16,8 +16,13 @@ USER_ENVIRONMENT = dict(os.environ)
 start_tensorflow()
 
 
-# scripts/test --quick: the parts that are tested in one process, and fast.
-QUICK = ("config/", "evaluation/", "test_released.py")
+# scripts/test --quick: these, but for the tests that start the command.
+QUICK = (
+    *("config/", "evaluation/", "models/", "reports/", "runs/test_format_1", "serving/test_scoring", "test_released"),
+    *(f"data/test_{name}" for name in ("batches", "binary", "encoding", "layouts", "synthetic")),
+    *(f"embedding/test_{name}" for name in ("backends", "hash_tables", "planner", "tables")),
+    *(f"training/test_{name}" for name in ("schedules", "step", "trainer")),
+)
 # The tests that use one of these fixtures go to the same process, which then builds it once.
 COSTLY_FIXTURES = {"runs", "trained", "build", "real"}
 

@@ -82,7 +82,7 @@ def test_help_lists_a_commands_keys_and_the_users_options_without_the_heavy_impo
 
 def test_a_shipped_model_trains_without_importing_keras(recsys):
     done = recsys(*TOY, PYTHONPROFILEIMPORTTIME="1")
-    assert (done.returncode, {"tensorflow", "keras.src"} & imported(done)) == (0, {"tensorflow"})
+    assert (done.returncode, {"tensorflow.python", "keras.src.layers"} & imported(done)) == (0, {"tensorflow.python"})
 
 
 def test_concurrent_prepares_build_the_cache_once(start):

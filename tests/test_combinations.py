@@ -16,7 +16,7 @@ from recsys.composition import compose
 from recsys.config.model import MODELS
 from recsys.config.options import CONF
 from recsys.training import run
-from tests.toys import as_text, click_table, command, result_of, train_in_one_launch
+from tests.toys import as_text, click_table, command, curve, result_of, train_in_one_launch
 
 SEED, DRAWS = int(os.environ.get("COMBINATIONS_SEED", 0)), int(os.environ.get("COMBINATIONS_DRAWS", 5))
 COMMON = (
@@ -83,12 +83,13 @@ def draw():
             yield from generator.sample(values, len(values))
 
     decks = {axis: deck(values) for axis, values in AXES.items()}
-    while True:
+    for _ in range(10_000):
         strategies = sorted(options("strategy") * DRAWS)
         drawn = [(strategy, {axis: next(cards) for axis, cards in decks.items()}) for strategy in strategies]
         working = [picks for strategy, picks in drawn if not refusals_due(overrides_of(strategy, picks))]
         if all({picks[axis] for picks in working} == set(values) for axis, values in AXES.items()):
             return drawn
+    raise AssertionError("too few draws to cover every value")
 
 
 DRAWN = draw()
@@ -108,7 +109,7 @@ def trained(tmp_path_factory):
                 continue
             runs.append(compose([*COMMON.split(), *overrides, f"run_dir={number}/whole"]))
             parts = runs[-1].replace(run_dir=f"{number}/parts")
-            first = parts.replace(trainer={"max_steps": 4})
+            first = parts.replace(trainer={"max_steps": 4}, tracking={"log_every_steps": 1})
             if picks["resume"] == "from one process":
                 run.train(first.model_copy(update={"strategy": compose().strategy}))
             runs += {"no": [], "under the same strategy": [first, parts], "from one process": [parts]}[picks["resume"]]
@@ -142,6 +143,16 @@ def test_a_combination_works_or_is_refused_by_name(trained, monkeypatch, number)
     assert served["logloss"] == pytest.approx(whole["test"]["logloss"], abs=1e-5)
     if picks["resume"] != "no":
         parts = result_of(Path(str(number), "parts"))
+        assert (parts["status"], parts["steps"]) == ("finished", 8)
+        # Only the first start logs every step, and a run that began again would have dropped those lines.
+        assert 3 in curve(f"{number}/parts", "train/loss").keys() - curve(f"{number}/whole", "train/loss").keys()
         assert parts["test"]["logloss"] == pytest.approx(whole["test"]["logloss"], abs=2e-3)
         if picks["resume"] == "under the same strategy" or strategy == "strategy=single":
             assert parts["weights_digest"] == whole["weights_digest"]
+
+
+@pytest.mark.parametrize(("keys", "message"), CONFLICTS)
+def test_each_conflict_is_refused_whether_it_was_drawn_or_not(keys, message):
+    strategy = ["strategy=multiworker"] * ("strategy.workers" in keys)
+    with pytest.raises(RecsysError, match=f"^{message}"):
+        compose([*strategy, *keys.split()])

@@ -1,6 +1,5 @@
 """The manual's examples, run as they are printed."""
 
-import gzip
 import re
 import runpy
 import shlex
@@ -9,14 +8,18 @@ import sys
 from pathlib import Path
 
 import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob
 
 from recsys.composition import compose
 from recsys.config.commands import COMMAND_KEYS
+from recsys.config.options import CONF
 from recsys.training import run
 from tests.conftest import USER_ENVIRONMENT
 from tests.toys import ROOT, TOY_MODEL, as_text, click_table, command, criteo_rows, result_of
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+EXPERIMENTS = sorted(path.stem for path in CONF.glob("experiment/*.yaml"))
 
 
 def blocks(page, fence):
@@ -27,7 +30,6 @@ def write_the_readers_files(page):
     """The data that the pages suppose, and the files that this one shows under their names."""
     Path("clicks.csv").write_text(as_text(click_table(1000), ","))
     Path("new.csv").write_text(as_text(click_table(300, seed=1), ","))
-    Path("ratings.csv.gz").write_bytes(gzip.compress(Path("clicks.csv").read_bytes().replace(b"click", b"liked")))
     Path("train.tsv").write_text(as_text(criteo_rows(300)))
     for text in blocks(page, "(?:yaml|python)"):
         if name := re.search(r"^# (\S+\.(?:py|yaml))$", text, re.MULTILINE):
@@ -49,16 +51,26 @@ def test_the_quick_commands_of_a_page(page):
 def other_training_commands():
     for page in PAGES:
         for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
-            if "recsys" in (words := shlex.split(line, comments=True)):
-                words = words[words.index("recsys") + 1 :]
-                if words and words[0] not in ("-m", *COMMAND_KEYS):
-                    yield [word for word in words if word not in ("plan", "prepare")]
+            words = shlex.split(line, comments=True)
+            if "recsys" in words[:-1] and (words := words[words.index("recsys") + 1 :])[0] not in COMMAND_KEYS:
+                yield [word for word in words if word not in ("plan", "prepare", "-m")]
 
 
-@pytest.mark.parametrize("overrides", other_training_commands(), ids=" ".join)
+def first_value(word):
+    """Of an override that sweeps."""
+    override = OverridesParser.create().parse_override(word)
+    if isinstance(override.value(), Glob):
+        return f"{override.get_key_element()}={override.value().filter(EXPERIMENTS)[0]}"
+    if override.is_interval_sweep():
+        return f"{override.get_key_element()}={override.value().start}"
+    if override.is_sweep_override():
+        return f"{override.get_key_element()}={next(override.sweep_string_iterator())}"
+    return word
+
+
+@pytest.mark.parametrize("overrides", list(other_training_commands()), ids=" ".join)
 def test_the_settings_of_a_command_that_needs_time_or_hardware(overrides):
-    Path("here").touch()
-    assert compose([re.sub(r"^data.path=.*", "data.path=here", word) for word in overrides]) != compose()
+    assert compose([*map(first_value, overrides)]) != compose()
 
 
 def test_the_page_of_keys_is_current():
@@ -75,19 +87,13 @@ def test_tables_in_your_own_loop():
     assert names["tables"].hash_counts() == {"users": {"size": 2, "admissions": 2, "evictions": 0}}
 
 
-def test_links_between_pages_lead_somewhere():
-    links = [
-        (page.parent / target if target else page, anchor)
-        for page in PAGES.values()
-        for target, anchor in re.findall(r"\]\(([\w/]+\.md)?#?([\w-]*)\)", page.read_text())
-    ]
-    assert links
-    for path, anchor in links:
-        headings = [
-            re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
-            for title in re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-        ]
-        assert anchor in ["", *headings], path
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([\w/.]+)?(?:#([\w-]+))?\)", PAGES[page].read_text()):
+        path = PAGES[page].parent / (target or page)
+        prose = re.sub(r"(?ms)^```.*?^```", "", path.read_text())
+        titles = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles)], path
 
 
 def test_serving_an_export():

@@ -1,4 +1,4 @@
-"""What users type and import. tests/released.txt lists it, one owner a line, and only ever grows."""
+"""What users type and import. tests/released.txt lists it, one owner a line. Never take a name out."""
 
 import importlib
 import inspect
@@ -24,20 +24,25 @@ METHODS = {
 def arguments(function):
     """With their places, where a caller may rely on those."""
     if inspect.isclass(function) and issubclass(function, BaseModel):
-        return list(function.model_fields)
+        return [name for name in function.model_fields if name != "kind"]
     found = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
     return [f"{i}:{one.name}" if one.kind == one.POSITIONAL_OR_KEYWORD else one.name for i, one in enumerate(found)]
 
 
 def interface():
     yield "commands", COMMANDS
-    for folder in sorted({path.parent for path in CONF.glob("*/**/*.yaml")}):
+    for folder in sorted({path.parent for path in CONF.glob("*/**/*.yaml")} - {CONF / "hydra"}):
         yield f"options of {folder.relative_to(CONF)}", sorted(path.stem for path in folder.glob("*.yaml"))
 
     sections = {"train": Settings, "expected_data": ExpectedData, "data.features": FeatureSettings, **COMMAND_KEYS}
-    sections |= {f"{group}={name}": cls for group, options in OPTIONS.items() for name, cls in options.items()}
+    for group, options in OPTIONS.items():
+        sections |= {group if name == group else f"{group} {name}": cls for name, cls in options.items()}
     for name, section in sections.items():
-        yield f"keys of {name}", [key.name for key in documented_keys(section, defaults(section))]
+        keys = documented_keys(section, defaults(section))
+        yield (
+            f"keys of {name}",
+            [word for key in keys for word in (key.name, *(f"{key.name}={c}" for c in key.choices))],
+        )
 
     for module in map(importlib.import_module, ["recsys", "recsys.config", "recsys.embedding", "recsys.models"]):
         yield module.__name__, module.__all__

@@ -1,5 +1,6 @@
 """Small runs and files that many tests share."""
 
+import functools
 import json
 import sys
 import tempfile
@@ -24,8 +25,11 @@ TOY_MODEL = ["model.embedding_dim=4", "model.top_hidden=[16]", "trainer.global_b
 TOY = [*TOY_DATA, *TOY_MODEL, "tracking.mlflow=false"]
 
 
+composed = functools.cache(compose)  # Hydra takes longer than many a test
+
+
 def train(*overrides):
-    return run.train(compose([*TOY, *overrides]))
+    return run.train(composed((*TOY, *overrides)))
 
 
 def train_in_one_launch(*runs):
@@ -42,7 +46,7 @@ def train_in_one_launch(*runs):
 def load(*overrides):
     """The data, and what was said while opening it."""
     said = []
-    return open_data(compose(overrides).data, said.append), said
+    return open_data(composed(overrides).data, said.append), said
 
 
 def all_rows(dataset):

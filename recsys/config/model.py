@@ -103,7 +103,7 @@ class Fm(ModelSettings):
 
 
 class Mlp(_Pooled):
-    target: Target = "recsys.models.DNN"
+    target: Target = "recsys.models.MLPModel"
 
 
 class Logistic(ModelSettings):

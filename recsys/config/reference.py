@@ -12,6 +12,7 @@ class Key(NamedTuple):
     default: str | None  # as it is typed; None if the key is required
     role: str
     meaning: str
+    choices: tuple[str, ...]
 
 
 def documented_keys(section: type[Section], values: dict[str, Any], prefix: str = "") -> Iterator[Key]:
@@ -22,9 +23,9 @@ def documented_keys(section: type[Section], values: dict[str, Any], prefix: str 
             yield from documented_keys(type(field.default), values[key], f"{prefix}{key}.")
         elif field.description and isinstance(field.json_schema_extra, dict):
             default = None if values[key] == "???" else json.dumps(values[key]).strip('"')
-            choices = ", ".join(f"`{str(choice).lower()}`" for choice in _choices(field.annotation))
-            meaning = field.description + (f" One of {choices}." if "," in choices else "")
-            yield Key(prefix + key, default, str(field.json_schema_extra["role"]), meaning)
+            choices = tuple(str(choice).lower() for choice in _choices(field.annotation))
+            meaning = field.description + (f" One of `{'`, `'.join(choices)}`." if len(choices) > 1 else "")
+            yield Key(prefix + key, default, str(field.json_schema_extra["role"]), meaning, choices)
 
 
 def _choices(annotation: Any) -> tuple[Any, ...]:

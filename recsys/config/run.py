@@ -25,6 +25,7 @@ from recsys.config.section import (
 from recsys.config.sources import NO_PATH, DataSettings
 from recsys.config.strategy import DEFAULT_WORKERS, Pipeline, StrategySettings
 from recsys.config.trainer import AnyTrainer, Lbfgs
+from recsys.errors import counted
 
 
 def _window(steps: tuple[int, ...]) -> tuple[int, ...]:
@@ -143,7 +144,7 @@ class Settings(Section):
             raise ValueError(f"strategy=pipeline does not work with trainer{'.xla' if self.trainer.xla else '=lbfgs'}")
         stages, most = strategy.workers or DEFAULT_WORKERS, self.model.most_layers()
         if most and stages > most:
-            name, layers = self.model.target.rpartition(".")[2], f"{most} layer{'s' * (most > 1)}"
+            name, layers = self.model.target.rpartition(".")[2], counted(most, "layer")
             raise ValueError(f"strategy=pipeline has {stages} stages, but {name} has at most {layers}")
         if most and strategy.micro_batches > 1 and getattr(self.model, "batch_norm", False):
             raise ValueError("model.batch_norm needs the whole batch at once; set strategy.micro_batches=1")

@@ -53,7 +53,12 @@ HashBuckets = Annotated[TableSizes, mathematics("With `hash`: one number, or one
 
 
 class FileSource(Source):
-    path: Annotated[Paths | None, mathematics("Training data: a file, glob or folder, or a list of them.")] = None
+    path: Annotated[
+        Paths | None,
+        mathematics(
+            "Training data: a file, glob or folder, or a list of them. Only the rows count, so files may move."
+        ),
+    ] = None
     valid_path: Annotated[Paths | None, mathematics("Validation data; null: held out from `path`.")] = None
     test_path: Annotated[Paths | None, mathematics("Test data.")] = None
     split: Annotated[

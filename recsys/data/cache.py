@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from recsys.errors import RecsysError
 from recsys.files import sync
-from recsys.runtime.machine import format_bytes
+from recsys.runtime.memory import format_bytes
 
 # Raise it whenever the same inputs would give other bytes, or the files of unfinished work change.
 VERSION = 2

@@ -11,7 +11,7 @@ from recsys.data.layouts.sok import open_folders
 from recsys.data.paths import KEYS, check_apart, files_of, given_paths, named_paths
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
-from recsys.runtime.machine import keep_freed_memory
+from recsys.runtime.memory import keep_freed_memory
 
 # Every other key names the cache's folder.
 _NOT_IN_THE_BYTES = {

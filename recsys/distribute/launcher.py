@@ -17,8 +17,8 @@ from recsys.distribute.board import FOLDER_VARIABLE, RANK_VARIABLE, Board, Order
 from recsys.distribute.cluster import Cluster
 from recsys.distribute.supervisor import Supervisor
 from recsys.errors import RecsysError
-from recsys.runtime.machine import OPS_AT_ONCE_VARIABLE, follow_parent, library_folder
-from recsys.runtime.signals import deferred
+from recsys.runtime.machine import OPS_AT_ONCE_VARIABLE, library_folder
+from recsys.runtime.signals import deferred, follow_parent
 
 _HOROVOD = {
     "HOROVOD_FUSION_THRESHOLD": "0",  # we fuse; its own fusion would let timing change the order of a sum

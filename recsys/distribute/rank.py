@@ -17,9 +17,8 @@ from recsys.errors import PeerError, RecsysError
 from recsys.runtime import placement
 from recsys.runtime.cores import take_cores
 from recsys.runtime.gpus import choose_gpus
-from recsys.runtime.machine import die_with_parent
 from recsys.runtime.placement import Placement
-from recsys.runtime.signals import heed
+from recsys.runtime.signals import die_with_parent, heed
 
 if TYPE_CHECKING:
     from recsys.distribute.communicator import Communicator

@@ -13,7 +13,7 @@ from recsys.embedding.rule import Rule
 from recsys.embedding.spec import Layout, TableSpec
 from recsys.errors import RecsysError, did_you_mean
 from recsys.runtime import placement
-from recsys.runtime.machine import available_memory_bytes
+from recsys.runtime.memory import available_memory_bytes
 
 _CHUNK_VALUES = 1 << 20
 

@@ -16,7 +16,7 @@ from recsys.embedding.group import CreateBackend, Group, Pieces
 from recsys.embedding.plan import Plan
 from recsys.embedding.replicas import GatheredReplicas, GpuSummedReplicas, SummedReplicas
 from recsys.runtime import placement
-from recsys.runtime.machine import available_memory_bytes
+from recsys.runtime.memory import available_memory_bytes
 
 
 class ShardedTables:

@@ -2,22 +2,21 @@
 
 from recsys.data.schema import Feature, Schema
 from recsys.models.block import Block, Context
-from recsys.models.cross import Cross, MixedCross, VectorCross
+from recsys.models.cross import MatrixCross, MixedCross, VectorCross
 from recsys.models.dcn import DCN, DCNv2
 from recsys.models.dense_demo import DenseDemo
 from recsys.models.dlrm import DLRM, DLRMDCNv2
-from recsys.models.dnn import DNN
 from recsys.models.dot import DotInteraction
 from recsys.models.dropout import Dropout
-from recsys.models.factorization import FM, DeepFM, Linear, Logistic, PairwiseSum, ScaledVectors
+from recsys.models.factorization import FM, DeepFM, FirstOrder, Logistic, PairwiseSum, ScaledVectors
 from recsys.models.layers import MLP, Add, Concatenate, Dense
+from recsys.models.mlp import MLPModel
 from recsys.models.model import Model
 from recsys.models.norm import BatchNorm
 
 __all__ = [
     "DCN",
     "DLRM",
-    "DNN",
     "FM",
     "MLP",
     "Add",
@@ -25,7 +24,6 @@ __all__ = [
     "Block",
     "Concatenate",
     "Context",
-    "Cross",
     "DCNv2",
     "DLRMDCNv2",
     "DeepFM",
@@ -34,8 +32,10 @@ __all__ = [
     "DotInteraction",
     "Dropout",
     "Feature",
-    "Linear",
+    "FirstOrder",
     "Logistic",
+    "MLPModel",
+    "MatrixCross",
     "MixedCross",
     "Model",
     "PairwiseSum",

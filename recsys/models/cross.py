@@ -22,7 +22,7 @@ class VectorCross(Block):
         return x
 
 
-class Cross(Block):
+class MatrixCross(Block):
     """`layers` times x ← x₀ ⊙ (Mx + b) + x (arXiv 2008.13535). With a `rank`, M = UVᵀ and both are d × rank."""
 
     mixed = True

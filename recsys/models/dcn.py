@@ -7,7 +7,7 @@ from recsys.data.schema import Schema
 from recsys.embedding.spec import Pooling
 from recsys.errors import RecsysError
 from recsys.models.block import Block
-from recsys.models.cross import Cross, MixedCross, VectorCross
+from recsys.models.cross import MatrixCross, MixedCross, VectorCross
 from recsys.models.layers import MLP, Concatenate, Dense
 from recsys.models.model import Model
 
@@ -27,6 +27,7 @@ class DCN(Model):
     def __init__(
         self,
         schema: Schema,
+        *,
         embedding_dim: int,
         cross_layers: int,
         top_hidden: Sequence[int],
@@ -45,6 +46,7 @@ class DCNv2(Model):
     def __init__(
         self,
         schema: Schema,
+        *,
         embedding_dim: int,
         cross_layers: int,
         cross_rank: int | None,
@@ -57,7 +59,7 @@ class DCNv2(Model):
     ) -> None:
         super().__init__(schema)
         self.embed(embedding_dim, pooling)
-        cross: Block = Cross(cross_layers, cross_rank)
+        cross: Block = MatrixCross(cross_layers, cross_rank)
         if cross_experts:
             if not cross_rank:
                 raise RecsysError("cross_experts needs cross_rank, the rank of each expert")

@@ -16,6 +16,7 @@ class DenseDemo(Model):
     def __init__(
         self,
         schema: Schema,
+        *,
         embedding_dim: int,
         top_hidden: Sequence[int],
         dropout: float = 0.0,

@@ -5,7 +5,7 @@ from typing import Literal
 
 from recsys.data.schema import Schema
 from recsys.embedding.spec import Pooling
-from recsys.models.cross import Cross
+from recsys.models.cross import MatrixCross
 from recsys.models.dot import DotInteraction
 from recsys.models.layers import MLP, Concatenate, Dense
 from recsys.models.model import Model
@@ -25,6 +25,7 @@ class DLRM(Model):
     def __init__(
         self,
         schema: Schema,
+        *,
         embedding_dim: int,
         bottom_hidden: Sequence[int],
         top_hidden: Sequence[int],
@@ -47,6 +48,7 @@ class DLRMDCNv2(Model):
     def __init__(
         self,
         schema: Schema,
+        *,
         embedding_dim: int,
         bottom_hidden: Sequence[int],
         cross_layers: int,
@@ -59,6 +61,6 @@ class DLRMDCNv2(Model):
         super().__init__(schema)
         self.embed(embedding_dim, pooling)
         self.add("x0", Concatenate(), *_add_bottom(self, bottom_hidden, embedding_dim))
-        self.add("cross", Cross(cross_layers, cross_rank))
+        self.add("cross", MatrixCross(cross_layers, cross_rank))
         self.add("top", MLP(top_hidden, dropout, batch_norm))
         self.add("logit", Dense(1))

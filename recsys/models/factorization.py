@@ -11,7 +11,7 @@ from recsys.models.layers import MLP, Add, Concatenate, Dense
 from recsys.models.model import Model
 
 
-class Linear(Block):
+class FirstOrder(Block):
     """b + Σ weights + dense·w, given the ids' weights [rows, n] and the numeric features. b and w start at zero."""
 
     def build(self, *widths: int) -> None:
@@ -49,7 +49,7 @@ class PairwiseSum(Block):
 
 def _add_linear(model: Model, pooling: Pooling) -> None:
     model.embed(1, pooling, name="weights")
-    model.add("linear", Linear(), "weights", "dense")
+    model.add("linear", FirstOrder(), "weights", "dense")
 
 
 def _add_pairs(model: Model, width: int, pooling: Pooling) -> str:
@@ -65,7 +65,7 @@ def _add_pairs(model: Model, width: int, pooling: Pooling) -> str:
 class Logistic(Model):
     """A bias, a weight for each id and a weight for each numeric feature."""
 
-    def __init__(self, schema: Schema, pooling: Pooling = "sum") -> None:
+    def __init__(self, schema: Schema, *, pooling: Pooling = "sum") -> None:
         super().__init__(schema)
         _add_linear(self, pooling)
 
@@ -73,7 +73,7 @@ class Logistic(Model):
 class FM(Model):
     """Logistic regression, plus the dot product of each pair of features' vectors (Rendle, ICDM 2010)."""
 
-    def __init__(self, schema: Schema, embedding_dim: int, pooling: Pooling = "sum") -> None:
+    def __init__(self, schema: Schema, *, embedding_dim: int, pooling: Pooling = "sum") -> None:
         super().__init__(schema)
         _add_linear(self, pooling)
         _add_pairs(self, embedding_dim, pooling)
@@ -86,6 +86,7 @@ class DeepFM(Model):
     def __init__(
         self,
         schema: Schema,
+        *,
         embedding_dim: int,
         top_hidden: Sequence[int],
         dropout: float = 0.0,

@@ -26,13 +26,13 @@ class Add(Block):
 class Dense(Block):
     """x·W + b, with W Glorot normal and b zero, then optionally a ReLU."""
 
-    def __init__(self, units: int, bias: bool = True, relu: bool = False) -> None:
-        self.units, self.has_bias, self.relu = units, bias, relu
-        self.mixed = units > 1  # a logit in bfloat16 would tie most scores
+    def __init__(self, width: int, *, bias: bool = True, relu: bool = False) -> None:
+        self.width, self.has_bias, self.relu = width, bias, relu
+        self.mixed = width > 1  # a logit in bfloat16 would tie most scores
 
     def build(self, *widths: int) -> None:
-        self.kernel = self.random_weight("kernel", [widths[0], self.units])
-        self.bias = tf.Variable(tf.zeros([self.units])) if self.has_bias else None
+        self.kernel = self.random_weight("kernel", [widths[0], self.width])
+        self.bias = tf.Variable(tf.zeros([self.width])) if self.has_bias else None
 
     def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
         x = tf.matmul(x, tf.cast(self.kernel, x.dtype))

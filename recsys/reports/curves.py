@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 
 from recsys.config.report import Metric
+from recsys.errors import counted
 from recsys.reports.reading import Run
-from recsys.reports.text import counted
-from recsys.tracking import files
+from recsys.tracking import run_files
 
 _MOST_POINTS = 200
 
@@ -38,7 +38,7 @@ def read_curves(run: Run, metric: Metric) -> Curves:
     valid: dict[int, float | None] = {}
     pace, skipped = None, 0
     try:
-        with (run.path / files.METRICS).open("rb") as file:
+        with (run.path / run_files.METRICS).open("rb") as file:
             for text in filter(bytes.strip, file):
                 try:
                     line = _Line.model_validate_json(text)
@@ -51,12 +51,12 @@ def read_curves(run: Run, metric: Metric) -> Curves:
                 if line.epoch and line.step:
                     pace = line.epoch / line.step
     except OSError as error:
-        return Curves(fault=f"{run.name} has no curves, since its {files.METRICS} cannot be read: {error.strerror}.")
+        return Curves(fault=f"{run.name} has no curves, since {run_files.METRICS} cannot be read: {error.strerror}.")
     fault = None
     if skipped:
-        fault = f"The curves of {run.name} lack {counted(skipped, 'damaged line')} of its {files.METRICS}."
+        fault = f"The curves of {run.name} lack {counted(skipped, 'damaged line')} of its {run_files.METRICS}."
     elif not loss and not valid:
-        fault = f"{run.name} has no curves, since its {files.METRICS} holds none."
+        fault = f"{run.name} has no curves, since its {run_files.METRICS} holds none."
     return Curves(_thinned(loss), _thinned(valid), pace, fault)
 
 

@@ -10,7 +10,7 @@ from recsys.data import encoding
 from recsys.data.paths import expand, natural_order
 from recsys.errors import RecsysError
 from recsys.runs.folder import RunFolder
-from recsys.tracking import files
+from recsys.tracking import run_files
 
 
 def common_folder(patterns: Sequence[str]) -> Path:
@@ -54,11 +54,11 @@ def _absolute(path: Path) -> Path:
 
 def _is_run(folder: Path, names: set[str]) -> bool:
     """Also one that has lost a file, or that failed before it began."""
-    if folder.name == "artifacts" and files.PROVENANCE not in names:
+    if folder.name == "artifacts" and run_files.PROVENANCE not in names:
         return False  # MLflow's copy of a run's config.yaml and result.json
-    if len(names & {files.CONFIG, files.PROVENANCE, files.RESULT}) > 1:
+    if len(names & {run_files.CONFIG, run_files.PROVENANCE, run_files.RESULT}) > 1:
         return True
     try:
-        return files.CONFIG in names and RunFolder(str(folder)).has_run
+        return run_files.CONFIG in names and RunFolder(str(folder)).has_run
     except OSError:
         return True  # reading it will say what is wrong

@@ -4,11 +4,12 @@ import collections
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
 
+from recsys.errors import counted
 from recsys.reports.comparison import METRIC_NAMES, Comparison
 from recsys.reports.groups import FINGERPRINT, REVISION, Group
 from recsys.reports.labels import written
 from recsys.reports.reading import LeftOut
-from recsys.reports.text import counted, listed
+from recsys.reports.text import listed
 
 
 def legend(comparison: Comparison) -> list[str]:

@@ -11,7 +11,7 @@ from recsys.config.run import Settings
 from recsys.errors import RecsysError
 from recsys.reports.text import shortened
 from recsys.runs.folder import RunFolder
-from recsys.tracking import files
+from recsys.tracking import run_files
 
 Split = Literal["valid", "test"]
 _Share = Annotated[float, Field(ge=0, le=1 + 1e-6)]  # a sum may round up
@@ -117,9 +117,9 @@ def read_run(path: Path, name: str) -> Run | LeftOut:
         settings = RunFolder(str(path)).read_settings()
     except (RecsysError, OSError) as error:
         settings = None
-        present = (path / files.CONFIG).exists()
-        faults.append(str(error).replace(f"{path}/", "") if present else f"{files.CONFIG} is missing")
-    ending, origin = read(files.RESULT, _Ending), read(files.PROVENANCE, _Provenance)
+        present = (path / run_files.CONFIG).exists()
+        faults.append(str(error).replace(f"{path}/", "") if present else f"{run_files.CONFIG} is missing")
+    ending, origin = read(run_files.RESULT, _Ending), read(run_files.PROVENANCE, _Provenance)
 
     def left_out(status: str, reason: str) -> LeftOut:
         reason = shortened(" ".join(reason.split()), _LONGEST_ERROR)
@@ -127,10 +127,10 @@ def read_run(path: Path, name: str) -> Run | LeftOut:
 
     if (settings and settings.rehearsal is True) or (ending and ending.rehearsal is True):
         return left_out("rehearsal", "it ran small, on generated data")
-    if ending is None and not (path / files.RESULT).exists():
-        return left_out("unfinished", f"it has no {files.RESULT}, so it is still running or was killed")
+    if ending is None and not (path / run_files.RESULT).exists():
+        return left_out("unfinished", f"it has no {run_files.RESULT}, so it is still running or was killed")
     if ending and ending.status != "finished":
         return left_out(ending.status, ending.error or f"it stopped after {ending.steps or 0:,} steps")
-    if settings and origin and ending and (result := read(files.RESULT, Result)):
+    if settings and origin and ending and (result := read(run_files.RESULT, Result)):
         return Run(path, name, settings, origin.data_fingerprint, origin.revision, result)
     return left_out("damaged", faults[0])

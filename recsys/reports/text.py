@@ -17,7 +17,3 @@ def shortened(text: str, length: int) -> str:
 def listed(items: Iterable[object], most: int = 8, separator: str = ", ") -> str:
     texts = list(map(str, items))
     return separator.join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,5 +1,6 @@
 """A checkpoint on disk, named by table and key and never by rank. docs/checkpoints.md describes the folder."""
 
+import hashlib
 import json
 import resource
 import weakref
@@ -33,10 +34,8 @@ class Stamp(BaseModel):
 
     @classmethod
     def of(cls, path: Path) -> "Stamp":
-        checksum, buffer = xxhash.xxh3_64(), memoryview(bytearray(1 << 20))
         with path.open("rb", buffering=0) as file:
-            while count := file.readinto(buffer):
-                checksum.update(buffer[:count])
+            checksum = hashlib.file_digest(file, xxhash.xxh3_64)
             return cls(size=file.tell(), xxh3=checksum.hexdigest())
 
 

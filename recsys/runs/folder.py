@@ -19,7 +19,7 @@ from recsys.data.splits import Splits
 from recsys.errors import RecsysError
 from recsys.files import LOCK, held, remove, write_whole
 from recsys.runs.checkpoint import Checkpoint, Damaged
-from recsys.tracking import files
+from recsys.tracking import run_files
 from recsys.tracking.provenance import provenance
 
 _MARK = "# The settings of the run in this folder, as recsys resolved them.\n"
@@ -48,10 +48,10 @@ class RunFolder:
         """For this process alone. A run that never starts leaves no trace."""
         if self.path.exists() and not self.path.is_dir():
             raise RecsysError(f"run_dir: {self.path} is a file")
-        if (self.path / files.SWEEP).exists():
+        if (self.path / run_files.SWEEP).exists():
             raise RecsysError(f"run_dir: {self.path} holds a sweep; add -m to go on with it, or choose another folder")
         if not self.has_run and any(
-            (self.path / name).exists() for name in (*files.ALL, "checkpoints", encoding.FOLDER)
+            (self.path / name).exists() for name in (*run_files.ALL, "checkpoints", encoding.FOLDER)
         ):
             raise RecsysError(
                 f"run_dir: {self.path} holds files that a run would replace, but no run; choose another folder"
@@ -69,9 +69,9 @@ class RunFolder:
     @property
     def has_run(self) -> bool:
         """A config.yaml of the user's own is none."""
-        config = self.path / files.CONFIG
+        config = self.path / run_files.CONFIG
         return config.exists() and (
-            (self.path / files.PROVENANCE).exists() or config.read_bytes().startswith(_MARK.encode())
+            (self.path / run_files.PROVENANCE).exists() or config.read_bytes().startswith(_MARK.encode())
         )
 
     @property
@@ -87,7 +87,7 @@ class RunFolder:
     @property
     def provenance(self) -> dict[str, str]:
         """Of its first start."""
-        return self._read_json(files.PROVENANCE)
+        return self._read_json(run_files.PROVENANCE)
 
     def check_encoding(self) -> None:
         if not self._encoding_is_intact():
@@ -98,7 +98,7 @@ class RunFolder:
         return (self.path / encoding.FOLDER).is_dir() and encoding.encoding_digest(self.path) == stated
 
     def read_settings(self) -> Settings:
-        path = self.path / files.CONFIG
+        path = self.path / run_files.CONFIG
         if not self.has_run:
             raise RecsysError(f"{self.path} is not a run's folder")
         self.intact_manifests()  # a newer format explains unknown keys better than they do
@@ -113,15 +113,15 @@ class RunFolder:
         `origin` is a digest of the checkpoint that its first weights come from.
         """
         self.path.mkdir(parents=True, exist_ok=True)
-        (self.path / files.RESULT).unlink(missing_ok=True)
+        (self.path / run_files.RESULT).unlink(missing_ok=True)
         self.tidy()
         self._write_settings(settings.as_dict())
         if not self._encoding_is_intact():
             data.encoding.write(self.path, vocabularies_in=data.folder)
             digests = {"data_fingerprint": data.fingerprint, "encoding_digest": encoding.encoding_digest(self.path)}
             digests |= {"init_from_digest": origin} if origin else {}
-            self._write_json(files.PROVENANCE, provenance(settings) | self.provenance | digests)
-        if (metrics := self.path / files.METRICS).exists() and metrics.stat().st_size > metrics_bytes:
+            self._write_json(run_files.PROVENANCE, provenance(settings) | self.provenance | digests)
+        if (metrics := self.path / run_files.METRICS).exists() and metrics.stat().st_size > metrics_bytes:
             os.truncate(metrics, metrics_bytes)
 
     def record_refusal(self, values: dict[str, Any], error: str) -> None:
@@ -133,13 +133,13 @@ class RunFolder:
 
     def _write_settings(self, values: dict[str, Any]) -> None:
         text = yaml.safe_dump(values | {"run_dir": str(self.path)}, sort_keys=False)
-        write_whole(self.path / files.CONFIG, _MARK + text)
+        write_whole(self.path / run_files.CONFIG, _MARK + text)
 
     def tidy(self) -> None:
         for pattern in (
             "checkpoints/*.partial",
             "checkpoints/*/*.partial",
-            *(f"{name}.*.partial" for name in files.ALL),
+            *(f"{name}.*.partial" for name in run_files.ALL),
         ):
             for path in self.path.glob(pattern):
                 remove(path)
@@ -183,12 +183,12 @@ class RunFolder:
     def write_result(self, **fields: Any) -> dict[str, Any]:
         step = fields.get("weights_step")
         weights = str(self.checkpoint(step).relative_to(self.path)) if step else None
-        self._write_json(files.RESULT, result := dict.fromkeys(_RESULT_FIELDS) | fields | {"weights": weights})
+        self._write_json(run_files.RESULT, result := dict.fromkeys(_RESULT_FIELDS) | fields | {"weights": weights})
         return result
 
     def read_result(self) -> dict[str, Any]:
         """Empty if there is none."""
-        return self._read_json(files.RESULT)
+        return self._read_json(run_files.RESULT)
 
     def close_unfinished(self, status: str, stop_reason: str, error: str | None = None) -> None:
         """Once the workers are gone. The chief may have died before it could write a result, or have blamed wrongly."""
@@ -199,7 +199,7 @@ class RunFolder:
                 self.write_result(**result | {"status": status, "stop_reason": stop_reason, "error": error})
 
     def _result_from_files(self) -> dict[str, Any]:
-        settings, metrics = self.read_settings(), self.path / files.METRICS
+        settings, metrics = self.read_settings(), self.path / run_files.METRICS
         lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
         latest = next((one.manifest for one in self.intact_manifests()), None)
         return {

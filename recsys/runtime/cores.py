@@ -2,11 +2,21 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from recsys.config.strategy import parse_cores
 from recsys.errors import RecsysError
 from recsys.runtime.gpus import Gpu
-from recsys.runtime.machine import cores_in_order
+
+
+def cores_in_order() -> list[int]:
+    """That this process may use, with the threads of a core, and the cores of a socket, next to each other."""
+
+    def place(core: int) -> list[int]:
+        paths = [Path(f"/sys/devices/system/cpu/cpu{core}/topology", n) for n in ("physical_package_id", "core_id")]
+        return [*(int(path.read_text()) for path in paths if path.exists()), core]
+
+    return sorted(os.sched_getaffinity(0), key=place)
 
 
 def take_cores(wished: Sequence[str], gpus: Sequence[Gpu], own: Sequence[int], ranks: int, divide: bool) -> int | None:

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from recsys.errors import RecsysError
-from recsys.runtime.machine import available_memory_bytes
+from recsys.errors import RecsysError, counted
+from recsys.runtime.memory import available_memory_bytes
 
 EMULATE_VARIABLE = "RECSYS_EMULATE_GPUS"
 _CAPABILITY_MAJOR = 75  # of the driver's CUdevice_attribute
@@ -74,7 +74,7 @@ def choose_gpus(device: str, ranks: int, scheduled: bool = False) -> Choice:
         return Choice(gpus * ranks)
     if len(gpus) >= ranks:
         return Choice(gpus[:ranks])
-    lack = f"this host has {len(gpus) or 'no'} GPU{'s' * (len(gpus) > 1)} for {ranks} rank{'s' * (ranks > 1)}"
+    lack = f"this host has {counted(len(gpus), 'GPU') if gpus else 'no GPU'} for {counted(ranks, 'rank')}"
     if device == "gpu":
         fewer = f"strategy.workers={len(gpus)}, or " if gpus else ""
         raise RecsysError(f"strategy.device=gpu, but {lack}; set {fewer}strategy.device=cpu to train on CPUs")

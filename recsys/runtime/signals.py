@@ -1,12 +1,14 @@
-"""Ctrl-C, SIGTERM and SIGHUP."""
+"""What ends a process: Ctrl-C, SIGTERM, SIGHUP, and the end of its parent."""
 
 import contextlib
+import ctypes
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_PR_SET_PDEATHSIG = 1
 
 
 class Interrupted(KeyboardInterrupt):
@@ -34,3 +36,14 @@ def deferred() -> Iterator[threading.Event]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def die_with_parent() -> None:
+    """Has the system kill this process when the thread that started it ends, however that happens."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def follow_parent() -> None:
+    """For a new child: Ctrl-C is its parent's to answer, and it dies with that parent."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    die_with_parent()

@@ -9,7 +9,7 @@ from pathlib import Path
 from recsys.errors import RecsysError
 from recsys.serving.signature import slots_of
 from recsys.serving.trained import Trained
-from recsys.tracking import files
+from recsys.tracking import run_files
 from recsys.tracking.mlflow_link import mlflow_environment, without_password
 
 
@@ -28,8 +28,8 @@ def log_model(trained: Trained, folder: Path) -> str:
     columns = Schema([ColSpec(AnyType(), slot.column) for slot in slots_of(trained.encoding)])
     source = trained.folder.path.resolve()
     tags = {"run_dir": str(source), "weights_step": str(trained.checkpoint.manifest.step)}
-    if (source / files.MLFLOW_RUN).exists():
-        tags["mlflow.parentRunId"] = (source / files.MLFLOW_RUN).read_text().strip()
+    if (source / run_files.MLFLOW_RUN).exists():
+        tags["mlflow.parentRunId"] = (source / run_files.MLFLOW_RUN).read_text().strip()
     warnings.filterwarnings("ignore", module="mlflow")  # its advice on type hints and examples is for us, not the user
     try:
         experiment = experiment_id(connect(), trained.settings.tracking.experiment)

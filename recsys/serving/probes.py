@@ -40,7 +40,7 @@ def make_probes(trained: Trained, path: str | None, scratch: Path, say: Callable
         return _of_binary(trained)
     columns = columns.without_truth()
     table, origin = _made_up(columns), "made-up rows"
-    file = Path(path) if path else max(trained.files("train"), key=lambda one: one.stat().st_size, default=None)
+    file = Path(path) if path else max(trained.training_files, key=lambda one: one.stat().st_size, default=None)
     if file:
         try:
             table = pl.concat([_first_rows(file, settings, columns), table], how="vertical_relaxed")

@@ -9,7 +9,9 @@ from recsys.config.run import Settings
 from recsys.errors import RecsysError
 from recsys.files import write_whole
 from recsys.sweeps.space import Point
-from recsys.tracking import files
+from recsys.tracking import run_files
+
+FORMAT = 1
 
 
 class SweepRecord:
@@ -44,17 +46,25 @@ class SweepRecord:
         return max(scored, key=lambda trial: self._score(trial) or 0.0, default=None)
 
     def write(self, status: str) -> None:
-        values = {"format": 1, "status": status, "best": self.best, "trials": self.trials, "searches": self._searches}
-        write_whole(self.path / files.SWEEP, json.dumps(values, indent=2) + "\n")
+        values = {
+            "format": FORMAT,
+            "status": status,
+            "best": self.best,
+            "trials": self.trials,
+            "searches": self._searches,
+        }
+        write_whole(self.path / run_files.SWEEP, json.dumps({"format": FORMAT} | values, indent=2) + "\n")
 
     def _score(self, trial: dict[str, Any]) -> float | None:
         value: float | None = trial.get("valid", {}).get(self.monitor)
         return value if value is None or self.monitor == "auc" else -value
 
     def _read_searches(self) -> dict[str, list[dict[str, Any]]]:
-        if not (path := self.path / files.SWEEP).exists():
+        if not (path := self.path / run_files.SWEEP).exists():
             return {}
         try:
-            return dict(json.loads(path.read_bytes())["searches"])
+            if (values := json.loads(path.read_bytes()))["format"] > FORMAT:
+                raise RecsysError(f"{path} has format {values['format']}, which a newer recsys wrote")
+            return dict(values["searches"])
         except (ValueError, TypeError, KeyError):
             raise RecsysError(f"{path} is not a sweep's record; move it away, or choose another run_dir") from None

@@ -7,8 +7,9 @@ from recsys.config.run import Settings
 from recsys.config.strategy import Horovod, OverGrpc
 from recsys.distribute.cluster import find_cluster
 from recsys.errors import RecsysError
+from recsys.runtime.cores import cores_in_order
 from recsys.runtime.gpus import find_gpus
-from recsys.runtime.machine import THREADS_VARIABLE, cores_in_order
+from recsys.runtime.machine import THREADS_VARIABLE
 
 
 @dataclass(frozen=True)

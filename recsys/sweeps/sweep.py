@@ -9,7 +9,7 @@ from pathlib import Path
 from recsys.config.run import Settings
 from recsys.config.sweep import Search, SweepSettings
 from recsys.distribute.cluster import ignored_cluster
-from recsys.errors import RecsysError
+from recsys.errors import RecsysError, counted
 from recsys.files import held
 from recsys.runs.folder import RunFolder
 from recsys.runtime.signals import deferred
@@ -72,7 +72,7 @@ def _folder(given: object, hydra_folder: str, name: str) -> Path:
 
 def _run(proposer: Proposer, shares: list[slots.Slot], record: SweepRecord) -> None:
     say = Terminal().say
-    say(f"Sweep of {proposer.count:,} trial{'s' * (proposer.count > 1)} in {record.path}, {len(shares)} at a time")
+    say(f"Sweep of {counted(proposer.count, 'trial')} in {record.path}, {len(shares)} at a time")
     with MlflowLink(record.tracking, say) as mlflow, deferred() as asked:
         record.write("running")
         mlflow.follow(record.path)

@@ -14,11 +14,10 @@ from recsys.config.parse import parse_settings
 from recsys.config.run import Settings, TrackingSettings
 from recsys.errors import RecsysError
 from recsys.runs.folder import RunFolder
-from recsys.runtime.machine import follow_parent
-from recsys.runtime.signals import heed
+from recsys.runtime.signals import follow_parent, heed
 from recsys.sweeps.slots import Slot
 from recsys.sweeps.space import Point
-from recsys.tracking import files
+from recsys.tracking import run_files
 from recsys.tracking.mlflow_link import SWEEP_VARIABLE, MlflowLink
 from recsys.training.run import train
 
@@ -95,7 +94,7 @@ def _run(values: dict[str, Any], tracking: TrackingSettings) -> None:
         if not isinstance(error, RecsysError | OSError):
             traceback.print_exc()
         folder.record_refusal(values, str(error))  # a run that began has recorded its own end
-        if folder.has_run and not folder.provenance and not (folder.path / files.MLFLOW_RUN).exists():
+        if folder.has_run and not folder.provenance and not (folder.path / run_files.MLFLOW_RUN).exists():
             with MlflowLink(tracking, print) as mlflow:
                 mlflow.follow(folder.path)
         print(f"error: {error}")

@@ -4,7 +4,6 @@ It reads one line of JSON that names the folder, and copies what is new every fe
 failure. When its input ends, also because the trainer was killed, it copies the rest and closes the run.
 """
 
-import importlib
 import json
 import os
 import signal
@@ -21,7 +20,8 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH, MAX_TAG_VAL_LENGTH
 
 from recsys.config.section import flatten
-from recsys.tracking import files
+from recsys.runtime.memory import import_for_good
+from recsys.tracking import run_files
 from recsys.tracking.mlflow_link import SWEEP_VARIABLE, without_password
 from recsys.tracking.mlflow_store import connect, create_run, earlier_run, legal_name, sweep_run_id
 
@@ -45,13 +45,13 @@ class _Copier:
         if last:
             self._close(client, self._run_id)
         if not self._has_config:  # after the rest, which a store that refuses files should still get
-            client.log_artifact(self._run_id, str(self._run_dir / files.CONFIG))
+            client.log_artifact(self._run_id, str(self._run_dir / run_files.CONFIG))
             self._has_config = True
-        if last and (self._run_dir / files.RESULT).exists():
-            client.log_artifact(self._run_id, str(self._run_dir / files.RESULT))
+        if last and (self._run_dir / run_files.RESULT).exists():
+            client.log_artifact(self._run_id, str(self._run_dir / run_files.RESULT))
 
     def _open_run(self, client: MlflowClient) -> str:
-        settings = yaml.safe_load((self._run_dir / files.CONFIG).read_bytes())
+        settings = yaml.safe_load((self._run_dir / run_files.CONFIG).read_bytes())
         if run := earlier_run(client, self._run_dir):
             client.update_run(run.info.run_id, "RUNNING")
             histories = (client.get_metric_history(run.info.run_id, key) for key in run.data.metrics)
@@ -61,7 +61,7 @@ class _Copier:
             if sweep_dir := os.environ.get(SWEEP_VARIABLE):
                 tags[MLFLOW_PARENT_RUN_ID] = sweep_run_id(client, Path(sweep_dir), self._experiment)
             run = create_run(client, self._run_dir, self._experiment, self._started_ms, tags)
-        provenance = self._run_dir / files.PROVENANCE  # which a trial that could not begin lacks
+        provenance = self._run_dir / run_files.PROVENANCE  # which a trial that could not begin lacks
         tags = json.loads(provenance.read_text()) if provenance.exists() else {}
         values = {legal_name(key): str(value)[:MAX_PARAM_VAL_LENGTH] for key, value in flatten(settings)}
         params = [Param(key, value) for key, value in values.items() if key not in run.data.params]
@@ -75,7 +75,7 @@ class _Copier:
         return str(run.info.run_id)
 
     def _copy_metrics(self, client: MlflowClient, run_id: str) -> None:
-        path = self._run_dir / files.METRICS
+        path = self._run_dir / run_files.METRICS
         if not path.exists():
             return
         with path.open("rb") as file:
@@ -90,7 +90,7 @@ class _Copier:
                 file.seek(self._offset)
 
     def _close(self, client: MlflowClient, run_id: str) -> None:
-        path = self._run_dir / files.RESULT
+        path = self._run_dir / run_files.RESULT
         result = json.loads(path.read_text()) if path.exists() else {"status": "interrupted"}
         for key in ("stop_reason", "weights_digest", "error"):
             if result.get(key) is not None:
@@ -112,19 +112,19 @@ class _SweepCopier:
             self._run_id = run_id
         if not last:
             return
-        record = json.loads((self._sweep_dir / files.SWEEP).read_text())
+        record = json.loads((self._sweep_dir / run_files.SWEEP).read_text())
         if best := record["best"]:
             client.set_tag(self._run_id, "best_trial", best["folder"])
             for name, value in best["valid"].items():
                 if value is not None:
                     client.log_metric(self._run_id, f"best/valid/{name}", value)
         client.set_terminated(self._run_id, (_STATUS | {"running": "KILLED"}).get(record["status"], "FAILED"))
-        client.log_artifact(self._run_id, str(self._sweep_dir / files.SWEEP))
+        client.log_artifact(self._run_id, str(self._sweep_dir / run_files.SWEEP))
 
 
 def main() -> None:
     # MLflow would import this on first use, during the first steps. Now the trainer is still starting, on one core.
-    importlib.import_module("mlflow.store.tracking.sqlalchemy_store")
+    import_for_good("mlflow.store.tracking.sqlalchemy_store")
     if not (line := sys.stdin.readline()):
         return
     order = json.loads(line)
@@ -143,7 +143,7 @@ def main() -> None:
 
 
 def _copy_until(over: threading.Event, run_dir: Path, experiment: str) -> None:
-    copier = (_SweepCopier if (run_dir / files.SWEEP).exists() else _Copier)(run_dir, experiment)
+    copier = (_SweepCopier if (run_dir / run_files.SWEEP).exists() else _Copier)(run_dir, experiment)
     reported = set()
     while True:
         last = over.is_set()
@@ -152,14 +152,10 @@ def _copy_until(over: threading.Event, run_dir: Path, experiment: str) -> None:
         except Exception as error:
             if (kind := type(error)) not in reported or last:
                 reported.add(kind)
-                with (run_dir / files.MLFLOW_LOG).open("a") as log:
+                with (run_dir / run_files.MLFLOW_LOG).open("a") as log:
                     print(time.strftime("%F %T"), without_password(str(error)), file=log)
             if last:
                 sys.exit(1)
         if last:
             return
         over.wait(_INTERVAL_SECONDS)
-
-
-if __name__ == "__main__":
-    main()

@@ -15,10 +15,11 @@ from pathlib import Path
 from typing import Self
 
 from recsys.config.run import TrackingSettings
-from recsys.tracking import files
+from recsys.tracking import run_files
 
 LOCAL_STORE = Path("outputs/mlflow.db")
 SWEEP_VARIABLE = "RECSYS_SWEEP_DIR"  # a sweep sets it for its trials, whose runs go below its own
+_COPIER = "from recsys.runtime.memory import import_for_good; import_for_good('recsys.tracking.mlflow_copy').main()"
 
 
 def without_password(text: str) -> str:
@@ -42,7 +43,7 @@ class MlflowLink:
     def __enter__(self) -> Self:
         if self._settings.mlflow:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "recsys.tracking.mlflow_copy"],
+                [sys.executable, "-c", _COPIER],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -78,7 +79,7 @@ class MlflowLink:
     def _outcome(self, run_dir: Path, code: int) -> str:
         uri = without_password(self._uri)
         if code != 0:
-            why = "it ran past tracking.timeout_seconds" if code < 0 else f"see {run_dir / files.MLFLOW_LOG}"
+            why = "it ran past tracking.timeout_seconds" if code < 0 else f"see {run_dir / run_files.MLFLOW_LOG}"
             return f"warning: MLflow at {uri} does not have the whole run ({why}); its folder is complete"
         if uri.startswith(("http:", "https:", "databricks")):
             return f"MLflow: experiment {self._settings.experiment} at {uri}"

@@ -14,7 +14,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH
 
 from recsys.files import write_whole
-from recsys.tracking import files
+from recsys.tracking import run_files
 
 
 def connect() -> MlflowClient:
@@ -39,13 +39,13 @@ def create_run(
     """The folder remembers it."""
     tags = tags | {"run_dir": str(folder)}
     run = client.create_run(experiment_id(client, experiment), started_ms, tags, folder.name[:MAX_ENTITY_KEY_LENGTH])
-    write_whole(folder / files.MLFLOW_RUN, run.info.run_id)
+    write_whole(folder / run_files.MLFLOW_RUN, run.info.run_id)
     return run
 
 
 def earlier_run(client: MlflowClient, folder: Path) -> Run | None:
     """Unless it was deleted, or is in another store."""
-    if not (path := folder / files.MLFLOW_RUN).exists():
+    if not (path := folder / run_files.MLFLOW_RUN).exists():
         return None
     try:
         run = client.get_run(path.read_text().strip())

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from recsys.files import sync
-from recsys.tracking import files
+from recsys.tracking import run_files
 from recsys.tracking.terminal import Terminal
 
 Values = Mapping[str, float | None]
@@ -34,7 +34,7 @@ class Recorder:
 
     def sync(self) -> int:
         """Makes what was logged last through a crash, and returns its size."""
-        if self.run_dir is None or not (path := self.run_dir / files.METRICS).exists():
+        if self.run_dir is None or not (path := self.run_dir / run_files.METRICS).exists():
             return 0
         sync(path)
         return path.stat().st_size
@@ -42,7 +42,7 @@ class Recorder:
     def _append(self, step: int, values: Values) -> None:
         if self.run_dir is None:
             return
-        with (self.run_dir / files.METRICS).open("a") as file:
+        with (self.run_dir / run_files.METRICS).open("a") as file:
             file.write(json.dumps({"step": step, "time": round(time.time(), 3), **values}) + "\n")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from recsys.runtime.machine import format_bytes
+from recsys.runtime.memory import format_bytes
 
 _PLAIN_LINE_SECONDS = 10
 _METRICS = {

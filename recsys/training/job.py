@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pkgutil
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +17,7 @@ from recsys.evaluation.ranking import Ranking
 from recsys.runs.checkpoint import Manifest
 from recsys.runs.folder import RunFolder
 from recsys.runtime.compiled import plain_errors
-from recsys.runtime.machine import peak_memory_bytes
+from recsys.runtime.memory import peak_memory_bytes
 from recsys.runtime.signals import Interrupted
 from recsys.tracking.mlflow_link import SWEEP_VARIABLE
 from recsys.tracking.recorder import Recorder
@@ -26,17 +27,16 @@ from recsys.training.checkpoints import Checkpoints
 from recsys.training.digest import weights_digest
 from recsys.training.diverged import Diverged
 from recsys.training.early_stopping import Evaluation
-from recsys.training.lbfgs.trainer import LbfgsTrainer
 from recsys.training.loop import Loop
 from recsys.training.pipeline.step import PipelineStep
 from recsys.training.progress import Progress
 from recsys.training.step import Step
-from recsys.training.trainer import Trainer
 from recsys.training.warm_start import warm_start
 
 _PROGRESS = TypeAdapter(Progress)
 _STEPS: dict[str, type[Step]] = {"pipeline": PipelineStep}
-_TRAINERS: dict[str, type[Loop]] = {"minibatch": Trainer, "lbfgs": LbfgsTrainer}
+# By name, so that only L-BFGS waits for SciPy's import.
+_TRAINERS = {"minibatch": "recsys.training.trainer:Trainer", "lbfgs": "recsys.training.lbfgs.trainer:LbfgsTrainer"}
 
 
 class Job:
@@ -77,9 +77,8 @@ class Job:
         self._folder.begin(self._settings, self._data, self._metrics_bytes, self.checkpoints.origin)
 
     def _create_trainer(self) -> Loop:
-        return _TRAINERS[self._settings.trainer.kind](
-            self._settings, self.step, self._data, self._progress, self._recorder, self.save
-        )
+        trainer: type[Loop] = pkgutil.resolve_name(_TRAINERS[self._settings.trainer.kind])
+        return trainer(self._settings, self.step, self._data, self._progress, self._recorder, self.save)
 
     def run(self) -> dict[str, Any]:
         """The chief gets the result."""

@@ -7,9 +7,10 @@ from recsys.config.run import Settings
 from recsys.config.trainer import Lbfgs
 from recsys.embedding.placing import why_on_host
 from recsys.embedding.plan import Plan
+from recsys.errors import counted
 from recsys.models.model import Model
 from recsys.runtime import kernels, placement
-from recsys.runtime.machine import format_bytes
+from recsys.runtime.memory import format_bytes
 from recsys.training.schedules import create_schedules
 
 
@@ -60,7 +61,7 @@ def of_work(
 
 def of_machine(settings: Settings) -> str:
     place, count, kind = placement.current(), len(os.sched_getaffinity(0)), settings.strategy.kind
-    cores = f"{count} core{'s' * (count > 1)}{'' if kind in ('single', 'mirrored') else ' for rank 0'}"
+    cores = f"{counted(count, 'core')}{'' if kind in ('single', 'mirrored') else ' for rank 0'}"
     fused = settings.embedding.kind == "sok"
     if place.gpu is None:
         engine = f"our kernels ({kernels.instruction_set()})" if fused else "stock ops"

@@ -7,7 +7,8 @@ from recsys.config.strategy import DataParallel
 from recsys.data.schema import Schema
 from recsys.data.sources import data_shape
 from recsys.distribute.cluster import find_cluster
-from recsys.runtime.machine import format_bytes, start_tensorflow
+from recsys.runtime.machine import start_tensorflow
+from recsys.runtime.memory import format_bytes
 from recsys.tracking.terminal import Terminal
 from recsys.training.rehearsal import is_rehearsal
 from recsys.training.resuming import inherited_encoding

@@ -1,9 +1,6 @@
 """The `rerun` command: a run again from its stored settings, and what has changed since."""
 
-import glob
 import os
-import sys
-from pathlib import Path
 from typing import Any
 
 from recsys.config.commands import Rerun
@@ -13,6 +10,7 @@ from recsys.config.sources import FileSource
 from recsys.data.sources import open_data
 from recsys.errors import RecsysError
 from recsys.runs.folder import RunFolder
+from recsys.runs.origin import located_settings
 from recsys.runtime.machine import THREADS_VARIABLE
 from recsys.tracking.terminal import Terminal
 from recsys.training.resuming import inherited_encoding
@@ -25,42 +23,23 @@ _INCIDENTAL = ("working_directory", "model_file")
 def rerun(keys: Rerun) -> None:
     """Raises unless the weights come out the same."""
     original, again, terminal = RunFolder(keys.run_dir), RunFolder(keys.output), Terminal()
-    settings, before = original.read_settings(), original.read_result()
+    settings, before = located_settings(original), original.read_result()
     if before.get("status") != "finished":
         raise RecsysError(f"{original.path} is not finished, so it has no digest to compare with; resume it first")
     if again.read_result().get("status") == "finished":
         raise RecsysError(f"output: {again.path} holds a finished run; choose another folder")
-    began_in = Path(original.provenance.get("working_directory", "."))
-    if began_in.is_dir():
-        sys.path.append(str(began_in))  # for the user's model, also in the workers
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(began_in))))
     if threads := original.provenance.get("threads"):
         os.environ.setdefault(THREADS_VARIABLE, threads)
-    settings = _located(settings, keys, began_in).replace(run_dir=str(again.path))
+    moved = keys.data.model_dump(exclude_none=True)
+    if moved and not isinstance(settings.data, FileSource):
+        raise RecsysError(f"data.{next(iter(moved))}: {keys.run_dir} was trained on generated rows")
+    settings = settings.replace(data=moved, run_dir=str(again.path))
     data = open_data(settings.data, terminal.say, inherited_encoding(settings))
     if data.fingerprint != original.fingerprint:
         terminal.say(f"warning: the data is not that of {original.path}, so the weights will differ")
     after = train(_as_it_went(settings, original, data.datasets["train"].rows))
     if after:  # on a cluster, the chief alone compares
         _compare(original, again, terminal)
-
-
-def _located(settings: Settings, keys: Rerun, began_in: Path) -> Settings:
-    """Relative paths start where the run did. If that folder is gone, they start here."""
-    root = began_in if began_in.is_dir() and began_in.resolve() != Path.cwd() else Path()
-
-    def located(pattern: str) -> str:
-        path = root / Path(pattern).expanduser()
-        return str(path if path.exists() else Path(glob.escape(str(root)), Path(pattern).expanduser()))
-
-    moved = keys.data.model_dump(exclude_none=True)
-    if not isinstance(settings.data, FileSource):
-        if moved:
-            raise RecsysError(f"data.{next(iter(moved))}: {keys.run_dir} was trained on generated rows")
-    else:
-        stored = settings.data.model_dump(include=set(type(keys.data).model_fields), exclude_none=True)
-        settings = settings.replace(data={key: [*map(located, paths)] for key, paths in stored.items()} | moved)
-    return settings.replace(init_from=settings.init_from and located(settings.init_from))
 
 
 def _as_it_went(settings: Settings, original: RunFolder, training_rows: int) -> Settings:

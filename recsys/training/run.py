@@ -1,4 +1,4 @@
-"""The `train` command. Whatever can be checked without TensorFlow is checked before its slow import."""
+"""The `train` and `prepare` commands. What can be checked without TensorFlow is checked before its slow import."""
 
 import contextlib
 import importlib.util
@@ -14,7 +14,7 @@ from recsys.runs.folder import RunFolder
 from recsys.runtime import placement
 from recsys.runtime.cores import take_cores
 from recsys.runtime.gpus import choose_gpus
-from recsys.runtime.machine import reset_peak_memory
+from recsys.runtime.memory import reset_peak_memory
 from recsys.runtime.signals import deferred
 from recsys.tracking.mlflow_link import MlflowLink
 from recsys.tracking.terminal import Terminal

@@ -17,7 +17,7 @@ from recsys.distribute.rank import serve
 from recsys.errors import RecsysError
 from recsys.runs.folder import RunFolder
 from recsys.runtime.signals import Interrupted
-from recsys.tracking import files
+from recsys.tracking import run_files
 from recsys.tracking.mlflow_link import MlflowLink
 from recsys.tracking.terminal import Terminal
 from recsys.training.agreement import check_agreement, check_same_model
@@ -34,7 +34,7 @@ def run_workers(settings: Settings, cluster: Cluster, folder: RunFolder, mlflow:
     assert settings.strategy.kind != "single"
     with tempfile.TemporaryDirectory(prefix="recsys-") as name:
         handover = Path(name)
-        (handover / files.CONFIG).write_text(yaml.safe_dump(settings.as_dict() | {"run_dir": str(folder.path)}))
+        (handover / run_files.CONFIG).write_text(yaml.safe_dump(settings.as_dict() | {"run_dir": str(folder.path)}))
         if sys.stdout.isatty() and not cluster.source:  # mpirun makes a terminal of any output
             (handover / _LIVE).touch()
 
@@ -65,7 +65,7 @@ def train_rank(handover: Path, peers: "Communicator") -> None:
     from recsys.training.gpu_check import prepare_gpu
     from recsys.training.job import Job
 
-    settings = parse_settings(yaml.safe_load((handover / files.CONFIG).read_bytes()))
+    settings = parse_settings(yaml.safe_load((handover / run_files.CONFIG).read_bytes()))
     data = open_data(settings.data, lambda _: None, inherited_encoding(settings))
     check_agreement(settings, data, peers)
     prepare_gpu(settings.embedding.kind)
@@ -80,7 +80,7 @@ def train_rank(handover: Path, peers: "Communicator") -> None:
         job.begin()
     (handover / _STARTED).touch()
     peers.share()
-    if not (folder.path / files.CONFIG).exists():
+    if not (folder.path / run_files.CONFIG).exists():
         raise RecsysError(f"cannot see {folder.path}; put run_dir on a file system that all hosts share")
     try:
         job.run()

@@ -17,7 +17,8 @@ from recsys.composition import compose
 from recsys.data.sources import open_data
 from recsys.evaluation.metrics import measure
 from recsys.runs.folder import RunFolder
-from recsys.runtime.machine import peak_memory_bytes, reset_peak_memory, start_tensorflow
+from recsys.runtime.machine import start_tensorflow
+from recsys.runtime.memory import peak_memory_bytes, reset_peak_memory
 from recsys.tracking.terminal import Terminal
 
 

@@ -13,7 +13,7 @@ from recsys.distribute.board import FOLDER_VARIABLE
 from recsys.distribute.cluster import find_cluster
 from recsys.distribute.launcher import check_engine, launch
 from recsys.distribute.rank import serve
-from recsys.runtime.machine import format_bytes
+from recsys.runtime.memory import format_bytes
 
 STRATEGIES = ["multiworker", "horovod", "mirrored"]
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -138,3 +139,23 @@ def test_binary_rows():
     for input, message in {"set": "holds train and test; name one", "log": "cannot encode text"}.items():
         with pytest.raises(RecsysError, match=message):
             scores(input)
+
+
+def test_from_another_folder_a_run_finds_its_model_and_its_data_and_spares_that(recsys, monkeypatch):
+    Path("job [1]").mkdir()
+    monkeypatch.chdir("job [1]")
+    Path("clicks.csv").write_text(clicks := as_text(click_table(300), ","))
+    Path("new.csv").write_text(clicks)
+    Path("own.py").write_text("from recsys.models import MLPModel\n\nclass Own(MLPModel):\n    pass\n")
+    options = "data=table data.path=clicks.csv data.label=click model=mlp model._target_=own.Own tracking.mlflow=false"
+    assert recsys(*options.split(), "run_dir=../run").returncode == 0
+    monkeypatch.chdir("..")
+    shutil.copytree("job [1]", "copy")
+
+    done = recsys("export", "run_dir=run", "output=model")
+    assert (done.returncode, "warning" in done.stderr) == (0, False), done.stderr
+    assert "job [1]/clicks.csv" in done.stdout + done.stderr
+    monkeypatch.chdir("copy")
+    for output in ("../job [1]/clicks.csv", "clicks.csv"):
+        done = recsys("predict", "run_dir=../run", "input=new.csv", f"output='{output}'")
+        assert ("is among the run's own data" in done.stderr, Path(output).read_text()) == (True, clicks)

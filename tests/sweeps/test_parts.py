@@ -2,6 +2,7 @@
 
 import os
 import random
+from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
@@ -11,6 +12,7 @@ from recsys import RecsysError
 from recsys.composition import compose
 from recsys.config.sweep import Search
 from recsys.sweeps import slots
+from recsys.sweeps.record import SweepRecord
 from recsys.sweeps.search import OptunaProposer
 from recsys.sweeps.space import Interval, Point, Space
 from recsys.tracking.mlflow_store import legal_name
@@ -64,3 +66,13 @@ def test_mlflow_takes_hundreds_of_keys_of_any_spelling_and_keeps_them_apart():
     run_id = client.create_run("0").info.run_id
     client.log_batch(run_id, params=[Param(legal_name(name), "1") for name in names])
     assert len(client.get_run(run_id).data.params) == len(names) > 300
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [('{"format": 2}', "a newer recsys wrote"), ("[1]", "not a sweep's record"), ('{"form', "not a sweep's record")],
+)
+def test_a_record_that_is_not_ours_to_write_is_refused(text, message):
+    Path("sweep.json").write_text(text)
+    with pytest.raises(RecsysError, match=message):
+        SweepRecord(Path(), compose(), None, holds_trials=True)

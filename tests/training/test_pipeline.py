@@ -136,7 +136,7 @@ def test_the_plan_shows_the_cuts(capsys):
     ("overrides", "message"),
     [
         ("model=logistic", "Logistic has at most 1 layer"),
-        ("model=mlp strategy.workers=4", "4 stages, but DNN has at most 3 layers"),
+        ("model=mlp strategy.workers=4", "4 stages, but MLPModel has at most 3 layers"),
         ("model=dlrm strategy.workers=4", "DLRM has only these layers: top/0, top/1, logit"),
         ("model.batch_norm=true", "set strategy.micro_batches=1"),
         ("model._target_=tests.models.custom.TwoWidths model.batch_norm=true", "top/0 needs the whole batch"),

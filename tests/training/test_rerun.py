@@ -24,7 +24,7 @@ def test_from_another_folder_and_with_other_threads_it_gives_the_digest_and_name
     Path("work [1]").mkdir()
     monkeypatch.chdir("work [1]")
     Path("t0.csv").write_text(as_text(click_table(3000), ","))
-    Path("own.py").write_text("from recsys.models import DNN\n\nclass Own(DNN):\n    pass\n")
+    Path("own.py").write_text("from recsys.models import MLPModel\n\nclass Own(MLPModel):\n    pass\n")
     data = ["data=table", "data.path=t*.csv", "data.label=click", "data.ignore=id", "tracking.mlflow=false"]
     options = [*data, "model=mlp", "model._target_=own.Own", *TOY_MODEL[:2], "run_dir=../run"]
     assert recsys(*options, **{THREADS_VARIABLE: "3"}).returncode == 0

@@ -21,8 +21,8 @@ from recsys.data.reading.columns import choose_columns, first_chunk, inherit_col
 from recsys.data.reading.fields import SourceFile, Wanted
 from recsys.data.reading.notes import FileJudge, SourceJudge
 from recsys.data.schema import Schema
-from recsys.errors import RecsysError
-from recsys.runtime.machine import format_bytes
+from recsys.errors import RecsysError, counted
+from recsys.runtime.memory import format_bytes
 
 _COUNT_BYTES = 14
 
@@ -56,7 +56,7 @@ def build(
     for file, name in itertools.product(files.values(), columns.names):
         file.position(name)
     rows, size = _estimate(list(files.values()), columns, settings)
-    given = f"{len(files):,} file{'s' * (len(files) > 1)} of {format_bytes(sum(path.stat().st_size for path in files))}"
+    given = f"{counted(len(files), 'file')} of {format_bytes(sum(path.stat().st_size for path in files))}"
     say(f"Preparing about {rows:,} rows from {given}: {cache.require_disk(folder, size)}")
 
     with start_tasks(settings, folder / cache.WORK, say) as tasks:

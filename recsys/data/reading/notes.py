@@ -8,7 +8,7 @@ import polars as pl
 from recsys.data.encoding import Columns
 from recsys.data.reading.fields import Fault, Fields, SourceFile
 from recsys.data.reading.values import Values
-from recsys.errors import RecsysError
+from recsys.errors import RecsysError, counted
 
 _USUAL_DIGITS = 8
 _CUT_OFF = "It looks cut off; fetch it again"
@@ -85,10 +85,7 @@ class SourceJudge:
 
     def report(self, warn: Callable[[str], None]) -> None:
         if self._count:
-            warn(
-                f"skipped {self._count:,} bad row{'s' * (self._count > 1)}"
-                + "".join(f"\n  {one}" for one in self._examples)
-            )
+            warn(f"skipped {counted(self._count, 'bad row')}" + "".join(f"\n  {one}" for one in self._examples))
 
 
 class FileJudge:

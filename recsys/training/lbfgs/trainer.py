@@ -9,7 +9,7 @@ from recsys.config.run import Settings
 from recsys.config.trainer import Lbfgs
 from recsys.errors import RecsysError
 from recsys.runtime.compiled import Compiled
-from recsys.runtime.machine import available_memory_bytes, format_bytes
+from recsys.runtime.memory import available_memory_bytes, format_bytes
 from recsys.training.diverged import Diverged
 from recsys.training.lbfgs.coefficients import Coefficients, Vector
 from recsys.training.lbfgs.objective import LogisticLoss

@@ -5,7 +5,7 @@ from recsys.config.strategy import Pipeline
 from recsys.embedding.plan import Plan
 from recsys.embedding.rule import Rule
 from recsys.models.model import Model
-from recsys.runtime.machine import format_bytes
+from recsys.runtime.memory import format_bytes
 from recsys.training.pipeline.cuts import Cuts
 
 

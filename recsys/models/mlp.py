@@ -8,12 +8,13 @@ from recsys.models.layers import MLP, Concatenate, Dense
 from recsys.models.model import Model
 
 
-class DNN(Model):
-    """A linear layer over an MLP of the vectors and the numeric features. This is `model=mlp`."""
+class MLPModel(Model):
+    """A linear layer over an MLP of the vectors and the numeric features."""
 
     def __init__(
         self,
         schema: Schema,
+        *,
         embedding_dim: int,
         top_hidden: Sequence[int],
         dropout: float = 0.0,

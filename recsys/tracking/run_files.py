@@ -1,4 +1,4 @@
-"""The files of a run folder that the trainer writes and the MLflow process reads."""
+"""The names of a run folder's files, which the trainer writes and reports and the MLflow process read."""
 
 CONFIG = "config.yaml"
 PROVENANCE = "provenance.json"
