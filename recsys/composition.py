@@ -28,7 +28,7 @@ from recsys.errors import RecsysError, did_you_mean
 def compose(overrides: Sequence[str] = ()) -> Settings:
     """The settings that these overrides give on the command line."""
     _register_defaults()
-    with _one_line_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+    with one_line_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         config = hydra.compose("config", list(overrides), return_hydra_config=True)
         return parse_settings(values_of(config, config.hydra))
 
@@ -50,13 +50,24 @@ def for_each_job(command: str, arguments: Sequence[str], job: Callable[[Any], No
             raise _PastHydra(error) from None
 
     run.command = command  # type: ignore[attr-defined]  # the sweeper gets nothing else of ours
-    with _one_line_errors():
+    with one_line_errors():
         sweeping = {"-m", "--multirun"} & set(arguments)
+        arguments = _overrides_first(arguments)
         sys.argv = ["recsys", *(map(_for_any_option, arguments) if sweeping else arguments)]
         try:
             hydra.main(str(CONF), command if section else "config", version_base="1.3")(run)()
         except _PastHydra as carrier:
             raise carrier.args[0] from carrier.args[0].__cause__
+
+
+def _overrides_first(arguments: Sequence[str]) -> list[str]:
+    """Hydra takes no flag between two overrides."""
+
+    def is_flag(place: int) -> bool:
+        is_folder = place > 0 and arguments[place - 1] in ("--config-dir", "-cd", "--config-path", "-cp")
+        return is_folder or not re.match(r"~|[^-].*=", arguments[place])
+
+    return [arguments[place] for place in sorted(range(len(arguments)), key=is_flag)]
 
 
 def _for_any_option(argument: str) -> str:
@@ -99,7 +110,7 @@ def values_of(config: DictConfig, hydras: Any) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _one_line_errors() -> Iterator[None]:
+def one_line_errors() -> Iterator[None]:
     try:
         yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
@@ -116,7 +127,10 @@ def _describe(error: Exception) -> str:
         group, _, name = error.missing_cfg_file.rpartition("/")
         if (CONF / f"embedding_{group}" / f"{name}.yaml").exists():
             return f"{name} is for tables only; write embedding_{group}={name}"
-        return f"there is no {group} named {name}" + did_you_mean(name, error.options)
+        hint = did_you_mean(name, error.options)
+        return f"there is no {group} named {name}{hint}" + ". --config-dir DIR adds your own" * ("?" not in hint)
+    if re.match(r".*Could not override '\w+@experiment\.", str(error)):
+        return "the first line of an experiment's file must be `# @package _global_`"
     if isinstance(error, OverrideParseException):
         return f"cannot read {error.override!r}: write KEY=VALUE, and quote odd values twice, as in \"key='a (1)'\""
     if isinstance(error, OmegaConfBaseException):

@@ -10,7 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override
 from omegaconf import DictConfig, OmegaConf
 
-from recsys.composition import values_of
+from recsys.composition import one_line_errors, values_of
 from recsys.config.options import OPTIONS
 from recsys.config.parse import parse_section
 from recsys.config.sweep import MAX_TRIALS, Grid, Search
@@ -39,8 +39,13 @@ def multirun(config: DictConfig, loader: ConfigLoader, task: Any, arguments: Seq
         return point
 
     def compose(choices: dict[str, Any]) -> Point:
-        point = configure(choices)
-        return Point(choices, values_of(point, point.hydra), OmegaConf.is_interpolation(point, "run_dir"))
+        try:
+            with one_line_errors():
+                point = configure(choices)
+                return Point(choices, values_of(point, point.hydra), OmegaConf.is_interpolation(point, "run_dir"))
+        except RecsysError as error:
+            swept = " ".join(f"{key}={value}" for key, value in choices.items())
+            raise RecsysError(f"{error}" + f" (in the trial {swept})" * bool(swept)) from None
 
     axes = {one.get_key_element(): _axis(one) for one in overrides if one.is_sweep_override()}
     fixed = {one.key_or_group: str(one.input_line) for one in overrides if not one.is_sweep_override()}

@@ -13,7 +13,8 @@ import recsys
 def run(arguments: str) -> str:
     print("$ recsys", arguments, flush=True)
     done = subprocess.run(["recsys", *arguments.split()], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, ""), done.stdout + done.stderr
+    said = done.stdout + done.stderr
+    assert (done.returncode, "warning" in said.lower()) == (0, False), said
     return done.stdout
 
 

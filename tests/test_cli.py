@@ -85,6 +85,16 @@ def test_a_shipped_model_trains_without_importing_keras(recsys):
     assert (done.returncode, {"tensorflow.python", "keras.src.layers"} & imported(done)) == (0, {"tensorflow.python"})
 
 
+def test_a_flag_may_stand_between_overrides_and_a_config_that_is_not_found_gets_a_hint(recsys):
+    Path("a=b/experiment").mkdir(parents=True)
+    Path("a=b/experiment/q.yaml").write_text(headless := "defaults:\n  - override /model: fm\n")
+    assert "--config-dir DIR adds your own" in recsys("+experiment=q").stderr
+    assert "must be `# @package _global_`" in recsys("+experiment=q", "--config-dir", "a=b").stderr
+    Path("a=b/experiment/q.yaml").write_text("# @package _global_\n" + headless)
+    shown = recsys("+experiment=q", "--config-dir", "a=b", "seed=7", "--cfg", "job", "optimizer=sgd").stdout
+    assert all(line in shown for line in ("recsys.models.FM", "seed: 7", "kind: sgd"))
+
+
 def test_concurrent_prepares_build_the_cache_once(start):
     Path("log.tsv").write_text(as_text(criteo_rows(500)))
     processes = [start("prepare", "data=criteo_tsv", "data.path=log.tsv") for _ in range(3)]

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from recsys.errors import RecsysError
+from recsys.models.blame import blamed_on
 from recsys.randomness import generator
 
 
@@ -44,10 +45,20 @@ class Block:
     call: Callable[..., tf.Tensor]
 
     def __call__(self, *inputs: tf.Tensor, context: Context) -> tf.Tensor:
-        if not self._called:
-            self._called = True
+        if self._called:
+            return self._call_in_precision(inputs, context)
+        self._called = True
+        name = f"block {self.path} ({type(self).__name__})" if self.path else type(self).__name__
+        shapes = " and ".join(f"[{', '.join(['rows', *map(str, x.shape[1:])])}]" for x in inputs)
+        with blamed_on(f"{name}, given {shapes},"):
             self.build(*(x.shape[-1] for x in inputs))
             self.name_parts()
+            result = self._call_in_precision(inputs, context)
+        if result is None:
+            raise RecsysError(f"{name} returns nothing from `call`")
+        return result
+
+    def _call_in_precision(self, inputs: Sequence[tf.Tensor], context: Context) -> tf.Tensor:
         if context.dtype == tf.float32:
             return self.call(*inputs, context=context)
         dtype = context.dtype if self.mixed else tf.float32

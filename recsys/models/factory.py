@@ -9,6 +9,7 @@ import tensorflow as tf
 from recsys.config.model import ModelSettings, UserModel
 from recsys.data.schema import Schema
 from recsys.errors import RecsysError, did_you_mean
+from recsys.models.blame import blamed_on
 from recsys.models.checks import check_block, probe_context
 from recsys.models.model import Model
 from recsys.randomness import derive_seed
@@ -38,7 +39,9 @@ def declare_model(settings: ModelSettings, schema: Schema, seed: int) -> Model:
         import keras
 
         keras.utils.set_random_seed(derive_seed(seed, "keras") % 2**31)
-    model = cls(schema, **arguments)
+    given = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
+    with blamed_on(f"model: {cls.__name__}({given})"):
+        model = cls(schema, **arguments)
     if not model.lookups or not model.blocks:
         raise RecsysError(f"{settings.target} must call `embed` and `add` in its constructor")
     model.seed = seed
@@ -49,7 +52,9 @@ def _import(target: str) -> type[Model]:
     try:
         cls = pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:
-        raise RecsysError(f"model._target_: cannot import {target}: {error}") from error
+        found = getattr(getattr(error, "obj", None), "__file__", None)
+        where = f"the module is {found}" if found else "modules come from the current folder and PYTHONPATH"
+        raise RecsysError(f"model._target_: cannot import {target}: {error}; {where}") from error
     if not (isinstance(cls, type) and issubclass(cls, Model)):
         raise RecsysError(f"model._target_: {target} is not a subclass of recsys.models.Model")
     return cls

@@ -77,6 +77,11 @@ class Model(Block):
             raise RecsysError(f"the last block must give one logit a row, but {self._names[-1]} has {logits.shape[1:]}")
         return tf.reshape(logits, [-1])
 
+    def unread(self) -> list[str]:
+        """The vectors and blocks that never reach the logit. A `call` of the subclass's own may read any."""
+        read = {"dense", self._names[-1]}.union(*self.inputs.values())
+        return [name for name in self._names if name not in read and type(self).call is Model.call]
+
     def _claim(self, name: str) -> None:
         if name in self._names:
             raise RecsysError(f"the model already has a tensor named {name}")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from recsys.errors import RecsysError, did_you_mean
 from recsys.reports.groups import FINGERPRINT, REVISION, Traits
-from recsys.reports.labels import Label, describe, heading_of, label_of, written
+from recsys.reports.labels import MODEL, Label, describe, heading_of, label_of, written
 from recsys.reports.text import listed
 
 # Hydra takes a second `=` only in quotes, and a colon as it is.
@@ -19,7 +19,8 @@ def find_baseline(terms: Sequence[str], rows: Sequence[Traits], labels: Sequence
         return fitting[0]
     choices = listed((f"{row + 1} ({describe(labels, row)})" for row in fitting or range(len(rows))), 12)
     problem = f"fits {len(fitting)} rows" if fitting else "fits no row with a finished run"
-    raise RecsysError(f"baseline: {', '.join(terms)} {problem}; give the number, name or settings of one of {choices}")
+    remedy = f"give the number, name or settings (as KEY:VALUE) of one of {choices}"
+    raise RecsysError(f"baseline: {', '.join(terms)} {problem}; {remedy}")
 
 
 def _fitting(term: str, rows: Sequence[Traits], labels: Sequence[Label]) -> set[int]:
@@ -46,6 +47,8 @@ def _is(key: str, value: object, wanted: str) -> bool:
             return float(wanted) == value
         except ValueError:
             return False
+    if key == MODEL and written(key, value) == value:  # the user's class, also by the name of its module or its own
+        return wanted in (value, *re.split("[.:]", str(value)))
     if isinstance(value, str):
         return wanted in (value, written(key, value))
     return written(key, value).replace('"', "").lower() == re.sub(r"[\s\"']", "", wanted).lower()

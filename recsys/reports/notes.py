@@ -8,7 +8,7 @@ from recsys.errors import counted
 from recsys.reports.comparison import METRIC_NAMES, Comparison
 from recsys.reports.groups import FINGERPRINT, REVISION, Group
 from recsys.reports.labels import written
-from recsys.reports.reading import LeftOut
+from recsys.reports.reading import MODEL_MARK, LeftOut
 from recsys.reports.text import listed
 
 
@@ -72,7 +72,9 @@ def _of_data(comparison: Comparison) -> Iterator[str]:
 
 def _of_code(comparison: Comparison) -> Iterator[str]:
     found = _rows_by(comparison, lambda group: group.revisions)
-    if len(found) > 1:
+    # The user's own class adds its digest to a revision, which beside another class is no difference.
+    models = {(run.settings.model.target, run.revision) for group in comparison.rows for run in group.runs}
+    if len({one.partition(MODEL_MARK)[0] for one in found}) > 1 or len(models) > len(dict(models)):
         kinds = (f"{_brief(REVISION, revision)} in {_numbered(numbers)}" for revision, numbers in found.items())
         yield f"The code differs between runs: {listed(kinds, 6, '; ')}."
     if mixed := _rows_where(comparison, lambda group: len(group.revisions) > 1):

@@ -17,6 +17,7 @@ Split = Literal["valid", "test"]
 _Share = Annotated[float, Field(ge=0, le=1 + 1e-6)]  # a sum may round up
 _Amount = Annotated[float, Field(ge=0, le=1e100)]  # its square is still finite
 _LONGEST_ERROR = 400
+MODEL_MARK = "-model-"
 
 
 class _Stored(BaseModel):
@@ -64,7 +65,7 @@ class _Provenance(_Stored):
     def revision(self) -> str:
         """With digests where a commit does not tell: of uncommitted changes, and of the user's own model."""
         vague = self.code_revision == "unknown" or self.code_revision.endswith("-dirty")
-        marks = {"-": self.code_digest * vague, "-model-": self.model_code_digest}
+        marks = {"-": self.code_digest * vague, MODEL_MARK: self.model_code_digest}
         return self.code_revision + "".join(mark + digest[:6] for mark, digest in marks.items() if digest)
 
 

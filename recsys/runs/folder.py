@@ -100,7 +100,9 @@ class RunFolder:
     def read_settings(self) -> Settings:
         path = self.path / run_files.CONFIG
         if not self.has_run:
-            raise RecsysError(f"{self.path} is not a run's folder")
+            best = self._read_json(run_files.SWEEP).get("best") if self.path.is_dir() else None
+            hint = f"; it holds a sweep, whose best trial is {self.path / best['folder']}" if best else ""
+            raise RecsysError(f"{self.path} is not a run's folder{hint}")
         self.intact_manifests()  # a newer format explains unknown keys better than they do
         try:
             return parse_settings(dict(yaml.safe_load(path.read_bytes())))

@@ -20,6 +20,7 @@ from recsys.files import whole_or_absent
 from recsys.runtime.machine import start_tensorflow
 from recsys.serving.trained import Trained
 from recsys.serving.writers import WRITERS
+from recsys.tracking.provenance import model_warning
 from recsys.tracking.terminal import Terminal
 
 SCORE = "score"
@@ -31,6 +32,8 @@ def scored(trained: Trained, rows: Input, batch_size: int) -> Iterator[tuple[Row
     from recsys.serving.scorer import Scorer
 
     scorer = Scorer(trained, rows.schema, batch_size)
+    if warning := model_warning(trained.folder.provenance, trained.settings):
+        Terminal(stderr=True).say(warning)
     return ((chunk, passed, scorer.logits(chunk)) for chunk, passed in rows.chunks())
 
 

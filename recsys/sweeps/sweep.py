@@ -85,7 +85,8 @@ def _run(proposer: Proposer, shares: list[slots.Slot], record: SweepRecord) -> N
         if best := record.best:
             overrides = shlex.join(f"{key}={value}" for key, value in best["choices"].items())
             score = f"{best['valid'][record.monitor]:.4f}"
-            say(f"Best by validation {record.monitor} ({score}): {overrides or best['folder']}")
+            say(f"Best by validation {record.monitor} ({score}): {overrides}".removesuffix(": "))
+            say(f"Its run_dir is {os.path.normpath(record.path / best['folder'])}")
             folder = os.path.commonpath([(record.path / one["folder"]).resolve().parent for one in record.trials])
             folder = os.path.relpath(folder) if Path(folder).is_relative_to(Path.cwd()) else folder
             plain = re.fullmatch(r"[\w./-]+", folder)

@@ -36,6 +36,14 @@ def edited_model(stored: dict[str, str]) -> Path | None:
     return source if source.is_file() and _digest([source]) != stored["model_code_digest"] else None
 
 
+def model_warning(stored: dict[str, str], settings: Settings) -> str | None:
+    """If the user's model class, wherever it is imported from now, is not the one that the run began with."""
+    before, now = stored.get("model_code_digest"), _model_digest(settings.model.target)
+    if before and now and before != now["model_code_digest"]:
+        return f"warning: {now['model_file']} has changed since the run began, so its weights may mean something else"
+    return None
+
+
 def _digest(paths: list[Path]) -> str:
     """A revision does not tell one set of uncommitted changes from another."""
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:16]

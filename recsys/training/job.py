@@ -20,6 +20,7 @@ from recsys.runtime.compiled import plain_errors
 from recsys.runtime.memory import peak_memory_bytes
 from recsys.runtime.signals import Interrupted
 from recsys.tracking.mlflow_link import SWEEP_VARIABLE
+from recsys.tracking.provenance import model_warning
 from recsys.tracking.recorder import Recorder
 from recsys.tracking.terminal import Terminal
 from recsys.training import overview
@@ -68,6 +69,8 @@ class Job:
     def _resume(self, manifest: Manifest) -> None:
         self._progress, self._metrics_bytes = _PROGRESS.validate_python(manifest.trainer), manifest.metrics_bytes
         self._origin = {"resumes": f"after step {manifest.step:,}"}
+        if warning := model_warning(self._folder.provenance, self._settings):
+            self._terminal.say(warning)
         stopping = self._progress.stopping
         if self._settings.trainer.keep_best and manifest.best_step is None:  # there is none yet, or it was damaged
             scored_here = stopping.latest and stopping.latest.step == manifest.step

@@ -32,6 +32,8 @@ def of_work(
         "for tables": f"{table_optimizer}, {table_schedule.describe()}",
         "length": f"{steps:,} steps of {settings.trainer.global_batch_size:,} rows",
     }
+    if unread := model.unread():
+        facts["warning"] = f"no block reads {', '.join(unread)}"
     if isinstance(trainer := settings.trainer, Lbfgs):
         penalty, bias = (
             trainer.penalty(settings.embedding.l2, training_rows),

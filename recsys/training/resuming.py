@@ -38,7 +38,7 @@ def check_data(folder: RunFolder, data: Splits) -> None:
 
 def _remedy(folder: RunFolder) -> str:
     if folder.checkpoint_steps():
-        return f"Choose another run_dir; with init_from={folder.path} it starts from its weights"
+        return f"Choose another run_dir; with init_from={folder.path} a model of the same shape starts from its weights"
     return "Choose another run_dir, or remove this one"
 
 

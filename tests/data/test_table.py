@@ -244,7 +244,7 @@ FAULTS = {
     ", line 2: 7 fields, expected 6": (changed(2, 5, "Lima,"),),
     ", line 91: user_id is '1e+05'": (changed(91, 2, "1e+05"),),
     ", line 91: user_id is '1.2345678E7'": (changed(91, 2, "1.2345678E7"), "data.categorical=user_id"),
-    "add it to data.missing_values": (table(column(1, lambda price: "?" if price < "3" else price)),),
+    "add it to the list data.missing_values": (table(column(1, lambda price: "?" if price < "3" else price)),),
     "which look like lists written as text": (quoted([HEADER, *column(4, lambda tags: str(tags.split("|")))]),),
     ", row 2: a is '16777218e+00'": (
         pd.DataFrame({"click": [0, 1], "a": np.float32([1, 2**24 + 2])}).to_parquet(),

@@ -185,3 +185,12 @@ def test_an_unknown_or_ambiguous_baseline_lists_the_choices(grid):
     ]:
         with pytest.raises(RecsysError, match=message):
             compared(baseline=baseline)
+
+
+def test_the_users_model_beside_a_shipped_one_is_no_change_of_code_and_serves_as_a_baseline(copy):
+    copy("shipped", provenance={"code_revision": "a" * 40})
+    copy("own", "model._target_=mine.Net", provenance={"code_revision": "a" * 40, "model_code_digest": "d" * 16})
+    assert notes.warnings(compared()) == []
+    for name in ("mine", "Net", "mine.Net"):
+        found = compared(baseline=f"model:{name}")
+        assert found.rows[found.baseline].runs[0].name == "own"

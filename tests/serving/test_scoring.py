@@ -159,3 +159,17 @@ def test_from_another_folder_a_run_finds_its_model_and_its_data_and_spares_that(
     for output in ("../job [1]/clicks.csv", "clicks.csv"):
         done = recsys("predict", "run_dir=../run", "input=new.csv", f"output='{output}'")
         assert ("is among the run's own data" in done.stderr, Path(output).read_text()) == (True, clicks)
+
+
+def test_an_edited_model_file_is_named_when_scoring_and_when_resuming(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path.cwd())
+    source = Path("edited.py")
+    source.write_text("from recsys.models import MLPModel\n\nclass Own(MLPModel):\n    pass\n")
+    Path("t.csv").write_text(as_text(click_table(300), ","))
+    options = "data=table data.path=t.csv data.label=click model=mlp model._target_=edited.Own tracking.mlflow=false"
+    run.train(settings := compose([*options.split(), "run_dir=run", "trainer.max_steps=2"]))
+    for steps, warnings in ((3, 0), (4, 2)):
+        command("predict", run_dir="run", input="t.csv", output="scores.csv")
+        run.train(settings.replace(trainer={"max_steps": steps}))
+        assert "".join(capsys.readouterr()).count("edited.py has changed since the run began") == warnings
+        source.write_text(source.read_text() + "# edited\n")

@@ -11,6 +11,7 @@ from mlflow.entities import Param
 from recsys import RecsysError
 from recsys.composition import compose
 from recsys.config.sweep import Search
+from recsys.runs.folder import RunFolder
 from recsys.sweeps import slots
 from recsys.sweeps.record import SweepRecord
 from recsys.sweeps.search import OptunaProposer
@@ -76,3 +77,12 @@ def test_a_record_that_is_not_ours_to_write_is_refused(text, message):
     Path("sweep.json").write_text(text)
     with pytest.raises(RecsysError, match=message):
         SweepRecord(Path(), compose(), None, holds_trials=True)
+
+
+def test_a_sweeps_folder_in_place_of_a_run_leads_to_its_best_trial():
+    record = SweepRecord(Path(), compose(), None, holds_trials=True)
+    for number, auc in enumerate((0.6, 0.8, 0.7)):
+        record.begun(Point({}, {}, False), Path(f"trial{number}"))
+        record.ended(number, {"status": "finished", "valid": {"auc": auc}})
+    with pytest.raises(RecsysError, match=r"whose best trial is trial1$"):
+        RunFolder(".").read_settings()

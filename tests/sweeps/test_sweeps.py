@@ -145,7 +145,7 @@ def test_the_shipped_search_goes_on_where_it_stopped_and_names_the_best_by_valid
     ("arguments", "message"),
     [
         ("seed=0,1 optimizer.lrr=1", "unknown key optimizer.lrr; did you mean optimizer.lr?"),
-        ("model=dcn,dcnn", "there is no model named dcnn"),
+        ("model=dcn,dcnn", "there is no model named dcnn; did you mean dcn? (in the trial model=dcnn)"),
         ("optimizer.lr=interval(0,1)", "optimizer.lr: a grid cannot cover an interval"),
         ("seed=range(1000) data.seed=range(1000)", "the grid has 1,000,000 points"),
         ("seed=0,1 hydra.sweeper.n_jobs=0", "hydra.sweeper: n_jobs must be"),

@@ -149,4 +149,4 @@ def _describe(reading: _Reading, text: object, value: object) -> str:
         return what
     if "," in text:
         return f"{what}; save it without thousands separators, or for decimal commas set data.decimal_comma=true"
-    return what if any(map(str.isdigit, text)) else f"{what}; if it means none, add it to data.missing_values"
+    return what if any(map(str.isdigit, text)) else f"{what}; if it means none, add it to the list data.missing_values"
