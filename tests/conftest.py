@@ -18,7 +18,7 @@ start_tensorflow()
 
 # scripts/test --quick: these, but for the tests that start the command.
 QUICK = (
-    *("config/", "evaluation/", "models/", "reports/", "runs/test_format_1", "serving/test_scoring", "test_released"),
+    *("config/", "evaluation/", "models/", "runs/test_format_1", "test_released"),
     *(f"data/test_{name}" for name in ("batches", "binary", "encoding", "layouts", "synthetic")),
     *(f"embedding/test_{name}" for name in ("backends", "hash_tables", "planner", "tables")),
     *(f"training/test_{name}" for name in ("schedules", "step", "trainer")),
