@@ -22,6 +22,7 @@ rehearsal: auto
 name: null
 published: {source: null, auc: null, logloss: null}
 expected_data: null
+tasks: {}
 
 hydra:
   # A run makes its own folder, so Hydra gets none.

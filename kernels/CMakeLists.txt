@@ -19,6 +19,9 @@ add_library(core STATIC optimizer.cc cpu/dense.cc cpu/dispatch.cc cpu/key_direct
 function(add_loops name)
   add_library(${name} OBJECT cpu/loops.cc)
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-funroll-loops> ${ARGN})
+  if(RECSYS_CORE_TESTS)
+    target_compile_options(${name} PRIVATE -O0)  # optimising them under the sanitizers takes longer than the tests do
+  endif()
   target_compile_definitions(${name} PRIVATE RECSYS_LOOPS=${name}_loops RECSYS_LOOPS_NAME="${name}")
   target_sources(core PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()

@@ -7,19 +7,18 @@ import sys
 from pathlib import Path
 
 from recsys.errors import RecsysError, did_you_mean
-from recsys.runtime.signals import heed
-from recsys.usage import COMMANDS, print_help
+from recsys.runtime.pipes import drop_unread
+from recsys.runtime.signals import TERMINATIONS, heed
+
+_CUT_OFF = 128 + signal.SIGPIPE  # the exit status, as a shell gives it
 
 
-def _split_command(arguments: list[str]) -> tuple[str, list[str]]:
-    if not arguments or not arguments[0].isidentifier():
-        return "train", arguments
-    if arguments[0] not in COMMANDS:
-        raise RecsysError(f"unknown command {arguments[0]}" + did_you_mean(arguments[0], COMMANDS))
-    return arguments[0], arguments[1:]
+def _run(arguments: list[str]) -> None:
+    from recsys.usage import COMMANDS, print_help  # it reads conf/model/, whose faults are told in one line too
 
-
-def _run(command: str, arguments: list[str]) -> None:
+    command = arguments.pop(0) if arguments and arguments[0].isidentifier() else "train"
+    if command not in COMMANDS:
+        raise RecsysError(f"unknown command {command}" + did_you_mean(command, COMMANDS))
     if arguments == ["--version"]:  # Hydra would print its own
         print("recsys", importlib.metadata.version("recsys"))
     elif {"-h", "--help"} & set(arguments):  # and would take seconds to list the groups
@@ -27,18 +26,22 @@ def _run(command: str, arguments: list[str]) -> None:
     else:
         from recsys.composition import for_each_job
 
-        # The command's module is imported once its settings have passed.
-        for_each_job(command, arguments, lambda settings: pkgutil.resolve_name(COMMANDS[command].function)(settings))
+        function = f"recsys.commands.{command}:{command}"  # which is imported once its settings have passed
+        for_each_job(command, arguments, lambda settings: pkgutil.resolve_name(function)(settings))
 
 
 def main() -> None:
     # The user's model classes import from the current folder under `recsys` as they do under `python -m recsys`.
     sys.path.append(str(Path.cwd()))
-    heed((signal.SIGTERM, signal.SIGHUP), signal.default_int_handler)
+    heed(TERMINATIONS, signal.default_int_handler)
     try:
-        _run(*_split_command(sys.argv[1:]))
+        _run(sys.argv[1:])
+        sys.stdout.flush()
     except (RecsysError, OSError) as error:
-        sys.exit(f"error: {error}")
+        is_cut_off = drop_unread() and isinstance(error, BrokenPipeError)
+        sys.exit(_CUT_OFF if is_cut_off else f"error: {error}")
     except KeyboardInterrupt:
+        if drop_unread():
+            sys.exit(_CUT_OFF)
         print("interrupted", file=sys.stderr)
         sys.exit(130)

@@ -18,18 +18,19 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
 from recsys.config.commands import COMMAND_KEYS
-from recsys.config.options import CONF, OPTIONS, defaults, unknown_key
+from recsys.config.options import OPTIONS, defaults, unknown_key
 from recsys.config.parse import parse_section, parse_settings
 from recsys.config.run import Settings
-from recsys.config.section import Section
+from recsys.config.section import CONF, Section
 from recsys.errors import RecsysError, did_you_mean
+from recsys.overrides import for_hydra, undisguised, with_true_names, working_form
 
 
 def compose(overrides: Sequence[str] = ()) -> Settings:
-    """The settings that these overrides give on the command line."""
+    """Returns the settings that these overrides give on the command line."""
     _register_defaults()
     with one_line_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        config = hydra.compose("config", list(overrides), return_hydra_config=True)
+        config = hydra.compose("config", list(map(for_hydra, overrides)), return_hydra_config=True)
         return parse_settings(values_of(config, config.hydra))
 
 
@@ -52,7 +53,7 @@ def for_each_job(command: str, arguments: Sequence[str], job: Callable[[Any], No
     run.command = command  # type: ignore[attr-defined]  # the sweeper gets nothing else of ours
     with one_line_errors():
         sweeping = {"-m", "--multirun"} & set(arguments)
-        arguments = _overrides_first(arguments)
+        arguments = _overrides_first([*map(for_hydra, arguments)])
         sys.argv = ["recsys", *(map(_for_any_option, arguments) if sweeping else arguments)]
         try:
             hydra.main(str(CONF), command if section else "config", version_base="1.3")(run)()
@@ -101,9 +102,11 @@ def _register_command(command: str, section: type[Section]) -> None:
 
 
 def values_of(config: DictConfig, hydras: Any) -> dict[str, Any]:
-    """Resolved, without Hydra's own keys. A run without a name takes that of its experiment."""
+    """Returns the resolved values without Hydra's keys. A run without a name takes that of its experiment."""
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     values = cast(dict[str, Any], OmegaConf.to_container(own, resolve=True, throw_on_missing=True))
+    if isinstance(data := values.get("data"), dict) and isinstance(data.get("features"), dict):
+        data["features"] = with_true_names(data["features"])
     if "name" in values and values["name"] is None:
         values["name"] = hydras.runtime.choices.get("experiment")
     return values
@@ -114,7 +117,7 @@ def one_line_errors() -> Iterator[None]:
     try:
         yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise RecsysError(_describe(error)) from error
+        raise RecsysError(undisguised(_describe(error))) from error
 
 
 def _describe(error: Exception) -> str:
@@ -132,7 +135,8 @@ def _describe(error: Exception) -> str:
     if re.match(r".*Could not override '\w+@experiment\.", str(error)):
         return "the first line of an experiment's file must be `# @package _global_`"
     if isinstance(error, OverrideParseException):
-        return f"cannot read {error.override!r}: write KEY=VALUE, and quote odd values twice, as in \"key='a (1)'\""
+        form = working_form(error.override) or "\"key='a (1)'\""
+        return f"cannot read {error.override!r}: write KEY=VALUE, and quote odd values twice, as in {form}"
     if isinstance(error, OmegaConfBaseException):
         return f"{error.full_key}: {str(error).splitlines()[0]}"
     return re.sub(r"\s+", " ", str(error).split("Config search path")[0]).strip()

@@ -15,7 +15,7 @@ class PeerError(RecsysError):
 
 @contextlib.contextmanager
 def as_users_error() -> Iterator[None]:
-    """For a check of settings that had to wait for the data. Those of the schema raise ValueError, as Pydantic asks."""
+    """Turns the ValueError of a schema's check, run late because it needs the data, into a user's error."""
     try:
         yield
     except ValueError as error:
@@ -23,7 +23,7 @@ def as_users_error() -> Iterator[None]:
 
 
 def did_you_mean(word: str, known: Iterable[str], prefix: str = "") -> str:
-    """The end of a message about an unknown name: the nearest known one, or all of them."""
+    """Returns the end of a message about an unknown name: the nearest known one, or all of them."""
     names = sorted(known)
     nearest = difflib.get_close_matches(word, names, n=1)
     if nearest:

@@ -15,7 +15,7 @@ LOCK = ".lock"
 
 
 def sync(path: Path) -> None:
-    """Of a file, or of a folder's list of names."""
+    """Flushes a file, or a folder's list of names, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -15,6 +15,7 @@ from recsys.config.options import OPTIONS
 from recsys.config.parse import parse_section
 from recsys.config.sweep import MAX_TRIALS, Grid, Search
 from recsys.errors import RecsysError
+from recsys.overrides import undisguised
 from recsys.sweeps.space import Axis, Interval, Point, Space
 from recsys.sweeps.sweep import sweep
 
@@ -30,7 +31,7 @@ def multirun(config: DictConfig, loader: ConfigLoader, task: Any, arguments: Seq
 
     def configure(choices: dict[str, Any]) -> DictConfig:
         lines = [
-            f"{one.get_key_element()}={choices[one.get_key_element()]}" if one.is_sweep_override() else one.input_line
+            f"{one.get_key_element()}={choices[_key(one)]}" if one.is_sweep_override() else one.input_line
             for one in overrides
         ]
         point = loader.load_sweep_config(config, list(filter(None, lines)))
@@ -47,7 +48,7 @@ def multirun(config: DictConfig, loader: ConfigLoader, task: Any, arguments: Seq
             swept = " ".join(f"{key}={value}" for key, value in choices.items())
             raise RecsysError(f"{error}" + f" (in the trial {swept})" * bool(swept)) from None
 
-    axes = {one.get_key_element(): _axis(one) for one in overrides if one.is_sweep_override()}
+    axes = {_key(one): _axis(one) for one in overrides if one.is_sweep_override()}
     fixed = {one.key_or_group: str(one.input_line) for one in overrides if not one.is_sweep_override()}
     space = Space(axes, compose, fixed)
     if task.command == "train":
@@ -58,19 +59,20 @@ def multirun(config: DictConfig, loader: ConfigLoader, task: Any, arguments: Seq
 
 
 def _settings(config: DictConfig) -> Grid | Search:
-    values = OmegaConf.to_container(config.hydra.sweeper, resolve=True)
-    assert isinstance(values, dict)
-    keys = {str(key): value for key, value in values.items() if key != "_target_"}
+    keys = cast(dict[str, Any], OmegaConf.to_container(config.hydra.sweeper, resolve=True))
+    del keys["_target_"]
     try:
-        settings = parse_section(OPTIONS["hydra.sweeper"][keys["kind"]], keys)
+        return cast(Grid | Search, parse_section(OPTIONS["hydra.sweeper"][keys["kind"]], keys))
     except RecsysError as error:
         raise RecsysError(f"hydra.sweeper: {error}") from None
-    assert isinstance(settings, Grid | Search)
-    return settings
+
+
+def _key(override: Override) -> str:
+    return undisguised(override.get_key_element())
 
 
 def _axis(override: Override) -> Axis:
-    key, value = override.get_key_element(), override.value()
+    key, value = _key(override), override.value()
     if isinstance(value, IntervalSweep):
         interval = Interval(cast(float, value.start), cast(float, value.end), "log" in value.tags)
         if interval.low >= interval.high or (interval.log and interval.low <= 0):

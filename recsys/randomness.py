@@ -9,17 +9,17 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def derive_seed(seed: int, *names: str | int) -> int:
-    """A 63-bit seed for the stream with these names."""
+    """Returns a 63-bit seed for the stream with these names."""
     return int.from_bytes(hashlib.sha256(repr((seed, *names)).encode()).digest()[:8], "little") >> 1
 
 
 def generator(seed: int, *names: str | int) -> np.random.RandomState:
-    """A generator for one named stream. NumPy promises that `RandomState`, unlike `Generator`, never changes."""
+    """Returns a generator for one named stream. NumPy keeps `RandomState`, unlike `Generator`, stable."""
     return np.random.RandomState(divmod(derive_seed(seed, *names), 2**32))
 
 
 def mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """SplitMix64's output function, a bijection on 64 bits."""
+    """Returns SplitMix64's output function, a bijection on 64 bits."""
     x = x ^ (x >> np.uint64(30))
     x *= np.uint64(0xBF58476D1CE4E5B9)
     x ^= x >> np.uint64(27)
@@ -29,5 +29,5 @@ def mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 def draw(seed: np.uint64 | NDArray[np.uint64], index: NDArray[np.integer]) -> NDArray[np.uint64]:
-    """The `index`-th 64 random bits of the stream `seed`. They can seed a stream of their own."""
+    """Returns the `index`-th 64 random bits of the stream `seed`. They can seed a stream of their own."""
     return mix(seed + (index.astype(np.uint64) + np.uint64(1)) * _GOLDEN)

@@ -10,28 +10,28 @@ from typing import NamedTuple
 import yaml
 
 from recsys.config.commands import COMMAND_KEYS
-from recsys.config.options import CONF, defaults
+from recsys.config.options import defaults
 from recsys.config.reference import documented_keys
+from recsys.config.section import CONF
 
 
 class Command(NamedTuple):
-    function: str  # which takes its settings
+    """Its function has its name, in the file of that name under commands/."""
+
     keys: str
     summary: str
 
 
 _OVERRIDES = "[GROUP=OPTION ...] [KEY=VALUE ...] [+experiment=NAME]"
 COMMANDS = {
-    "train": Command("recsys.training.run:train", _OVERRIDES, "Train a model, or resume run_dir (the default)."),
-    "plan": Command("recsys.training.planning:print_plan", _OVERRIDES, "Print placement, memory, steps and rates."),
-    "prepare": Command("recsys.training.run:prepare", _OVERRIDES, "Build the data's cache ahead of training."),
-    "evaluate": Command("recsys.serving.scoring:evaluate", "run_dir=DIR input=FILE", "Print a run's metrics as JSON."),
-    "predict": Command(
-        "recsys.serving.scoring:predict", "run_dir=DIR input=FILE output=FILE", "Write a score for each row."
-    ),
-    "export": Command("recsys.serving.export:export", "run_dir=DIR output=DIR", "Write a SavedModel, or SOK's tables."),
-    "report": Command("recsys.reports.report:report", "input=DIR", "Compare runs in a table and a page of plots."),
-    "rerun": Command("recsys.training.rerun:rerun", "run_dir=DIR", "Repeat a run, and compare the weights."),
+    "train": Command(_OVERRIDES, "Train a model, or resume run_dir (the default)."),
+    "plan": Command(_OVERRIDES, "Print placement, memory, steps and rates."),
+    "prepare": Command(_OVERRIDES, "Build the data's cache ahead of training."),
+    "evaluate": Command("run_dir=DIR input=FILE|split=test", "Print a run's metrics as JSON."),
+    "predict": Command("run_dir=DIR input=FILE output=FILE", "Write a score for each row."),
+    "export": Command("run_dir=DIR output=DIR", "Write a SavedModel, or SOK's tables."),
+    "report": Command("input=DIR", "Compare runs in a table and a page of plots."),
+    "rerun": Command("run_dir=DIR", "Repeat a run, and compare the weights."),
 }
 _FLAGS = {
     "--cfg job": "Print every key and its value, and run nothing.",

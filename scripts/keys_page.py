@@ -12,6 +12,7 @@ from recsys.config.options import CONF, OPTIONS, defaults
 from recsys.config.reference import documented_keys
 from recsys.config.run import Settings
 from recsys.config.section import Section
+from recsys.config.tasks import TaskSettings
 
 INTRODUCTION = """# Keys
 
@@ -51,6 +52,7 @@ def main() -> None:
     print(INTRODUCTION)
     print_table("The run", {"": list(rows("", Settings, yaml.safe_load((CONF / "config.yaml").read_text())))})
     print_table("expected_data", {"": list(rows("expected_data.", ExpectedData, defaults(ExpectedData)))})
+    print_table("tasks", {"": list(rows("tasks.NAME.", TaskSettings, defaults(TaskSettings)))})
     for group, options in OPTIONS.items():
         listed = {name: rows(f"{group}.", cls, defaults(cls) | shipped(group, name)) for name, cls in options.items()}
         print_table(group, {name: list(found) for name, found in listed.items()})

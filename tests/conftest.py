@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -6,25 +7,34 @@ from pathlib import Path
 import pytest
 
 from recsys.runtime.machine import start_tensorflow
+from tests import forking
 
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the tests are of CPUs and emulated GPUs, on any machine
-os.environ["PYTHONPATH"] = str(Path(__file__).resolve().parents[1])  # for the models and workers under tests/
-# What a user's shell has, from before TensorFlow's settings are added.
-USER_ENVIRONMENT = dict(os.environ)
+# For the models and workers under tests/, and for sitecustomize.py.
+os.environ["PYTHONPATH"] = os.pathsep.join(map(str, (Path(__file__).resolve().parents[1], forking.FOLDER)))
+# What a user's shell has. A worker of xdist has inherited TensorFlow's settings, which the command must make itself.
+USER_ENVIRONMENT = {k: v for k, v in os.environ.items() if k not in ("TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS")}
 start_tensorflow()
 
 
 # scripts/test --quick: these, but for the tests that start the command.
 QUICK = (
     *("config/", "evaluation/", "models/", "runs/test_format_1", "test_released"),
-    *(f"data/test_{name}" for name in ("batches", "binary", "encoding", "layouts", "synthetic")),
+    *(f"data/test_{name}" for name in ("batch", "binary", "encoding", "layouts", "synthetic")),
     *(f"embedding/test_{name}" for name in ("backends", "hash_tables", "planner", "tables")),
     *(f"training/test_{name}" for name in ("schedules", "step", "trainer")),
 )
 # The tests that use one of these fixtures go to the same process, which then builds it once.
 COSTLY_FIXTURES = {"runs", "trained", "build", "real"}
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # the workers of xdist inherit the variable, and share these servers
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        os.environ[forking.VARIABLE] = USER_ENVIRONMENT[forking.VARIABLE] = stack.enter_context(forking.servers())
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -42,13 +52,20 @@ def _in_a_fresh_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _afresh(request, monkeypatch):
+    if request.node.get_closest_marker("afresh"):
+        monkeypatch.setenv(forking.VARIABLE, "")
+        monkeypatch.setitem(USER_ENVIRONMENT, forking.VARIABLE, "")
+
+
 @pytest.fixture
 def start():
     """Starts `python -m recsys` with these arguments and extra environment variables, perhaps `under` mpirun."""
     started = []
 
-    def start(*arguments, under=(), **environment):
-        command = [*under, sys.executable, "-m", "recsys", *map(str, arguments)]
+    def start(*arguments, under=(), module="recsys", **environment):
+        command = [*under, sys.executable, "-m", module, *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         started.append(subprocess.Popen(command, env=USER_ENVIRONMENT | environment, **pipes))
         return started[-1]

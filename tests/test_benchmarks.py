@@ -5,6 +5,13 @@ from pathlib import Path
 from tests.conftest import USER_ENVIRONMENT
 
 
+def test_the_mmoe_benchmark_runs_on_a_tiny_workload():
+    tiny = ["--rounds=2", "--steps=1", "data.rows=256", "data.table_sizes=[30,50]", "trainer.global_batch_size=64"]
+    command = [sys.executable, Path(__file__).parents[1] / "scripts/benchmarks/mmoe.py", *tiny]
+    done = subprocess.run(command, env=USER_ENVIRONMENT, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout.splitlines()[-1].split()[0]) == (0, "ratio"), done.stderr
+
+
 def test_the_systems_benchmark_runs_on_a_tiny_workload():
     script = Path(__file__).parents[1] / "scripts/benchmarks/systems.py"
     options = ["--workloads", "kaggle", "--systems", "sok_small", "--rounds", "2", "--seconds", "0"]

@@ -8,13 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.toys import TOY, as_text, criteo_rows, result_of
+from recsys import RecsysError
+from tests.toys import TOY, as_text, command, criteo_rows, result_of, train
 
 
 def imported(done):
     return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
+@pytest.mark.afresh
 def test_the_default_run_closes_most_of_the_gap_and_says_nothing_else(recsys):
     done = recsys()
     assert (done.returncode, done.stderr) == (0, "")
@@ -26,6 +28,7 @@ def test_the_default_run_closes_most_of_the_gap_and_says_nothing_else(recsys):
     assert "\x1b" not in done.stdout
 
 
+@pytest.mark.afresh
 def test_one_seed_gives_one_digest_in_any_process(recsys):
     options = [*TOY, "model.dropout=0.2", "model.batch_norm=true", "trainer.epochs=2", "trainer.clip_norm=1"]
     assert recsys(*options, "run_dir=a", PYTHONHASHSEED="1").returncode == 0
@@ -71,6 +74,7 @@ def test_help_and_cfg_run_nothing(recsys):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.afresh
 def test_help_lists_a_commands_keys_and_the_users_options_without_the_heavy_imports(recsys):
     Path("mine/experiment").mkdir(parents=True)
     Path("mine/experiment/my_try.yaml").touch()
@@ -80,6 +84,7 @@ def test_help_lists_a_commands_keys_and_the_users_options_without_the_heavy_impo
     assert "id_columns=" in recsys("predict", "--help").stdout
 
 
+@pytest.mark.afresh
 def test_a_shipped_model_trains_without_importing_keras(recsys):
     done = recsys(*TOY, PYTHONPROFILEIMPORTTIME="1")
     assert (done.returncode, {"tensorflow.python", "keras.src.layers"} & imported(done)) == (0, {"tensorflow.python"})
@@ -103,6 +108,7 @@ def test_concurrent_prepares_build_the_cache_once(start):
     assert all("400 train, 50 valid, 50 test rows" in output for output in outputs)
 
 
+@pytest.mark.afresh
 def test_a_terminal_gets_a_progress_bar():
     screen, device = pty.openpty()
     command = [sys.executable, "-m", "recsys", *TOY, "trainer.epochs=3"]
@@ -114,3 +120,39 @@ def test_a_terminal_gets_a_progress_bar():
     os.close(screen)
     assert process.returncode == 0
     assert "━" in shown.decode()
+
+
+@pytest.mark.parametrize("strategy", ["single", "mirrored", "horovod"])
+def test_a_run_whose_output_is_cut_off_saves_and_ends_quietly(start, strategy):
+    process = start(*TOY, f"strategy={strategy}", "run_dir=run", "trainer.epochs=100000")
+    next(line for line in process.stdout if line.startswith("step"))
+    process.stdout.close()
+    assert (process.stderr.read(), process.wait()) == ("", 141)
+    assert result_of("run")["status"] == "interrupted"
+    assert list(Path("run/checkpoints").iterdir())
+
+
+@pytest.mark.parametrize(
+    "arguments", ["--help", "--cfg job", "plan", "evaluate run_dir=run split=test", "report input=run"]
+)
+def test_any_command_ends_quietly_once_nobody_reads_its_output(start, arguments):
+    train("run_dir=run", "trainer.epochs=20", "optimizer.lr=0.01")
+    process = start(*arguments.split(), *TOY * (arguments == "plan"))
+    process.stdout.close()
+    assert process.stderr.read() == ""
+    assert process.wait() in (0, 141)
+
+
+def test_a_miscalibrated_run_says_so_and_so_does_its_report(capsys):
+    for keys, is_warned in {"optimizer.lr=1e-6 run_dir=a": True, "optimizer.lr=0.01 run_dir=b": False}.items():
+        mean = train(*keys.split(), "trainer.epochs=20")["valid"]["mean_prediction"]
+        assert (f"miscalibrated: its mean prediction is {mean:.3g} where" in capsys.readouterr().out) == is_warned
+        command("report", input=keys[-1])
+        assert ("far from the mean label" in capsys.readouterr().out) == is_warned
+
+
+def test_one_feature_is_too_few_for_dlrm_and_the_models_that_it_names_work():
+    one = "data.table_sizes=[9]", "data.dense_features=0"
+    with pytest.raises(RecsysError, match="needs two features, and the data has only C1; model=mlp and model=logistic"):
+        train(*one)
+    assert train(*one, "model=mlp")["status"] == "finished"

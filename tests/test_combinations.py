@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from recsys import RecsysError
+from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.config.model import MODELS
 from recsys.config.options import CONF
-from recsys.training import run
 from tests.toys import as_text, click_table, command, curve, result_of, train_in_one_launch
 
 SEED, DRAWS = int(os.environ.get("COMBINATIONS_SEED", 0)), int(os.environ.get("COMBINATIONS_DRAWS", 5))
@@ -31,6 +31,9 @@ def options(group):
 
 
 HASH = "embedding.hash_tables=true"
+SEVERAL = (
+    "+tasks.old={label:age,at_least:8,given:click} +tasks.click.label=click +tasks.age={label:age,kind:regression}"
+)
 AXES = {
     "model": options("model"),
     "layers": ["", "model.dropout=0.2", "model.batch_norm=true"],
@@ -46,12 +49,17 @@ AXES = {
     "table optimizer": options("embedding_optimizer"),
     "precision": [f"trainer.precision={name}" for name in ("float32", "mixed_float16", "mixed_bfloat16")],
     "step": ["", "trainer.clip_norm=0.5", "trainer.xla=true"],
+    "dense ops": ["", "", "trainer.fused_ops=true", "trainer.fused_ops=false"],
+    "reading": ["", "+data.features.user.missing_values=[7]", "+data.features.tags.keep_first=2"],
+    "tasks": ["", "", "+tasks.click.label=click", SEVERAL],
     "resume": ["no", "under the same strategy", "from one process"],
 }
 # What the manual says cannot go together, and what the refusal must name.
 CONFLICTS = [
     ("embedding=tf embedding.hash_tables=true", "embedding.hash_tables needs embedding=sok"),
     ("embedding=tf embedding.dtype=bfloat16", "embedding.dtype=bfloat16 needs embedding=sok"),
+    ("trainer.xla=true trainer.fused_ops=true", "trainer.xla cannot compile the kernels of trainer.fused_ops"),
+    (f"strategy=pipeline {SEVERAL}", "strategy=pipeline works with one binary task"),
     ("strategy=pipeline trainer.xla=true", "strategy=pipeline does not work with trainer.xla"),
     ("strategy=pipeline model.batch_norm=true", "model.batch_norm needs the whole batch"),
     ("strategy=pipeline model=logistic", "strategy=pipeline has 2 stages, but Logistic"),
@@ -63,6 +71,7 @@ def overrides_of(strategy, picks):
     model = picks["model"].removeprefix("model=")
     keys = MODELS[model].model_fields
     sizes = {"embedding_dim": 4, "top_hidden": "[8,4]", "bottom_hidden": "[8]", "cross_layers": 1, "cross_rank": 2}
+    sizes |= {"shared_hidden": "[8]", "expert_hidden": "[8,4]"}
     chosen = [text for axis, text in picks.items() if axis != "resume" and (axis != "layers" or "dropout" in keys)]
     chosen += [f"model.{key}={value}" for key, value in sizes.items() if key in keys]
     chosen += [strategy, "strategy.workers=2" * (strategy != "strategy=single")]
@@ -111,12 +120,12 @@ def trained(tmp_path_factory):
             parts = runs[-1].replace(run_dir=f"{number}/parts")
             first = parts.replace(trainer={"max_steps": 4}, tracking={"log_every_steps": 1})
             if picks["resume"] == "from one process":
-                run.train(first.model_copy(update={"strategy": compose().strategy}))
+                train_run(first.model_copy(update={"strategy": compose().strategy}))
             runs += {"no": [], "under the same strategy": [first, parts], "from one process": [parts]}[picks["resume"]]
         if strategy != "strategy=single":
             train_in_one_launch(*runs)
         for settings in runs if strategy == "strategy=single" else ():
-            run.train(settings)
+            train_run(settings)
 
     def folder(strategy):
         with contextlib.chdir(root):
@@ -139,8 +148,12 @@ def test_a_combination_works_or_is_refused_by_name(trained, monkeypatch, number)
     monkeypatch.chdir(trained(strategy))
     whole = result_of(Path(str(number), "whole"))
     assert (whole["status"], whole["steps"], whole["test"]["rows"]) == ("finished", 8, 230)
-    served = command("evaluate", run_dir=f"{number}/whole", input="clicks.csv")
+    served = command(
+        "evaluate", run_dir=f"{number}/whole", **({"split": "test"} if number % 2 else {"input": "clicks.csv"})
+    )
     assert served["logloss"] == pytest.approx(whole["test"]["logloss"], abs=1e-5)
+    assert served.get("tasks", {}).keys() == whole["test"].get("tasks", {}).keys()
+    assert served["unseen"] == {"user": 0, "ad slot": 0, "tags": 0}
     if picks["resume"] != "no":
         parts = result_of(Path(str(number), "parts"))
         assert (parts["status"], parts["steps"]) == ("finished", 8)

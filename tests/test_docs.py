@@ -11,12 +11,12 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob
 
+from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.config.commands import COMMAND_KEYS
 from recsys.config.options import CONF
-from recsys.training import run
 from tests.conftest import USER_ENVIRONMENT
-from tests.toys import ROOT, TOY_MODEL, as_text, click_table, command, criteo_rows, result_of
+from tests.toys import ROOT, TOY_MODEL, as_text, click_table, command, composed, criteo_rows, result_of
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 EXPERIMENTS = sorted(path.stem for path in CONF.glob("experiment/*.yaml"))
@@ -37,7 +37,14 @@ def write_the_readers_files(page):
             Path(name[1]).write_text(text)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh quick")])
+@pytest.mark.parametrize(
+    "page",
+    [  # models.md has the installed `recsys` find a module in the current folder
+        pytest.param(page, marks=[pytest.mark.afresh] * (page == "models.md"))
+        for page in PAGES
+        if blocks(page, "sh quick")
+    ],
+)
 def test_the_quick_commands_of_a_page(page):
     write_the_readers_files(page)
     environment = USER_ENVIRONMENT | {"PATH": f"{Path(sys.executable).parent}:{USER_ENVIRONMENT['PATH']}"}
@@ -70,7 +77,7 @@ def first_value(word):
 
 @pytest.mark.parametrize("overrides", list(other_training_commands()), ids=" ".join)
 def test_the_settings_of_a_command_that_needs_time_or_hardware(overrides):
-    assert compose([*map(first_value, overrides)]) != compose()
+    assert compose([*map(first_value, overrides)]) != composed(())
 
 
 def test_the_page_of_keys_is_current():
@@ -96,10 +103,11 @@ def test_links_lead_somewhere(page):
         assert anchor in ["", *(re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles)], path
 
 
+@pytest.mark.afresh  # the process in which `export` checks its work
 def test_serving_an_export():
     Path("t.csv").write_text(as_text(click_table(200), ","))
     data = ["data=table", "data.path=t.csv", "data.label=click", "data.ignore=[age,ad slot]"]
-    run.train(compose([*data, *TOY_MODEL, "run_dir=run", "tracking.mlflow=false"]))
+    train_run(compose([*data, *TOY_MODEL, "run_dir=run", "tracking.mlflow=false"]))
     command("export", run_dir="run", output="model")
     Path("example.py").write_text(blocks("checkpoints.md", "python")[0])
     scores = runpy.run_path("example.py")["outputs"]["score"].numpy()

@@ -11,11 +11,12 @@ from recsys.config.features import FeatureSettings
 from recsys.config.options import CONF, OPTIONS, defaults
 from recsys.config.reference import documented_keys
 from recsys.config.run import Settings
+from recsys.config.tasks import TaskSettings
 from recsys.usage import COMMANDS
 from tests.toys import ROOT
 
 METHODS = {
-    "Model": ["embed", "add"],
+    "Model": ["embed", "add", "add_table", "add_lookup"],
     "Block": ["build", "random_weight"],
     "EmbeddingTables": ["lookup", "apply_gradients", "read", "write", "hash_counts"],
 }
@@ -35,6 +36,7 @@ def interface():
         yield f"options of {folder.relative_to(CONF)}", sorted(path.stem for path in folder.glob("*.yaml"))
 
     sections = {"train": Settings, "expected_data": ExpectedData, "data.features": FeatureSettings, **COMMAND_KEYS}
+    sections["tasks"] = TaskSettings
     for group, options in OPTIONS.items():
         sections |= {group if name == group else f"{group} {name}": cls for name, cls in options.items()}
     for name, section in sections.items():
@@ -56,5 +58,5 @@ def test_every_released_name_is_kept_and_every_new_one_is_listed():
     lines = (line.partition(": ") for line in (ROOT / "tests/released.txt").read_text().splitlines())
     released = {(owner, name) for owner, _, names in lines for name in names.split()}
     current = {(owner, name) for owner, names in interface() for name in names}
-    assert not released - current, "released names are gone"
-    assert not current - released, "add these to tests/released.txt"
+    assert not released - current, f"released names are gone: {sorted(released - current)}"
+    assert not current - released, f"add to tests/released.txt, as OWNER: NAME: {sorted(current - released)}"

@@ -2,6 +2,8 @@
 
 import functools
 import json
+import pkgutil
+import re
 import sys
 import tempfile
 import time
@@ -10,14 +12,13 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.config.commands import COMMAND_KEYS
 from recsys.config.parse import parse_section
 from recsys.data.sources import open_data
 from recsys.distribute.cluster import find_cluster
 from recsys.distribute.launcher import launch
-from recsys.serving import export, scoring
-from recsys.training import run
 
 ROOT = Path(__file__).resolve().parents[1]
 TOY_DATA = ["data.rows=1000", "data.valid_rows=500", "data.test_rows=300", "data.table_sizes=[5,9,30,200]"]
@@ -29,7 +30,10 @@ composed = functools.cache(compose)  # Hydra takes longer than many a test
 
 
 def train(*overrides):
-    return run.train(composed((*TOY, *overrides)))
+    """Runs that differ only in their folder are composed once."""
+    folders = [one for one in overrides if re.fullmatch(r"run_dir=[a-z][\w/]*", one)]
+    settings = composed((*TOY, *(one for one in overrides if one not in folders)))
+    return train_run(settings.replace(run_dir=folders[-1].removeprefix("run_dir=")) if folders else settings)
 
 
 def train_in_one_launch(*runs):
@@ -38,7 +42,7 @@ def train_in_one_launch(*runs):
         folders = [Path(scratch, str(number)) for number in range(len(runs))]
         for folder, settings in zip(folders, runs, strict=True):
             folder.mkdir()
-            (folder / "config.yaml").write_text(yaml.safe_dump(settings.as_dict()))
+            (folder / "config.yaml").write_text(yaml.safe_dump(settings.as_dict(), sort_keys=False))
         strategy = runs[0].strategy
         launch([sys.executable, "-m", "tests.distribute.batch_worker", *folders], strategy, find_cluster(strategy))
 
@@ -46,7 +50,8 @@ def train_in_one_launch(*runs):
 def load(*overrides):
     """The data, and what was said while opening it."""
     said = []
-    return open_data(composed(overrides).data, said.append), said
+    settings = composed(overrides)
+    return open_data(settings.data, said.append, None, settings.tasks), said
 
 
 def all_rows(dataset):
@@ -80,8 +85,7 @@ def saved_weights(run_dir):
 
 def command(name, **keys):
     """One that uses a run, in this process."""
-    module = export if name == "export" else scoring
-    return getattr(module, name)(parse_section(COMMAND_KEYS[name], keys))
+    return pkgutil.resolve_name(f"recsys.commands.{name}:{name}")(parse_section(COMMAND_KEYS[name], keys))
 
 
 def click_table(count, seed=0):

@@ -1,9 +1,11 @@
 # @package _global_
-# DCN-V2 on Avazu's click log (train.csv). The settings were picked by validation AUC on a 9,999-row sample.
+# DCN-V2 on Avazu's click log (train.csv). The settings were picked by validation log loss on a 9,999-row sample.
+# At a constant rate the mean prediction swings from step to step, so the rate decays.
 defaults:
   - override /data: table
   - override /model: dcnv2
   - override /optimizer: adagrad
+  - override /schedule: cosine
 
 expected_data:
   rows: 7999
@@ -24,5 +26,6 @@ optimizer:
   lr: 0.03
 trainer:
   global_batch_size: 256
-  epochs: 10
+  epochs: 2
+  monitor: logloss
   patience_evals: 3

@@ -40,13 +40,7 @@ class Dot : public Op {
 };
 RECSYS_KERNEL("RecsysDot", Dot);
 
-REGISTER_OP("RecsysDotGradient")
-    .Input("first: float")
-    .Input("rest: float")
-    .Input("upstream: float")
-    .Output("first_gradient: float")
-    .Output("rest_gradient: float")
-    .SetShapeFn(DotGradientShapes);
+REGISTER_OP("RecsysDotGradient").RECSYS_DOT_GRADIENT_SIGNATURE;
 
 class DotGradient : public Op {
  public:

@@ -231,14 +231,7 @@ class DeviceReadRows : public DeviceTablesOp {
 RECSYS_DEVICE_KERNEL("RecsysDeviceReadRows", DeviceReadRows,
                      .HostMemory("tables").HostMemory("table").HostMemory("first").HostMemory("count"));
 
-REGISTER_OP("RecsysDeviceWriteRows")
-    .Input("tables: resource")
-    .Input("table: int64")
-    .Input("keys: int64")
-    .Input("weights: float")
-    .Input("state: with_state * float")
-    .Attr("with_state: int >= 0")
-    .SetShapeFn(tf::shape_inference::NoOutputs);
+REGISTER_OP("RecsysDeviceWriteRows").RECSYS_WRITE_ROWS_SIGNATURE;
 
 class DeviceWriteRows : public DeviceTablesOp {
  public:
@@ -270,13 +263,7 @@ class DeviceDot : public Op {
 };
 RECSYS_DEVICE_KERNEL("RecsysDeviceDot", DeviceDot);
 
-REGISTER_OP("RecsysDeviceDotGradient")
-    .Input("first: float")
-    .Input("rest: float")
-    .Input("upstream: float")
-    .Output("first_gradient: float")
-    .Output("rest_gradient: float")
-    .SetShapeFn(DotGradientShapes);
+REGISTER_OP("RecsysDeviceDotGradient").RECSYS_DOT_GRADIENT_SIGNATURE;
 
 class DeviceDotGradient : public Op {
  public:

@@ -4,6 +4,14 @@
 #include "cpu/dense.h"
 #include "ops/op.h"
 
+#define RECSYS_DOT_GRADIENT_SIGNATURE  \
+  Input("first: float")                \
+      .Input("rest: float")            \
+      .Input("upstream: float")        \
+      .Output("first_gradient: float") \
+      .Output("rest_gradient: float")  \
+      .SetShapeFn(DotGradientShapes)
+
 namespace recsys {
 
 inline DotInteraction DotInputs(const Call& call) {

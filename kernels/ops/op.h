@@ -26,6 +26,15 @@
 
 #define RECSYS_KERNEL(name, Class) REGISTER_KERNEL_BUILDER(Name(name).Device(tensorflow::DEVICE_CPU), Class)
 
+#define RECSYS_WRITE_ROWS_SIGNATURE        \
+  Input("tables: resource")                \
+      .Input("table: int64")               \
+      .Input("keys: int64")                \
+      .Input("weights: float")             \
+      .Input("state: with_state * float")  \
+      .Attr("with_state: int >= 0")        \
+      .SetShapeFn(tf::shape_inference::NoOutputs)
+
 namespace recsys {
 
 namespace tf = tensorflow;

@@ -37,14 +37,7 @@ class ReadRows : public TablesOp {
 };
 RECSYS_KERNEL("RecsysReadRows", ReadRows);
 
-REGISTER_OP("RecsysWriteRows")
-    .Input("tables: resource")
-    .Input("table: int64")
-    .Input("keys: int64")
-    .Input("weights: float")
-    .Input("state: with_state * float")
-    .Attr("with_state: int >= 0")
-    .SetShapeFn(tf::shape_inference::NoOutputs);
+REGISTER_OP("RecsysWriteRows").RECSYS_WRITE_ROWS_SIGNATURE;
 
 class WriteRows : public TablesOp {
  public:

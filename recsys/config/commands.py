@@ -1,13 +1,15 @@
 """Settings of the commands that use a trained run."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from recsys.config.features import Name
+from recsys.config.features import Name, Names
 from recsys.config.report import Report
 from recsys.config.section import Count, Section, Text, execution
-from recsys.config.sources import Delimiter, Layout, Names, Paths, Quotes
+from recsys.config.sources import Delimiter, Layout, Paths, Quotes
+
+_INPUT = "Raw or binary rows: a file, glob or folder, or a list of them."
 
 
 class Reading(Section):
@@ -18,6 +20,7 @@ class Reading(Section):
     delimiter: Annotated[Delimiter | None, execution("Null: as the run's.")] = None
     decimal_comma: Annotated[bool | None, execution("Null: as the run's.")] = None
     quotes: Annotated[Quotes | None, execution("Null: as the run's.")] = None
+    separator: Annotated[Text | None, execution("Splits text into a bag, where the run read lists.")] = None
 
 
 class UsingRun(Section):
@@ -26,16 +29,28 @@ class UsingRun(Section):
 
 
 class Scoring(UsingRun):
-    input: Annotated[Paths, execution("Raw or binary rows: a file, glob or folder, or a list of them.")]
     data: Reading = Reading()
     batch_size: Annotated[Count, Field(le=2**22), execution("Rows scored at once.")] = 4096
 
 
 class Evaluate(Scoring):
+    input: Annotated[Paths | None, execution(_INPUT)] = None
+    split: Annotated[Literal["valid", "test"] | None, execution("The run's own rows, in place of `input`.")] = None
     group: Annotated[Name | None, execution("The column for GAUC; null: the run's `data.group`.")] = None
+
+    @model_validator(mode="after")
+    def _names_its_rows(self) -> Self:
+        if bool(self.input) == bool(self.split):
+            what = "input and split are both set" if self.input else "input is not set"
+            raise ValueError(f"{what}; give input=FILE, or split=test or split=valid for the run's own rows")
+        given = [f"data.{key}" for key in self.data.model_dump(exclude_none=True)] + ["group"] * bool(self.group)
+        if self.split and given:
+            raise ValueError(f"{given[0]} is for input=FILE; a split is read as the run read it")
+        return self
 
 
 class Predict(Scoring):
+    input: Annotated[Paths, execution(_INPUT)]
     output: Annotated[Text, execution("A file named .csv or .parquet.")]
     id_columns: Annotated[Names, execution("Columns of the input to copy beside the scores.")] = ()
 

@@ -25,14 +25,14 @@ CacheFolder = Annotated[Text, execution("Where generated and encoded data is kep
 
 
 def per_feature(values: tuple[int, ...], features: int, key: str) -> tuple[int, ...]:
-    """One value for each feature, from one for all or one for each."""
+    """Returns one value for each feature, from one for all or one for each."""
     if len(values) not in (1, features):
         raise ValueError(f"{key} needs one value, or one for each of the {features} features; got {len(values)}")
     return values * (features // len(values))
 
 
 def _shapes(data: "Synthetic | ExpectedData", group: str) -> list[tuple[int, int]]:
-    """Each feature's table size and ids per row."""
+    """Returns each feature's table size and ids per row."""
     count = data.categorical_features or len(data.table_sizes)
     sizes = per_feature(data.table_sizes, count, f"{group}.table_sizes")
     return list(zip(sizes, per_feature(data.ids_per_row, count, f"{group}.ids_per_row"), strict=True))
@@ -53,6 +53,7 @@ class Synthetic(Source):
     dense_features: Annotated[CountOrZero, mathematics("How many numeric features.")] = CRITEO_DENSE
     skew: Annotated[NonNegative, mathematics("Zipf exponent of the ids; 0 is uniform.", le=10)] = 1.0
     missing_rate: Annotated[Fraction, mathematics("Share of values that are missing.")] = 0.05
+    task_correlation: Annotated[float, mathematics("Of the rules of `tasks` with the click's.", ge=-1, le=1)] = 0.7
     seed: Annotated[CountOrZero, mathematics("Fixes the rows and the planted rule, whatever the run's seed.")] = 0
     cache_dir: CacheFolder = "outputs/cache"
 

@@ -27,7 +27,7 @@ class HashPolicy(Section):
 
 
 class EmbeddingSettings(Section):
-    kind: Annotated[Backend, execution("Our kernels, or stock TensorFlow ops throughout.")]
+    kind: Annotated[Backend, execution("Tables in our kernels, or in stock TensorFlow ops.")]
     initializer: Annotated[Initializer, mathematics("How rows start.")] = "uniform"
     initial_scale: Annotated[
         float | None, mathematics("Bound, standard deviation or constant; null: √(1/rows), or 0.05 for raw keys.")

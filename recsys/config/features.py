@@ -26,6 +26,7 @@ def _ascending(values: tuple[float, ...]) -> tuple[float, ...]:
 
 
 Name = Annotated[Text, BeforeValidator(_as_text)]
+Names = Annotated[tuple[Name, ...], OneOrMore]
 TableSize = Annotated[Count, Field(lt=2**31 - 2)]
 BagLength = Annotated[Count, Field(le=MAX_BAG_LENGTH)]
 Buckets = Annotated[Count, Field(ge=2, le=MAX_BUCKETS)]
@@ -39,6 +40,11 @@ class FeatureSettings(Section):
     hash_buckets: Annotated[TableSize | None, mathematics("With `hash`: rows, besides that for missing ids.")] = None
     min_count: Annotated[Count | None, mathematics("With `vocabulary`: rarer ids count as unseen.")] = None
     max_vocabulary_size: Annotated[TableSize | None, mathematics("With `vocabulary`: ids kept.")] = None
+    missing_values: Annotated[
+        Names | None,
+        # Left out where it is null, since sweeps and caches are named by what is written.
+        mathematics("Text that means the same as an empty field.", exclude_if=lambda marks: marks is None),
+    ] = None
     separator: Annotated[Text | None, mathematics("Splits the text into a bag of ids.")] = None
     keep_first: Annotated[BagLength | None, mathematics("Cuts a bag to this many ids; null: none is cut.")] = None
     dense_transform: Annotated[Transform | None, mathematics("What is done to a number.")] = None
@@ -47,6 +53,5 @@ class FeatureSettings(Section):
     boundaries: Annotated[Boundaries | None, mathematics("Makes it a category: buckets start at these values.")] = None
 
 
-OF_BAGS = frozenset({"separator", "keep_first"})
-OF_IDS = OF_BAGS | {"encoding", "hash_buckets", "min_count", "max_vocabulary_size"}
-OF_NUMBERS = frozenset(FeatureSettings.model_fields) - OF_IDS
+OF_IDS = frozenset({"separator", "keep_first", "encoding", "hash_buckets", "min_count", "max_vocabulary_size"})
+OF_NUMBERS = frozenset(FeatureSettings.model_fields) - OF_IDS - {"missing_values"}

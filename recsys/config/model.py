@@ -1,10 +1,17 @@
-"""Settings of the `model` group. Every key but `_target_` is an argument of the model's class."""
+"""Settings of the `model` group. Every key but `_target_` is an argument of the model's class.
 
+A shipped model's file in conf/model/ lists all its keys, and so defines its settings.
+"""
+
+import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+import yaml
+from pydantic import AfterValidator, ConfigDict, Field, create_model, model_validator
 
-from recsys.config.section import Count, Fraction, OneOrMore, Section, Text, mathematics
+from recsys.config.section import CONF, Count, Fraction, OneOrMore, Section, Text, mathematics
+from recsys.errors import RecsysError
 
 MAX_EMBEDDING_DIM = 4096
 
@@ -17,11 +24,25 @@ def _without_logit(widths: tuple[int, ...]) -> tuple[int, ...]:
 
 Widths = Annotated[tuple[Count, ...], OneOrMore]
 Target = Annotated[Text, mathematics("The model's class.", alias="_target_")]
-EmbeddingDim = Annotated[Count, Field(le=MAX_EMBEDDING_DIM), mathematics("Width of a feature's vector.")]
-Pooling = Annotated[Literal["sum", "mean"], mathematics("How a bag of ids becomes one vector.")]
-BottomHidden = Annotated[Widths, mathematics("Bottom MLP; a last layer of `embedding_dim` is implied.")]
-CrossLayers = Annotated[Count, mathematics("How many cross layers.")]
-CrossRank = Annotated[Count | None, mathematics("Rank of the cross layers; null: full.")]
+# Keys with a meaning or a check that models share. One with a default need not be in a stored config.
+_KEYS: dict[str, Any] = {
+    "embedding_dim": Annotated[Count, Field(le=MAX_EMBEDDING_DIM), mathematics("Width of a feature's vector.")],
+    "top_hidden": Annotated[
+        Widths, AfterValidator(_without_logit), mathematics("The MLP before the logit, or each task's.")
+    ],
+    "dropout": (Fraction, mathematics("Share of that MLP's activations dropped in training.", default=0.0)),
+    "batch_norm": (bool, mathematics("Normalise that MLP's layers before their ReLU.", default=False)),
+    "pooling": (Literal["sum", "mean"], mathematics("How a bag of ids becomes one vector.", default="sum")),
+    "bottom_hidden": (Widths, mathematics("Bottom MLP; a last layer of `embedding_dim` is implied.")),
+    "interaction": (Literal["dot", "concat"], mathematics("Dot products, or the joined vectors.", default="dot")),
+    "cross_layers": (Count, mathematics("How many cross layers.")),
+    "cross_rank": (Count | None, mathematics("Rank of the cross layers; null: full.")),
+    "structure": (Literal["stacked", "parallel"], mathematics("The MLP after the cross layers, or beside them.")),
+    "cross_experts": (Count | None, mathematics("Experts of `cross_rank` in a layer; null: no mixture.", default=None)),
+}
+_TYPES: dict[type, Any] = {bool: bool, int: Count, float: float, str: Text, list: Widths}
+# Layers with weights, besides those of `top_hidden` and `bottom_hidden`. It lets a pipeline refuse before it starts.
+_OTHER_LAYERS = {1: ("logistic", "mlp", "dense_demo"), 2: ("fm", "dlrm", "dcn", "dcnv2"), 3: ("deepfm", "dlrm_dcnv2")}
 
 
 class ModelSettings(Section):
@@ -31,8 +52,9 @@ class ModelSettings(Section):
         return self.model_dump(exclude={"target"})
 
     def most_layers(self) -> int | None:
-        """That a pipeline could cut it into, whatever the data. None where only the built model can tell."""
-        return None
+        """Returns how many a pipeline could cut it into, whatever the data; None if only the built model tells."""
+        others = next((count for count, names in _OTHER_LAYERS.items() if option_of(self.target) in names), None)
+        return others and others + sum(len(getattr(self, key, ())) for key in ("top_hidden", "bottom_hidden"))
 
 
 class UserModel(ModelSettings):
@@ -41,91 +63,41 @@ class UserModel(ModelSettings):
     model_config = ConfigDict(extra="allow")
 
 
-class _Deep(ModelSettings):
-    embedding_dim: EmbeddingDim
-    top_hidden: Annotated[Widths, AfterValidator(_without_logit), mathematics("The MLP before the logit.")]
-    dropout: Annotated[Fraction, mathematics("Share of that MLP's activations dropped in training.")] = 0.0
-    batch_norm: Annotated[bool, mathematics("Normalise that MLP's layers before their ReLU.")] = False
-
-    def most_layers(self) -> int:
-        bottom = getattr(self, "bottom_hidden", None)
-        others = 2 if isinstance(self, DeepFm) else hasattr(self, "cross_layers")
-        return (0 if bottom is None else len(bottom) + 1) + others + len(self.top_hidden) + 1
-
-
-class _Pooled(_Deep):
-    pooling: Pooling = "sum"
-
-
-class Dlrm(_Pooled):
-    target: Target = "recsys.models.DLRM"
-    bottom_hidden: BottomHidden
-    interaction: Annotated[Literal["dot", "concat"], mathematics("Dot products, or the joined vectors.")] = "dot"
-
-
-class DlrmDcnv2(_Pooled):
-    target: Target = "recsys.models.DLRMDCNv2"
-    bottom_hidden: BottomHidden
-    cross_layers: CrossLayers
-    cross_rank: CrossRank
-
-
-class Dcn(_Pooled):
-    target: Target = "recsys.models.DCN"
-    cross_layers: CrossLayers
-
-
-class Dcnv2(_Pooled):
-    target: Target = "recsys.models.DCNv2"
-    cross_layers: CrossLayers
-    cross_rank: CrossRank
-    structure: Annotated[Literal["stacked", "parallel"], mathematics("The MLP after the cross layers, or beside them.")]
-    cross_experts: Annotated[Count | None, mathematics("Experts of `cross_rank` in a layer; null: no mixture.")] = None
-
+class _ShippedModel(ModelSettings):
     @model_validator(mode="after")
     def _experts_have_a_rank(self) -> Self:
-        if self.cross_experts and not self.cross_rank:
+        if getattr(self, "cross_experts", None) and not getattr(self, "cross_rank", None):
             raise ValueError("model.cross_experts needs model.cross_rank, the rank of each expert")
         return self
 
 
-class DeepFm(_Pooled):
-    target: Target = "recsys.models.DeepFM"
+def shipped_models(folder: Path) -> dict[str, type[ModelSettings]]:
+    """Returns the settings of each file that starts from the keys of its own name. The other files are variants."""
+    texts = {path: path.read_text("utf-8") for path in sorted(folder.glob("*.yaml"))}
+    return {path.stem: _settings_of(path, text) for path, text in texts.items() if f"/keys_{path.stem}@" in text}
 
 
-class Fm(ModelSettings):
-    target: Target = "recsys.models.FM"
-    embedding_dim: EmbeddingDim
-    pooling: Pooling = "sum"
-
-    def most_layers(self) -> int:
-        return 2
-
-
-class Mlp(_Pooled):
-    target: Target = "recsys.models.MLPModel"
-
-
-class Logistic(ModelSettings):
-    target: Target = "recsys.models.Logistic"
-    pooling: Pooling = "sum"
-
-    def most_layers(self) -> int:
-        return 1
+def _settings_of(path: Path, text: str) -> type[ModelSettings]:
+    try:
+        values = yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise RecsysError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    meanings = dict(re.findall(r"^(\w+):.* # (.+)$", text, re.MULTILINE))
+    fields: dict[str, Any] = {"target": (Target, values.pop("_target_", ...))}
+    del values["defaults"]
+    for key, value in values.items():
+        if re.fullmatch(r"-?[\d.]+e-?\d+", str(value)):  # a number to Hydra, but not to PyYAML
+            value = float(value)
+        if key not in _KEYS and not (key in meanings and type(value) in _TYPES):
+            raise RecsysError(f"{path}: the new key {key} needs a number, bool, text or list, and a comment beside it")
+        default = tuple(value) if isinstance(value, list) else value
+        fields[key] = _KEYS.get(key) or (_TYPES[type(value)], mathematics(meanings[key], default=default))
+    return create_model(path.stem, __base__=_ShippedModel, **fields)
 
 
-class DenseDemo(_Deep):
-    target: Target = "recsys.models.DenseDemo"
+MODELS = shipped_models(CONF / "model")
 
 
-MODELS: dict[str, type[ModelSettings]] = {
-    "dlrm": Dlrm,
-    "dlrm_dcnv2": DlrmDcnv2,
-    "dcn": Dcn,
-    "dcnv2": Dcnv2,
-    "deepfm": DeepFm,
-    "fm": Fm,
-    "mlp": Mlp,
-    "logistic": Logistic,
-    "dense_demo": DenseDemo,
-}
+def option_of(target: object) -> str | None:
+    """Returns the name of the shipped model that has this class."""
+    return next((name for name, cls in MODELS.items() if cls.model_fields["target"].default == target), None)

@@ -1,7 +1,6 @@
 """Which class of settings stands behind each option of each group."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, get_args
 
 from pydantic_core import to_jsonable_python
@@ -12,16 +11,14 @@ from recsys.config.model import MODELS
 from recsys.config.optimizer import OptimizerSettings
 from recsys.config.run import TrackingSettings
 from recsys.config.schedule import ScheduleSettings
+from recsys.config.section import CONF as CONF
 from recsys.config.section import Section
 from recsys.config.sources import DataSettings
 from recsys.config.strategy import StrategySettings
 from recsys.config.sweep import SweepSettings
+from recsys.config.tasks import TaskSettings
 from recsys.config.trainer import AnyTrainer
 from recsys.errors import did_you_mean
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# Inside the package in a wheel, beside it in a checkout.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 
 def _by_kind(union: Any) -> dict[str, type[Section]]:
@@ -42,22 +39,23 @@ OPTIONS: dict[str, dict[str, type[Section]]] = {
 
 
 def unknown_key(key: str, known: Iterable[str]) -> str:
-    """The message for a key that its section lacks, given those that the section has."""
+    """Returns the message for a key that its section lacks, given those that the section has."""
     group, _, name = key.rpartition(".")
     if group in ("strategy.table_sharding", "data.features") or (
         group.startswith("data.features.") and name in FeatureSettings.model_fields
     ):
         return f"{key} is a new entry, so write +{key}{'.KEY' * (group == 'data.features')}=..."
+    if group == "tasks" or (group.startswith("tasks.") and name in TaskSettings.model_fields):
+        return f"{key} is a new entry, so write +{key}{'.label' * (group == 'tasks')}=..."
     options = OPTIONS.get(group.removeprefix("embedding_"), {})
-    if owners := [
-        f"{group.replace('.', '/')}={option}" for option, section in options.items() if name in section.model_fields
-    ]:
+    owners = [f"{group.replace('.', '/')}={option}" for option, cls in options.items() if name in cls.model_fields]
+    if owners:
         return f"unknown key {key}; it comes with {' or '.join(owners)}. If an experiment sets it, add '~{key}'"
     return f"unknown key {key}" + did_you_mean(name, known, prefix=key.removesuffix(name))
 
 
 def defaults(section: type[Section]) -> dict[str, Any]:
-    """Every key of a section with its default, or OmegaConf's mark of a missing value."""
+    """Returns every key of a section with its default, or OmegaConf's mark of a missing value."""
     return {
         field.alias or name: "???" if field.is_required() else to_jsonable_python(field.default)
         for name, field in section.model_fields.items()

@@ -10,6 +10,7 @@ from recsys.config.features import FeatureSettings
 from recsys.config.options import OPTIONS, unknown_key
 from recsys.config.run import Settings
 from recsys.config.section import Section
+from recsys.config.tasks import TaskSettings
 from recsys.errors import RecsysError
 
 Root = TypeVar("Root", bound=Section)
@@ -47,13 +48,15 @@ def _describe(details: ErrorDetails, root: type[Section]) -> str:
 
 
 def _follow(location: tuple[int | str, ...], section: type[Section]) -> tuple[list[str], type[Section]]:
-    """The key at a location, without the tags that Pydantic puts in for unions, and the section that holds it."""
+    """Returns the key at a location, without Pydantic's tags for unions, and the section that holds it."""
     parts = [part for part in location if isinstance(part, str)]
     path: list[str] = []
     while len(parts) > 1:
         path.append(parts.pop(0))
         if path == ["data", "features"]:
             return path + parts, FeatureSettings
+        if path == ["tasks"]:
+            return path + parts[:2], TaskSettings
         inner = section.model_fields[path[-1]].annotation
         inner = ExpectedData if path[-1] == "expected_data" else inner
         if isinstance(inner, type) and issubclass(inner, Section):

@@ -16,7 +16,7 @@ class Key(NamedTuple):
 
 
 def documented_keys(section: type[Section], values: dict[str, Any], prefix: str = "") -> Iterator[Key]:
-    """`values` holds the defaults."""
+    """Yields the keys that have a description, with their defaults from `values`."""
     for name, field in section.model_fields.items():
         key = field.alias or name
         if isinstance(field.default, Section):
@@ -24,7 +24,8 @@ def documented_keys(section: type[Section], values: dict[str, Any], prefix: str 
         elif field.description and isinstance(field.json_schema_extra, dict):
             default = None if values[key] == "???" else json.dumps(values[key]).strip('"')
             choices = tuple(str(choice).lower() for choice in _choices(field.annotation))
-            meaning = field.description + (f" One of `{'`, `'.join(choices)}`." if len(choices) > 1 else "")
+            which = "Such as" if str in get_args(field.annotation) else "One of"
+            meaning = field.description + (f" {which} `{'`, `'.join(choices)}`." if len(choices) > 1 else "")
             yield Key(prefix + key, default, str(field.json_schema_extra["role"]), meaning, choices)
 
 

@@ -1,11 +1,19 @@
 """Settings of the `report` command."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
+from pydantic import AfterValidator
+
+from recsys.config.features import Names
 from recsys.config.section import Section, Text, execution
-from recsys.config.sources import Names, Paths
+from recsys.config.sources import Paths
+from recsys.config.tasks import MetricPath, metric_named
 
-Metric = Literal["auc", "logloss"]
+
+def _is_metric(path: str) -> str:
+    if not metric_named(path):
+        raise ValueError(f"metric must be one such as auc, logloss, gauc or tasks.NAME.rmse, got {path!r}")
+    return path
 
 
 class Report(Section):
@@ -14,4 +22,8 @@ class Report(Section):
     baseline: Annotated[
         Names | None, execution("The row to take differences from: its name, its number, or settings as `KEY:VALUE`.")
     ] = None
-    metric: Annotated[Metric, execution("Rows are ranked by this on the validation rows, and compared by it.")] = "auc"
+    metric: Annotated[
+        MetricPath,
+        AfterValidator(_is_metric),
+        execution("Rows are ranked by this on the validation rows, and compared by it."),
+    ] = "auc"

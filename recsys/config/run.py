@@ -1,7 +1,9 @@
 """The settings of a whole run, and the groups that have a single option."""
 
+import functools
+import operator
 from pathlib import PurePath
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
@@ -22,10 +24,11 @@ from recsys.config.section import (
     execution,
     mathematics,
 )
-from recsys.config.sources import NO_PATH, DataSettings
+from recsys.config.sources import NO_PATH, DataSettings, Table
 from recsys.config.strategy import DEFAULT_WORKERS, Pipeline, StrategySettings
+from recsys.config.tasks import MEANS, Tasks, metric_paths
 from recsys.config.trainer import AnyTrainer, Lbfgs
-from recsys.errors import counted
+from recsys.errors import counted, did_you_mean
 
 
 def _window(steps: tuple[int, ...]) -> tuple[int, ...]:
@@ -62,8 +65,14 @@ class Published(Section):
 
 def _model_option(value: Any) -> str:
     target = value.get("_target_") if isinstance(value, dict) else getattr(value, "target", None)
-    return next((name for name, cls in models.MODELS.items() if cls.model_fields["target"].default == target), "user")
+    return models.option_of(target) or "user"
 
+
+if TYPE_CHECKING:
+    _AnyModel = models.ModelSettings
+else:
+    _TAGGED = (Annotated[cls, Tag(name)] for name, cls in (models.MODELS | {"user": models.UserModel}).items())
+    _AnyModel = Annotated[functools.reduce(operator.or_, _TAGGED), Discriminator(_model_option)]
 
 _Folder = Annotated[Text, AfterValidator(lambda path: str(PurePath(path)))]
 _BY_KIND = Discriminator("kind")
@@ -83,19 +92,8 @@ class Settings(Section):
     published: Published = Published()
     expected_data: ExpectedData | None = None
     data: Annotated[DataSettings, _BY_KIND]
-    model: Annotated[
-        Annotated[models.Dlrm, Tag("dlrm")]
-        | Annotated[models.DlrmDcnv2, Tag("dlrm_dcnv2")]
-        | Annotated[models.Dcn, Tag("dcn")]
-        | Annotated[models.Dcnv2, Tag("dcnv2")]
-        | Annotated[models.DeepFm, Tag("deepfm")]
-        | Annotated[models.Fm, Tag("fm")]
-        | Annotated[models.Mlp, Tag("mlp")]
-        | Annotated[models.Logistic, Tag("logistic")]
-        | Annotated[models.DenseDemo, Tag("dense_demo")]
-        | Annotated[models.UserModel, Tag("user")],
-        Discriminator(_model_option),
-    ]
+    tasks: Tasks = Field({})
+    model: _AnyModel
     embedding: EmbeddingSettings
     optimizer: Annotated[DenseOptimizerSettings, _BY_KIND]
     embedding_optimizer: Annotated[OptimizerSettings, _BY_KIND]
@@ -118,12 +116,36 @@ class Settings(Section):
                 values[f"embedding_{dense}"] = leader | lazy | own
         return values
 
+    @model_validator(mode="before")
+    @classmethod
+    def _monitor_what_is_trained(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A mean leaves out tasks of weight 0. With no binary task left, `auc` gives way to a regression's RMSE."""
+        tasks, trainer = values.get("tasks"), values.get("trainer")
+        if not (
+            isinstance(tasks, dict)
+            and isinstance(trainer, dict)
+            and all(isinstance(one, dict) for one in tasks.values())
+        ):
+            return values
+        trained = [name for name, own in tasks.items() if own.get("weight") != 0]
+        binary, monitor = (
+            {name for name, own in tasks.items() if own.get("kind") != "regression"},
+            trainer.get("monitor", "auc"),
+        )
+        if binary & set(trained) and binary - set(trained) and monitor in MEANS:
+            return values | {"trainer": trainer | {"monitor": f"trained.{monitor}"}}
+        if trained and not binary & set(trained) and monitor == "auc":
+            return values | {"trainer": trainer | {"monitor": f"tasks.{trained[0]}.rmse"}}
+        return values
+
     @model_validator(mode="after")
     def _groups_agree(self) -> Self:
         if self.lacks_data and (self.expected_data is None or self.rehearsal is False):
             raise ValueError(NO_PATH)
         if not isinstance(self.data, Synthetic) and self.data.has_raw_keys and not self.embedding.hash_tables:
             raise ValueError("the encoding `raw` needs embedding.hash_tables=true, which embedding=sok offers")
+        self._check_labels()
+        self._check_metrics()
         if isinstance(self.strategy, Pipeline):
             self._check_stages(self.strategy)
         if isinstance(self.trainer, Lbfgs):
@@ -138,8 +160,51 @@ class Settings(Section):
         self._check_schedule("embedding_schedule", self.embedding_schedule, self.embedding_optimizer.lr)
         return self
 
+    def _check_labels(self) -> None:
+        data, tasks = self.data, self.tasks
+        if not tasks:
+            if isinstance(data, Table) and data.path and data.label is None:
+                raise ValueError("data.label is not set; add data.label=NAME, the column to predict, or give `tasks`")
+            if isinstance(data, Synthetic) and "task_correlation" in data.model_dump(exclude_defaults=True):
+                raise ValueError("data.task_correlation needs `tasks`")
+            return
+        if not isinstance(data, Table | Synthetic):
+            raise ValueError(f"tasks needs data=table or data=synthetic; data={data.kind} has one label")
+        if not (is_one_binary := [task.kind for task in tasks.values()] == ["binary"]):
+            for key, group in (("strategy=pipeline", self.strategy), ("trainer=lbfgs", self.trainer)):
+                if isinstance(group, Pipeline | Lbfgs):
+                    raise ValueError(f"{key} works with one binary task, not with several tasks or a regression")
+        if isinstance(data, Synthetic):
+            return
+        labels = {task.label.casefold(): name for name, task in tasks.items()}
+        if data.label and data.label.casefold() not in labels:
+            raise ValueError(f"data.label={data.label} is no task's label; add a task for it, or set data.label=null")
+        if data.positive_label:
+            raise ValueError("with tasks, data.positive_label is each task's own: tasks.NAME.positive_label")
+        if data.offset and not is_one_binary:
+            raise ValueError(
+                "data.offset is added to one logit, so it does not work with several tasks or a regression"
+            )
+        for column in (*data.dense, *(data.categorical or ()), *data.features, data.weight, data.offset, data.group):
+            if name := labels.get((column or "").casefold()):
+                raise ValueError(f"the column {column} is the label of tasks.{name}, so it cannot have another role")
+
+    def _check_metrics(self) -> None:
+        paths, monitor = metric_paths(self.tasks), self.trainer.monitor
+        if monitor not in paths:
+            if f"tasks.{monitor}" in paths:
+                raise ValueError(f"trainer.monitor: there is no metric {monitor}; did you mean tasks.{monitor}?")
+            if (name := "".join(monitor.split(".")[1:2])) and name not in self.tasks:
+                raise ValueError(f"trainer.monitor: there is no task {name}" + did_you_mean(name, self.tasks))
+            own = [path for path in paths if path.startswith(f"tasks.{name}.")] or paths
+            raise ValueError(f"trainer.monitor: there is no metric {monitor}; choose from {', '.join(own)}")
+        if monitor.endswith("gauc") and not getattr(self.data, "group", None):
+            raise ValueError(f"trainer.monitor={monitor} needs data.group, the column of the groups")
+        if self.trainer.targets and "auc" not in paths:
+            raise ValueError("trainer.target_auc needs a binary task")
+
     def _check_stages(self, strategy: Pipeline) -> None:
-        """As far as the settings tell. The stages check again once the model is built."""
+        """Checks what the settings alone can tell. The stages check again once the model is built."""
         if self.trainer.xla or isinstance(self.trainer, Lbfgs):
             raise ValueError(f"strategy=pipeline does not work with trainer{'.xla' if self.trainer.xla else '=lbfgs'}")
         stages, most = strategy.workers or DEFAULT_WORKERS, self.model.most_layers()
@@ -150,7 +215,7 @@ class Settings(Section):
             raise ValueError("model.batch_norm needs the whole batch at once; set strategy.micro_batches=1")
 
     def _suits_lbfgs(self) -> Self:
-        if not isinstance(self.model, models.Logistic):
+        if models.option_of(self.model.target) != "logistic":
             raise ValueError("trainer=lbfgs needs model=logistic, whose loss is convex")
         others = {
             "embedding.hash_tables": self.embedding.hash_tables,
@@ -174,16 +239,19 @@ class Settings(Section):
                 raise ValueError(f"{key}.decay_start_step ({start}) is inside the {schedule.warmup_steps} of warm-up")
 
     @property
+    def fused_ops(self) -> bool:
+        return self.embedding.kind == "sok" if self.trainer.fused_ops is None else self.trainer.fused_ops
+
+    @property
     def lacks_data(self) -> bool:
         return not isinstance(self.data, Synthetic) and self.data.path is None
 
     def replace(self, **changes: Any) -> "Settings":
-        """Checked settings with these changes. A dict changes some keys of a group."""
+        """Returns checked settings with these changes. A dict changes some keys of a group."""
         values = self.as_dict()
-        return self.model_validate(
-            values | {k: values[k] | v if isinstance(v, dict) else v for k, v in changes.items()}
-        )
+        changed = {key: values[key] | new if isinstance(new, dict) else new for key, new in changes.items()}
+        return self.model_validate(values | changed)
 
     def as_dict(self) -> dict[str, Any]:
-        """Plain values that `parse_settings` turns back into these settings."""
+        """Returns plain values that `parse_settings` turns back into these settings."""
         return self.model_dump(mode="json", by_alias=True)

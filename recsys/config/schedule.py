@@ -21,6 +21,16 @@ class _Decaying(_Floored):
         Count | None, mathematics("The batch size that the step counts are meant for; they are rescaled to the run's.")
     ] = None
 
+    def phases(self, total_steps: int, batch_size: int) -> tuple[int, int, int]:
+        """Returns, in the run's own steps, the length of the warm-up, the start of the decay, and its length."""
+
+        def rescaled(steps: int) -> int:
+            return steps * (self.reference_batch_size or batch_size) // batch_size
+
+        warmup = rescaled(self.warmup_steps)
+        start = warmup if self.decay_start_step is None else rescaled(self.decay_start_step)
+        return warmup, start, max(1, rescaled(self.decay_steps) if self.decay_steps else total_steps - start)
+
 
 class WarmupPoly(_Decaying):
     kind: Literal["warmup_poly"] = "warmup_poly"

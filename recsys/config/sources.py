@@ -15,7 +15,17 @@ from recsys.config.data import (
     TableSizes,
     per_feature,
 )
-from recsys.config.features import OF_IDS, OF_NUMBERS, Buckets, FeatureSettings, IdKind, Name, TableSize, Transform
+from recsys.config.features import (
+    OF_IDS,
+    OF_NUMBERS,
+    Buckets,
+    FeatureSettings,
+    IdKind,
+    Name,
+    Names,
+    TableSize,
+    Transform,
+)
 from recsys.config.section import Count, CountOrZero, Fraction, OneOrMore, Text, execution, mathematics
 from recsys.errors import did_you_mean
 
@@ -40,16 +50,19 @@ def _address(text: str) -> str:
     return text
 
 
-Delimiter = Annotated[str, Field(pattern=r"^[\t -!#-~]$")]
+def _delimiter(text: str) -> str:
+    """Takes escapes for what is hard to type: \\t, and Hive's Ctrl-A as \\x01, \\001 or \\u0001."""
+    if re.fullmatch(r"\\(t|x[0-9A-Fa-f]{2}|[0-7]{3}|u[0-9A-Fa-f]{4})", text):
+        text = text.encode().decode("unicode_escape")
+    if not 1 <= len(text) <= 8 or set(text) & set('"\n\r\0') or re.search("[\ud800-\udfff]", text):
+        raise ValueError(f"data.delimiter must be 1 to 8 characters, and no quote or line break; got {text!r}")
+    return text
+
+
+Delimiter = Annotated[str, AfterValidator(_delimiter)]
 Quotes = Literal[True, False, "backslash"]
 Paths = Annotated[tuple[Text, ...], Field(min_length=1), OneOrMore]
-Names = Annotated[tuple[Name, ...], OneOrMore]
 RowRange = Annotated[tuple[CountOrZero | None, ...], OneOrMore, AfterValidator(_start_and_stop)]
-KnownSizes = Annotated[
-    TableSizes | None,
-    mathematics("Rows of the tables where ids are rows; null: as the files say, or the largest id + 1."),
-]
-HashBuckets = Annotated[TableSizes, mathematics("With `hash`: one number, or one per feature.")]
 
 
 class FileSource(Source):
@@ -71,7 +84,10 @@ class FileSource(Source):
     train_range: Annotated[RowRange | None, mathematics("Rows [start, stop) of `path` to train on.")] = None
     valid_range: Annotated[RowRange | None, mathematics("The same of `valid_path`, or else of `path`.")] = None
     test_range: Annotated[RowRange | None, mathematics("The same of `test_path`, or else of `path`.")] = None
-    table_sizes: KnownSizes = None
+    table_sizes: Annotated[
+        TableSizes | None,
+        mathematics("Rows of the tables where ids are rows; null: as the files say, or the largest id + 1."),
+    ] = None
     multi_hot: Annotated[BagLengths | None, mathematics("MLPerf's expansion of each id into a bag this long.")] = None
     cache_dir: CacheFolder = "outputs/cache"
 
@@ -97,7 +113,7 @@ class TextSource(FileSource):
     """Files that are parsed and encoded into the cache."""
 
     encoding: Annotated[IdKind | None, mathematics("How an id finds its row; null: as the form suggests.")] = None
-    hash_buckets: HashBuckets = (100_000,)
+    hash_buckets: Annotated[TableSizes, mathematics("With `hash`: one number, or one per feature.")] = (100_000,)
     min_count: Annotated[Count, mathematics("With `vocabulary`: rarer ids share the row for unseen ids.")] = 1
     max_vocabulary_size: Annotated[TableSize | None, mathematics("With `vocabulary`: ids kept per feature.")] = None
     dense_transform: Annotated[
@@ -129,7 +145,7 @@ class TextSource(FileSource):
         return "raw" in self._id_kinds()
 
     def feature(self, name: str) -> FeatureSettings:
-        """A column's own settings, filled up with those of all columns, except for the lists."""
+        """Returns a column's own settings, filled up with those of all columns, except for the lists."""
         shared = {
             "encoding": self.id_kind,
             "dense_transform": self.dense_transform or self._defaults()[1],
@@ -140,8 +156,12 @@ class TextSource(FileSource):
             shared["buckets"] = None
         return FeatureSettings(**shared | own)
 
+    def missing_in(self, name: str) -> tuple[str, ...]:
+        own = self.features.get(name, FeatureSettings()).missing_values
+        return self.missing_values if own is None else own
+
     def check_features(self, numbers: tuple[str, ...], ids: tuple[str, ...]) -> None:
-        """Once the columns are known."""
+        """Checks the settings of single features, once the columns are known."""
         per_feature(self.hash_buckets, len(ids), "data.hash_buckets")
         per_feature(self.table_sizes or (1,), len(ids), "data.table_sizes")
         for name, feature in self.features.items():
@@ -163,12 +183,9 @@ class TextSource(FileSource):
             )
         if "rows" not in self._id_kinds() and self.table_sizes:
             raise ValueError("data.table_sizes needs data.encoding=rows; for `hash`, set data.hash_buckets")
+        needs = {"hash_buckets": "hash", "min_count": "vocabulary", "max_vocabulary_size": "vocabulary"}
         for name, own in self.features.items():
-            for key, kind in {
-                "hash_buckets": "hash",
-                "min_count": "vocabulary",
-                "max_vocabulary_size": "vocabulary",
-            }.items():
+            for key, kind in needs.items():
                 if getattr(own, key) and (own.encoding or self.id_kind) != kind:
                     raise ValueError(f"data.features.{name}.{key} needs data.features.{name}.encoding={kind}")
             if sum(map(bool, (own.buckets, own.boundaries, own.dense_transform or own.standardize))) > 1:
@@ -202,8 +219,7 @@ class Table(TextSource):
     group: Annotated[Name | None, mathematics("The column within whose groups GAUC is measured.")] = None
     columns: Annotated[Names | None, mathematics("The names of all columns, for text without a header.")] = None
     delimiter: Annotated[
-        Delimiter | None,
-        mathematics("Between fields; null: a tab, comma or semicolon."),
+        Delimiter | None, mathematics("Between fields; null: a tab, comma, semicolon, `::` or Ctrl-A.")
     ] = None
     decimal_comma: Annotated[bool | None, mathematics("Read 1,5 as 1.5; null: only between semicolons.")] = None
     quotes: Annotated[Quotes, mathematics("Whether fields may be quoted; `backslash`: with Spark's escapes.")] = True
@@ -213,8 +229,6 @@ class Table(TextSource):
 
     @model_validator(mode="after")
     def _each_column_has_one_role(self) -> Self:
-        if self.path and self.label is None:
-            raise ValueError("data.label is not set; add data.label=NAME, the column to predict")
         if self.categorical == ():
             raise ValueError("data.categorical is empty; name a column, or set it to null to infer them")
         roles: dict[str, str] = {}

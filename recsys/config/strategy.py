@@ -17,7 +17,7 @@ Device = Annotated[
 
 
 def parse_cores(text: str) -> set[int]:
-    """Linux's notation, as in 0-15,32-47."""
+    """Parses Linux's notation, as in 0-15,32-47."""
     ranges = [re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", part.strip()) for part in text.split(",")]
     parts = [range(int(one[1]), int(one[2] or one[1]) + 1) if one else range(0) for one in ranges]
     if not all(parts):

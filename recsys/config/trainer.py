@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from recsys.config.section import Count, CountOrZero, NonNegative, Positive, Section, execution, limit, mathematics
+from recsys.config.tasks import MetricPath
 
 
 class _Trainer(Section):
@@ -14,6 +15,9 @@ class _Trainer(Section):
     ] = None
     checkpoint_every_seconds: Annotated[Positive | None, execution("Also after this long without one.")] = 1800.0
     keep_checkpoints: Annotated[Count, execution("How many of the last are kept, besides the best.")] = 2
+    fused_ops: Annotated[
+        bool | None, execution("Use our kernels in the dense layers and their optimizer; null: with `embedding=sok`.")
+    ] = None
 
 
 class TrainerSettings(_Trainer):
@@ -24,7 +28,7 @@ class TrainerSettings(_Trainer):
     eval_every_steps: Annotated[
         CountOrZero | None, mathematics("Steps between evaluations; null: each epoch; 0: only at the end.")
     ] = None
-    monitor: Annotated[Literal["auc", "logloss"], mathematics("The validation metric that defines the best.")] = "auc"
+    monitor: Annotated[MetricPath, mathematics("The validation metric that defines the best.")] = "auc"
     min_delta: Annotated[NonNegative, mathematics("Smallest gain that counts for patience and `plateau`.")] = 0.0
     patience_evals: Annotated[Count | None, limit("Stop after this many evaluations in a row without a gain.")] = None
     target_auc: Annotated[Annotated[Positive, Field(le=1)] | None, limit("Stop at this validation AUC.")] = None
@@ -40,7 +44,14 @@ class TrainerSettings(_Trainer):
     def _scale_applies(self) -> Self:
         if self.loss_scale and self.precision != "mixed_float16":
             raise ValueError("trainer.loss_scale needs trainer.precision=mixed_float16")
+        if self.xla and self.fused_ops:
+            raise ValueError("trainer.xla cannot compile the kernels of trainer.fused_ops=true")
         return self
+
+    @property
+    def targets(self) -> dict[str, float]:
+        """The validation metrics at whose values the run stops."""
+        return {"auc": self.target_auc} if self.target_auc else {}
 
     def total_steps(self, training_rows: int) -> int:
         return self.max_steps or self.epochs * -(-training_rows // self.global_batch_size)
@@ -59,13 +70,14 @@ class Lbfgs(_Trainer):
     max_steps: Annotated[Count, limit("Most iterations.")] = 2000
     global_batch_size: Annotated[Count, execution("Rows read at once.", le=2**22)] = 16384
     eval_every_steps: Annotated[CountOrZero, execution("Iterations between evaluations; 0: only at the end.")] = 50
-    monitor: Annotated[Literal["auc", "logloss"], execution("The validation metric that sweeps rank by.")] = "auc"
+    monitor: Annotated[MetricPath, execution("The validation metric that sweeps rank by.")] = "auc"
 
     # The result is the optimum, in float64, whatever the validation rows say on the way.
     keep_best: ClassVar[bool] = False
     min_delta: ClassVar[float] = 0.0
     patience_evals: ClassVar[None] = None
     target_auc: ClassVar[None] = None
+    targets: ClassVar[dict[str, float]] = {}
     clip_norm: ClassVar[None] = None
     precision: ClassVar[str] = "float32"
     loss_scale: ClassVar[None] = None

@@ -14,7 +14,7 @@ from recsys.data.cuts import Cut, cut_rows
 from recsys.data.dataset import Dataset
 from recsys.data.encoding import Encoding, NumberCode
 from recsys.data.layouts.finding import find_shards
-from recsys.data.progress import Progress
+from recsys.data.progress import ProgressLines
 from recsys.data.schema import Schema
 from recsys.data.shard import Shard, Strip
 from recsys.data.splits import Splits
@@ -27,6 +27,9 @@ _TRANSFORMS: dict[int | None, Transform] = {None: "none", 1: "log1p", 3: "log_pl
 def open_binary(settings: Binary, say: Callable[[str], None], encoding_in: Path | None) -> Splits:
     layout, found = find_shards(settings)
     every = [shard for listed in found.values() for shard in listed]
+    if tasks := every[0].tasks:
+        what = f"has the labels of tasks ({', '.join(tasks)}), and data=binary reads one label"
+        raise RecsysError(f"{every[0].labels.path} {what}; train on the files that it was prepared from")
     schema = _schema(every, settings, layout, encoding_in, say)
     given = {split: [dataclasses.replace(one, schema=schema) for one in listed] for split, listed in found.items()}
     cuts, note = _cuts(given, settings)
@@ -44,7 +47,7 @@ def _files(shards: list[Shard]) -> list[Path]:
 
 
 def _cuts(given: dict[str, list[Shard]], settings: Binary) -> tuple[dict[str, Cut], str]:
-    """Unless the user says otherwise, as the programs that made these files have it."""
+    """Splits the rows as the programs that made these files do, unless the settings say otherwise."""
     rows = {split: [shard.rows for shard in listed] for split, listed in given.items()}
     if not ("valid" in given or settings.split or settings.test_path or settings.valid_range):
         if "test" in given:
@@ -58,7 +61,7 @@ def _cuts(given: dict[str, list[Shard]], settings: Binary) -> tuple[dict[str, Cu
 
 def _dataset(whole: Dataset, cut: Cut, settings: Binary, say: Callable[[str], None]) -> Dataset:
     if cut.lottery is None:
-        return whole.between(cut.start, cut.stop)
+        return dataclasses.replace(whole, first=cut.start, rows=cut.rows)
 
     def list_rows(folder: Path) -> cache.Built:
         with (folder / "rows.bin").open("wb") as file:
@@ -93,10 +96,10 @@ def _schema(
 
 
 def _scan(shards: list[Shard], say: Callable[[str], None]) -> cache.Built:
-    """Each feature's largest id + 1."""
+    """Returns each feature's largest id + 1."""
     schema, total, done = shards[0].schema, sum(shard.rows for shard in shards), 0
     say(f"Reading {total:,} rows once, to find the sizes of the tables; data.table_sizes would spare that")
-    progress, chunk = Progress("Reading", say), max(1, _CHUNK_VALUES // schema.id_columns)
+    progress, chunk = ProgressLines("Reading", say), max(1, _CHUNK_VALUES // schema.id_columns)
     largest = np.zeros(schema.id_columns, np.int64)
     for shard in shards:
         for start in range(0, shard.rows, chunk):

@@ -35,34 +35,36 @@ class Prepared:
 
 
 def identity(path: Path) -> list[Any]:
-    """Changes whenever the file does: unlike the time of modification, that of the last change cannot be set back."""
+    """Returns what changes whenever the file does: unlike mtime, ctime cannot be set back."""
     status = path.stat()
     return [str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def folder_of(cache_dir: str, name: str, inputs: object) -> Path:
+    key = hashlib.sha256(json.dumps([VERSION, inputs], sort_keys=True).encode()).hexdigest()[:16]
+    return Path(cache_dir).expanduser() / f"{name}-{key}"
 
 
 def prepare(
     cache_dir: str, name: str, inputs: object, build: Callable[[Path], Built], say: Callable[[str], None]
 ) -> Prepared:
-    """The folder for `inputs`. If there is none, `build` fills it.
+    """Returns the folder for `inputs`. If there is none, `build` fills it.
 
     A folder appears by one rename, so nothing unfinished is ever served. After a kill, an interruption or a full disk,
     `build` gets the folder as it left it. A fault of the input removes it, since other inputs get another folder.
     """
-    key = hashlib.sha256(json.dumps([VERSION, inputs], sort_keys=True).encode()).hexdigest()[:16]
-    folder = Path(cache_dir).expanduser() / f"{name}-{key}"
+    folder = folder_of(cache_dir, name, inputs)
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder.with_suffix(".lock"))
         try:
-            lock.acquire(timeout=0)
+            held = lock.acquire(timeout=0)
         except Timeout:
             say(f"Waiting for another run, which is preparing {folder} ...")
-            lock.acquire()
-        try:
+            held = lock.acquire()
+        with held:
             if not folder.exists():
                 _build(folder, inputs, build)
-        finally:
-            lock.release()
     manifest = json.loads((folder / "manifest.json").read_text())
     for message in manifest["messages"]:
         say(message)
@@ -97,7 +99,7 @@ def require_disk(folder: Path, needed: int) -> str:
 
 
 def digest_files(paths: Iterable[Path], sampled: bool = False) -> str:
-    """Of the files' bytes. With `sampled`, a file past 16 MiB counts by its size and 64 evenly spaced pieces."""
+    """Hashes the files. With `sampled`, a file past 16 MiB counts by its size and 64 evenly spaced pieces."""
     piece, pieces = 1 << 18, 64
     digest = hashlib.sha256()
     for path in paths:

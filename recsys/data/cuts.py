@@ -14,6 +14,7 @@ from recsys.errors import RecsysError
 from recsys.randomness import generator
 
 _BLOCK_ROWS = 1 << 16
+_NOTES = {"last": "the last rows", "random": "random rows", "kaggle": "the last seventh", "terabyte": "the last file"}
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Lottery:
     share: int  # which of the three
 
     def _dealt(self, rows: int) -> NDArray[np.int64]:
-        """How many of the first `rows` go to each split, at the end of a block."""
+        """Returns how many of the first `rows` go to each split, at the end of a block."""
         train, valid, test = self.totals
         held = rows * (valid + test) // (train + valid + test)
         tested = held * test // (valid + test)
@@ -58,7 +59,7 @@ class Cut:
         return self.lottery.totals[self.lottery.share] if self.lottery else self.stop - self.start
 
     def pick(self, start: int, stop: int) -> tuple[int, NDArray[np.int64]]:
-        """Of the source's rows [start, stop): the first one's number in the cut, and those that belong to it."""
+        """Returns the first number in the cut, and the cut's rows, among the source's rows [start, stop)."""
         start, stop = max(start, self.start) - self.start, min(stop, self.stop) - self.start
         if start >= stop:
             return 0, np.empty(0, np.int64)
@@ -67,7 +68,7 @@ class Cut:
 
 
 def cut_rows(file_rows: Mapping[str, Sequence[int]], settings: FileSource) -> tuple[dict[str, Cut], str]:
-    """From the number of rows in each file that is given for a split. Also returns a note of what was held out."""
+    """Splits the rows, given their number in each file of each split. Also returns a note of what was held out."""
     cuts = _ranges({split: sum(rows) for split, rows in file_rows.items()}, settings)
     if "valid" in cuts:
         if settings.split:
@@ -84,10 +85,8 @@ def cut_rows(file_rows: Mapping[str, Sequence[int]], settings: FileSource) -> tu
         test = held // 2 * with_test
         valid = held - test
     else:
-        valid, test = (
-            round(whole.rows * settings.valid_fraction),
-            round(whole.rows * settings.test_fraction) * with_test,
-        )
+        valid = round(whole.rows * settings.valid_fraction)
+        test = round(whole.rows * settings.test_fraction) * with_test
     counts = {"train": whole.rows - valid - test, "valid": valid, "test": test}
     if min(counts["train"], valid) < 1:
         raise RecsysError(f"data.path has only {whole.rows} rows, too few to hold some out; give data.valid_path")
@@ -102,13 +101,7 @@ def cut_rows(file_rows: Mapping[str, Sequence[int]], settings: FileSource) -> tu
         ends = itertools.pairwise(itertools.accumulate((counts[split] for split in order), initial=whole.start))
         parts = {split: Cut("train", *rows) for split, rows in zip(order, ends, strict=True)}
     cuts |= {split: cut for split, cut in parts.items() if cut.rows}
-    which = {
-        "last": "the last rows",
-        "random": "random rows",
-        "kaggle": "the last seventh",
-        "terabyte": "the last file",
-    }
-    return {s: cuts[s] for s in KEYS if s in cuts}, f"held out as valid{' and test' * bool(test)}: {which[how]}"
+    return {s: cuts[s] for s in KEYS if s in cuts}, f"held out as valid{' and test' * bool(test)}: {_NOTES[how]}"
 
 
 def _ranges(totals: dict[str, int], settings: FileSource) -> dict[str, Cut]:

@@ -1,24 +1,34 @@
 """Random access to the rows of one split."""
 
-import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from recsys.data.batch import Batch
 from recsys.data.multi_hot import Expansion
-from recsys.data.schema import Rows, Schema, Truth
+from recsys.data.schema import Schema
 from recsys.data.shard import Shard, Strip
 
 _CHUNK_ROWS = 1 << 16
 
 
-def joined(parts: Sequence[Sequence[Any]]) -> list[Any]:
-    """The parts' columns, each laid end to end. One that they lack stays None."""
-    return [None if column[0] is None else np.concatenate(column) for column in zip(*parts, strict=True)]
+@dataclass(frozen=True)
+class Renumbering:
+    """`rows` has, for some features, the new row of each old one, and last -1 for padding."""
+
+    schema: Schema
+    rows: Mapping[str, NDArray[np.int32]]
+
+    def apply(self, ids: NDArray[np.integer]) -> NDArray[np.integer]:
+        ids, at = ids.copy(), 0
+        for name, length in self.schema.bag_lengths.items():
+            own = slice(at, at := at + length)
+            if name in self.rows:
+                ids[:, own] = self.rows[name][ids[:, own]]
+        return ids
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,7 @@ class Dataset:
     rows: int
     listed: Strip | None = None
     expansion: Expansion | None = None
+    renumbering: Renumbering | None = None
 
     @classmethod
     def of(cls, shards: Sequence[Shard]) -> "Dataset":
@@ -37,33 +48,36 @@ class Dataset:
 
     @property
     def schema(self) -> Schema:
-        return self.expansion.schema if self.expansion else self.shards[0].schema
-
-    def between(self, start: int, stop: int) -> "Dataset":
-        return dataclasses.replace(self, first=self.first + start, rows=stop - start)
+        return (self.expansion or self.renumbering or self.shards[0]).schema
 
     def chunks(self, size: int = _CHUNK_ROWS) -> Iterator[NDArray[np.int64]]:
-        """The numbers of all rows, in order."""
+        """Returns the numbers of all rows, in order."""
         return (np.arange(start, min(start + size, self.rows)) for start in range(0, self.rows, size))
 
-    def take(self, rows: NDArray[np.int64]) -> Rows:
-        """The rows with these numbers, in this order."""
-        taken = Rows(*self._gather(rows, Shard.take))
-        return taken._replace(ids=self.expansion.expand(taken.ids)) if self.expansion else taken
+    def take(self, rows: NDArray[np.int64]) -> Batch:
+        """Returns the rows with these numbers, in this order."""
+        taken = self._gather(rows, Shard.take)
+        if self.renumbering:
+            taken = taken.replace(ids=self.renumbering.apply(taken.ids))
+        return taken.replace(ids=self.expansion.expand(taken.ids)) if self.expansion else taken
 
-    def truth(self) -> Truth:
-        """Of every row."""
-        return Truth(*joined([self._gather(rows, Shard.take_truth) for rows in self.chunks()]))
+    def labelled(self, dtype: type[np.generic]) -> Batch:
+        """Returns every row without its features, which are not read."""
+        return Batch.concatenate([batch.labelled(dtype) for batch in self.labelled_chunks()])
 
-    def only_label(self) -> int | None:
-        """The label of every row that has any weight, if they all have the same. Reads no further than it must."""
-        seen: set[bool] = set()
-        for rows in self.chunks():
-            clicked, weights, _ = self._gather(rows, Shard.take_truth)
-            seen.update(np.unique(clicked if weights is None else clicked[weights > 0]))
+    def labelled_chunks(self, every: int = 1) -> Iterator[Batch]:
+        return (self._gather(rows[::every], Shard.take_labels) for rows in self.chunks())
+
+    def some_labels(self, task: int = 0) -> set[float]:
+        """Returns labels of rows with any weight: two or more, unless there are no more. Reads no further."""
+        seen: set[float] = set()
+        for batch in self.labelled_chunks():
+            labels = batch.labels.reshape(batch.rows, -1)[:, task]
+            labels = labels if batch.weights is None else labels[batch.weights > 0]
+            seen.update(np.unique(labels[~np.isnan(labels)])[:2].tolist())
             if len(seen) > 1:
-                return None
-        return int(any(seen))
+                break
+        return seen
 
     @cached_property
     def _starts(self) -> NDArray[np.int64]:
@@ -73,7 +87,7 @@ class Dataset:
     def _listed(self) -> NDArray[np.int64] | None:
         return self.listed.view(self.listed.count_rows())[:, 0] if self.listed else None
 
-    def _gather(self, rows: NDArray[np.int64], read: Callable[[Shard, NDArray[np.int64]], Sequence[Any]]) -> Any:
+    def _gather(self, rows: NDArray[np.int64], read: Callable[[Shard, NDArray[np.int64]], Batch]) -> Batch:
         rows = rows + self.first if self._listed is None else self._listed[rows + self.first]
         if len(self.shards) == 1 or len(rows) == 0:
             return read(self.shards[0], rows)
@@ -83,4 +97,4 @@ class Dataset:
         parts = [read(self.shards[owner], local[owner]) for owner in np.flatnonzero(counts)]
         restore = np.empty_like(order)
         restore[order] = np.arange(len(order))
-        return [None if column is None else column.take(restore, 0) for column in joined(parts)]
+        return Batch.concatenate(parts).map(lambda values: values.take(restore, 0))

@@ -5,29 +5,32 @@ An id is first made a key, a number that is 0 if the id is missing and never neg
 
 import dataclasses
 import json
+import operator
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from recsys.config.features import IdKind, Transform
+from recsys.config.tasks import TaskSettings, given_chain
 from recsys.data.cache import digest_files
 from recsys.data.schema import Schema
 from recsys.errors import RecsysError
 from recsys.files import sync
 
 FOLDER = "encoding"
-FORMAT = 1
+FORMAT = 2  # the newest. An encoding that needs nothing of it is written as format 1, byte for byte
 UNSEEN_ROW = 1
 MOST_DEVIATIONS = 100.0  # so that one stray value cannot wreck a run
 
 KeyForm = Literal["hexadecimal", "decimal", "text", "number_or_text"]
+_OF_FORMAT_2 = Field(exclude_if=operator.not_)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,37 @@ class Category:
     separator: str | None = None
     keep_first: int | None = None
     limit: int | None = None  # keys must be below it
+    respelt: Annotated[bool, _OF_FORMAT_2] = False  # times and fractions get one spelling
+    decimal_comma: Annotated[bool, _OF_FORMAT_2] = False  # 38,5 is 38.5, wherever it comes from
+    is_number: Annotated[bool, _OF_FORMAT_2] = False  # its files had it as floats or decimals, so 1.10 is 1.1
+
+
+@dataclass(frozen=True)
+class Label:
+    """How a column's text becomes a task's label."""
+
+    task: str
+    column: str
+    is_number: bool = False
+    is_log: bool = False  # it must not be negative
+    at_least: float | None = None
+    positive_label: str | None = None
+    given: tuple[str, ...] = ()  # the tasks before it, the nearest first. Where that is 0, a missing label is too
+
+    @classmethod
+    def of(cls, tasks: Mapping[str, TaskSettings]) -> tuple["Label", ...]:
+        return tuple(
+            cls(
+                name,
+                task.label,
+                task.kind == "regression" or task.at_least is not None,
+                task.transform == "log1p",
+                task.at_least,
+                task.positive_label,
+                tuple(given_chain(tasks, name)[1:]),
+            )
+            for name, task in tasks.items()
+        )
 
 
 @dataclass(frozen=True)
@@ -55,21 +89,34 @@ class Columns:
     offset: str | None = None
     group: str | None = None
     counts: bool = False  # the numbers must be whole: 1.696 would be a thousand and more, written another way
+    own_missing_values: Annotated[dict[str, tuple[str, ...]], _OF_FORMAT_2] = dataclasses.field(default_factory=dict)
+    labels: Annotated[tuple[Label, ...], _OF_FORMAT_2] = ()  # of `tasks`, in place of `label`
 
     @property
-    def missing_numbers(self) -> list[float]:
+    def label_names(self) -> list[str]:
+        return [self.label] if self.label else [*dict.fromkeys(one.column for one in self.labels)]
+
+    @property
+    def reads_as_format_1(self) -> bool:
+        """Whether typed values and escapes are read as they were when format 1 was written."""
+        return not any(category.respelt for category in self.categories)
+
+    def missing_in(self, name: str) -> tuple[str, ...]:
+        return self.own_missing_values.get(name, self.missing_values)
+
+    def missing_numbers(self, name: str) -> list[float]:
         """A mark such as -999 is one however it is written, also where it comes as a number."""
-        return [float(mark) for mark in self.missing_values if re.fullmatch(r"-?[0-9]+(\.[0-9]*)?", mark)]
+        return [float(mark) for mark in self.missing_in(name) if re.fullmatch(r"-?[0-9]+(\.[0-9]*)?", mark)]
 
     @property
     def names(self) -> list[str]:
         ids = (category.name for category in self.categories)
-        names = (self.label, *self.numbers, *ids, self.weight, self.offset, self.group)
+        names = (*self.label_names, *self.numbers, *ids, self.weight, self.offset, self.group)
         return [name for name in dict.fromkeys(names) if name is not None]
 
     def without_truth(self) -> "Columns":
-        """Only what a score depends on."""
-        return dataclasses.replace(self, label=None, weight=None, group=None)
+        """Returns only what a score depends on."""
+        return dataclasses.replace(self, label=None, labels=(), weight=None, group=None)
 
 
 @dataclass(frozen=True)
@@ -89,14 +136,14 @@ class NumberCode:
 
     @property
     def missing_ends_as_0(self) -> bool:
-        """Otherwise a missing value starts as 0."""
+        """Whether a missing value is 0 after the transform. Otherwise it is 0 before it."""
         return self.mean is not None or self.transform == "log_plus_3_missing_0"
 
     def transformed(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         return values if self.log_shift is None else np.log(np.maximum(values + self.log_shift, 1))
 
     def dense(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Of values in which NaN stands for a missing one."""
+        """Encodes values in which NaN stands for a missing one."""
         missing = np.isnan(values)
         result = self.transformed(np.where(missing, 0, values))
         if self.mean is not None:
@@ -116,7 +163,7 @@ class Encoding:
     columns: Columns | None = None
     numbers: tuple[NumberCode, ...] = ()  # one for each of columns.numbers, or of binary rows' dense values
     id_kinds: tuple[IdKind, ...] = ()  # one for each of columns.categories
-    format: int = FORMAT
+    format: int = 1
 
     @classmethod
     def read(cls, parent: Path) -> "Encoding":
@@ -133,22 +180,29 @@ class Encoding:
 
     def write(self, parent: Path, vocabularies_in: Path | None = None) -> None:
         (parent / FOLDER).mkdir(exist_ok=True)
-        for number, kind in enumerate(self.id_kinds):
-            if kind == "vocabulary" and vocabularies_in:
+        if vocabularies_in and vocabularies_in != parent:
+            for number in self.vocabularies().values():
                 shutil.copyfile(vocabulary_path(vocabularies_in, number), vocabulary_path(parent, number))
         (parent / FOLDER / "encoding.json").write_bytes(TypeAdapter(Encoding).dump_json(self, indent=1))
         for path in (parent / FOLDER).iterdir():
             sync(path)
 
+    def vocabularies(self) -> dict[str, int]:
+        """Returns the number of each category that has a vocabulary, by its name."""
+        names = (feature.name for feature in self.schema.features)
+        return {
+            name: i for i, (name, kind) in enumerate(zip(names, self.id_kinds, strict=False)) if kind == "vocabulary"
+        }
+
     def with_bags(self, lengths: Sequence[int]) -> "Encoding":
-        """Lengthened to hold bags of the categories that are this long."""
+        """Returns the encoding with room for bags of these lengths, one for each category."""
         features = list(self.schema.features)
         for i, length in enumerate(lengths):
             features[i] = dataclasses.replace(features[i], length=max(features[i].length, length))
         return dataclasses.replace(self, schema=Schema(self.schema.dense_features, tuple(features)))
 
     def table_rows(self, number: int, keys: NDArray[np.integer], parent: Path) -> NDArray[np.integer]:
-        """The rows of the keys of category `number`. Key 0 always has row 0."""
+        """Returns the rows of the keys of category `number`. Key 0 always has row 0."""
         kind, size = self.id_kinds[number], self.schema.features[number].size or 0
         if kind == "hash":  # keys are hashes already, so they need no mixing
             return np.where(keys == 0, 0, 1 + keys % (size - 1))
@@ -162,7 +216,7 @@ def encoding_digest(parent: Path) -> str:
 
 
 def vocabulary_path(parent: Path, number: int) -> Path:
-    """Of a category's keys, in ascending order."""
+    """Returns the file that holds a category's keys, in ascending order."""
     return parent / FOLDER / f"vocabulary-{number}.npy"
 
 

@@ -17,7 +17,7 @@ _CHUNK_VALUES = 1 << 22
 
 
 class Expansion:
-    """Applied as rows are read: MLPerf's matrices take 24 GiB, and its expanded rows would take 3 TiB."""
+    """Expands ids as rows are read: MLPerf's matrices take 24 GiB, and its expanded rows would take 3 TiB."""
 
     def __init__(self, schema: Schema, lengths: Sequence[int], cache_dir: str, say: Callable[[str], None]) -> None:
         with as_users_error():

@@ -24,7 +24,7 @@ class ShuffledOrder:
         self._window = functools.lru_cache(maxsize=2)(self._mix_window)
 
     def between(self, start: int, stop: int) -> NDArray[np.int64]:
-        """The rows at places [start, stop) of the epoch."""
+        """Returns the rows at places [start, stop) of the epoch."""
         parts = [np.empty(0, np.int64)]
         while start < stop:
             window = int(np.searchsorted(self._window_starts, start, "right")) - 1

@@ -9,25 +9,24 @@ from pathlib import Path
 from recsys.config.sources import FileSource
 from recsys.errors import RecsysError
 
-KEYS = {"train": "data.path", "valid": "data.valid_path", "test": "data.test_path"}
+PATH_FIELDS = {"train": "path", "valid": "valid_path", "test": "test_path"}
+KEYS = {split: f"data.{field}" for split, field in PATH_FIELDS.items()}
 _SPLIT_NAMES = {"train": "train", "valid": "valid", "val": "valid", "validation": "valid", "test": "test"}
+_EXTENSIONS = re.compile(r"(\.(csv|tsv|txt|parquet|gz|zst|bz2|zip))+$")
 
 
 def natural_order(path: Path) -> list[str | int]:
-    """day_2 before day_10, since the order of the files is the order of the rows."""
+    """Sorts day_2 before day_10, since the order of the files is the order of the rows."""
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", str(path)))]
 
 
 def given_paths(settings: FileSource) -> dict[str, tuple[str, ...]]:
-    patterns = {"train": settings.path, "valid": settings.valid_path, "test": settings.test_path}
-    return {split: given for split, given in patterns.items() if given}
+    return {split: given for split, field in PATH_FIELDS.items() if (given := getattr(settings, field))}
 
 
 def named_paths(settings: FileSource, eligible: Callable[[list[Path]], list[Path]] = list) -> dict[str, list[Path]]:
-    """By split. A folder with a `train` in it stands for that, and brings the `valid` and `test` that have no path.
-
-    `eligible` picks those of a folder's entries that may be splits.
-    """
+    """Returns each split's paths. A folder with a `train` in it stands for that, and also supplies `valid` and `test`
+    unless they have a path. `eligible` picks those of a folder's entries that may be splits."""
     patterns = given_paths(settings)
     found: dict[str, list[Path]] = {split: [] for split in KEYS}
     for split, given in patterns.items():
@@ -72,7 +71,7 @@ def check_apart(files: dict[str, list[Path]]) -> None:
 
 
 def _is_data(path: Path) -> bool:
-    """Unlike what tools leave in folders: .DS_Store, _SUCCESS."""
+    """Rules out what tools leave in folders, such as .DS_Store and _SUCCESS."""
     return not path.name.startswith((".", "_"))
 
 
@@ -87,15 +86,13 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _by_split(entries: list[Path]) -> dict[str, list[Path]]:
-    """The entries with names such as train/, ml.valid.csv.gz, test_data.bin and train-00000-of-00002.parquet."""
+    """Groups entries with names such as train/, ml.valid.csv.gz, test_data.bin and train-00000-of-00002.parquet."""
     found: dict[str, list[Path]] = {}
     for path in entries:
         if len(splits := {_SPLIT_NAMES.get(word) for word in re.findall("[a-z]+", path.name.lower())} - {None}) == 1:
             found.setdefault(splits.pop() or "", []).append(path)
     for paths in found.values():
-        stems = collections.Counter(
-            re.sub(r"(\.(csv|tsv|txt|parquet|gz|zst|bz2|zip))+$", "", path.name) for path in paths
-        )
+        stems = collections.Counter(_EXTENSIONS.sub("", path.name) for path in paths)
         if twice := [stem for stem, count in stems.items() if count > 1]:
             raise RecsysError(f"{paths[0].parent} holds {twice[0]} in more than one form; name the one to read")
     return found

@@ -7,7 +7,7 @@ from collections.abc import Callable
 _FIRST_SECONDS, _MOST_SECONDS = 2.0, 60.0
 
 
-class Progress:
+class ProgressLines:
     def __init__(self, title: str, say: Callable[[str], None], done_before: float = 0.0) -> None:
         self._title, self._say, self._before = title, say, done_before
         self._started, self._next = time.monotonic(), _FIRST_SECONDS
@@ -21,7 +21,5 @@ class Progress:
         if self.is_due:
             seconds, gained = time.monotonic() - self._started, done - self._before
             self._next = seconds + min(seconds, _MOST_SECONDS)
-            left = (
-                f", about {datetime.timedelta(seconds=round(seconds * (1 - done) / gained))} left" if gained > 0 else ""
-            )
-            self._say(f"{self._title}: {done:.0%}{left}")
+            left = datetime.timedelta(seconds=round(seconds * (1 - done) / gained)) if gained > 0 else None
+            self._say(f"{self._title}: {done:.0%}" + ("" if left is None else f", about {left} left"))

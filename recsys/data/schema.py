@@ -1,10 +1,9 @@
 """What a row holds."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Annotated
 
-import numpy as np
-from numpy.typing import NDArray
+from pydantic import Field
 
 
 @dataclass(frozen=True)
@@ -18,15 +17,37 @@ class Feature:
 
 @dataclass(frozen=True)
 class Schema:
-    """The number of numeric features, and the categorical ones in the order of their columns."""
+    """The number of numeric features, and the categorical ones in the order of their columns.
+
+    The schema that a model gets also has the names of any `tasks`, and of those that are not trained.
+    """
 
     dense_features: int
     features: tuple[Feature, ...]
+    # They are no part of the rows, so neither the fingerprint, which hashes the repr, nor the encoding has them.
+    tasks: Annotated[tuple[str, ...], Field(exclude=True)] = field(default=(), repr=False)
+    idle_tasks: Annotated[tuple[str, ...], Field(exclude=True)] = field(default=(), repr=False)
 
     @classmethod
     def numbered(cls, dense_features: int, shapes: list[tuple[int | None, int]]) -> "Schema":
-        """Features named C1, C2, ... as Criteo's are, from their sizes and lengths."""
+        """Returns features named C1, C2, ... as Criteo's are, from their sizes and lengths."""
         return cls(dense_features, tuple(Feature(f"C{i}", *shape) for i, shape in enumerate(shapes, 1)))
+
+    @property
+    def task_names(self) -> tuple[str, ...]:
+        """One for each logit, also without `tasks`."""
+        return self.tasks or ("label",)
+
+    @property
+    def task_suffixes(self) -> list[str]:
+        """What the names of each task's own parts end in. Those of the first trained one are as if it were alone."""
+        first = next(name for name in self.task_names if name not in self.idle_tasks)
+        return ["" if name == first else f".{name}" for name in self.task_names]
+
+    @property
+    def task_parts(self) -> dict[str, str]:
+        """The name of each task's own part of a block."""
+        return {name: f"task{suffix}" for name, suffix in zip(self.task_names, self.task_suffixes, strict=True)}
 
     @property
     def bag_lengths(self) -> dict[str, int]:
@@ -35,22 +56,3 @@ class Schema:
     @property
     def id_columns(self) -> int:
         return sum(feature.length for feature in self.features)
-
-
-class Rows(NamedTuple):
-    """The last three are None unless the data has them."""
-
-    labels: NDArray[np.float32]  # [rows]
-    dense: NDArray[np.float32]  # [rows, dense features]
-    ids: NDArray[np.integer]  # [rows, id columns]
-    weights: NDArray[np.float32] | None = None  # [rows]
-    offsets: NDArray[np.float32] | None = None  # [rows], added to the logits
-    groups: NDArray[np.int64] | None = None  # [rows], a key each
-
-
-class Truth(NamedTuple):
-    """What scores are measured against."""
-
-    clicked: NDArray[np.bool_]
-    weights: NDArray[np.float32] | None = None
-    groups: NDArray[np.int64] | None = None

@@ -9,8 +9,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys.data.schema import Rows, Schema, Truth
+from recsys.data.batch import Batch
+from recsys.data.schema import Schema
 from recsys.errors import RecsysError
+from recsys.tasks import BINARY
 
 _SAMPLE_ROWS = 1024
 _FROM_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)  # faster than converting
@@ -29,7 +31,7 @@ class Strip:
 
     @classmethod
     def packed(cls, path: Path, dtype: str | np.dtype[Any], width: int = 1, offset: int = 0) -> "Strip":
-        """Of a file that holds nothing else between the rows."""
+        """Describes a file that holds nothing else between the rows."""
         if not path.is_file():
             raise RecsysError(f"{path} is missing")
         little = np.dtype(dtype).newbyteorder("<")
@@ -74,7 +76,8 @@ class Shard:
     log_shift: int | None = None  # the reader applies ln(x + log_shift)
     wrap_ids: bool = False  # the reader takes ids modulo their table's size
     padded: bool = False  # -1 fills up short bags
-    extras: Mapping[str, Strip] = field(default_factory=dict)  # by their names in Rows
+    extras: Mapping[str, Strip] = field(default_factory=dict)  # by their names in Batch
+    tasks: tuple[str, ...] = ()  # whose labels were checked when they were prepared
 
     @cached_property
     def _records(self) -> dict[Strip, NDArray[np.uint8]]:
@@ -91,20 +94,21 @@ class Shard:
     def strips(self) -> list[Strip]:
         return [self.labels, self.dense, *self.ids, *self.extras.values()]
 
-    def take(self, rows: NDArray[np.int64]) -> Rows:
+    def take(self, rows: NDArray[np.int64]) -> Batch:
         labels, dense, *others = self._gather(self.strips, rows)
         ids, extras = others[: len(self.ids)], others[len(self.ids) :]
-        return Rows(
-            self._labels(rows, labels),
-            self._dense(rows, dense),
-            self._ids(rows, self._side_by_side(rows, ids)),
+        return Batch(
+            labels=self._labels(rows, labels),
+            dense=self._dense(rows, dense),
+            ids=self._ids(rows, self._side_by_side(rows, ids)),
             **{name: values[:, 0] for name, values in zip(self.extras, extras, strict=True)},
         )
 
-    def take_truth(self, rows: NDArray[np.int64]) -> Truth:
-        wanted = {name: strip for name, strip in self.extras.items() if name in Truth._fields}
-        labels, *extras = self._gather([self.labels, *wanted.values()], rows)
-        return Truth(self._labels(rows, labels) == 1, **{n: v[:, 0] for n, v in zip(wanted, extras, strict=True)})
+    def take_labels(self, rows: NDArray[np.int64]) -> Batch:
+        """Returns the rows without their features."""
+        labels, *extras = self._gather([self.labels, *self.extras.values()], rows)
+        named = {name: values[:, 0] for name, values in zip(self.extras, extras, strict=True)}
+        return Batch(labels=self._labels(rows, labels), dense=labels, ids=labels, **named).labelled(np.float32)
 
     def take_stored_ids(self, rows: NDArray[np.int64]) -> NDArray[np.integer]:
         return self._side_by_side(rows, self._gather(self.ids, rows))
@@ -124,8 +128,10 @@ class Shard:
         return [np.ascontiguousarray(strip.values_in(taken[id(one)])) for strip, one in zip(strips, maps, strict=True)]
 
     def _labels(self, rows: NDArray[np.int64], stored: NDArray[Any]) -> NDArray[np.float32]:
-        if at := _first((stored != 0) & (stored != 1)):
-            raise self.labels.fault(rows[at[0]], f"the label is {stored[at]}, not 0 or 1; is its type right?")
+        if self.tasks:
+            return stored.astype(np.float32, copy=False)
+        if at := _first(~BINARY.is_label(stored)):
+            raise self.labels.fault(rows[at[0]], f"the label is {stored[at]}, not {BINARY.labels}; is its type right?")
         return stored[:, 0].astype(np.float32)
 
     def _dense(self, rows: NDArray[np.int64], stored: NDArray[Any]) -> NDArray[np.float32]:
@@ -168,7 +174,7 @@ class Shard:
 
 
 def raw_keys(stored: NDArray[np.integer]) -> NDArray[np.int64]:
-    """Stored bits as keys, which are never negative: 32 bits are read as unsigned, and 64 lose their top bit."""
+    """Reads stored bits as keys, which are never negative: 32 bits as unsigned, and 64 without their top bit."""
     return stored.astype(np.int64) & np.int64(2 ** min(8 * stored.itemsize, 63) - 1)
 
 

@@ -5,37 +5,41 @@ multiply the hidden factors of two features. Factors have mean zero, so no sum o
 cross. Only a feature's most frequent ids have an effect, and only the first id of a bag.
 """
 
+import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from recsys.config.data import Synthetic
+from recsys.config.tasks import TaskSettings
 from recsys.data import cache
+from recsys.data.batch import Batch
 from recsys.data.dataset import Dataset
-from recsys.data.encoding import Encoding, NumberCode
+from recsys.data.encoding import Encoding, Label, NumberCode
 from recsys.data.layouts.sok import Metadata, create_folder, open_folders, write_rows
-from recsys.data.schema import Rows, Schema
+from recsys.data.schema import Schema
 from recsys.data.splits import Splits
+from recsys.data.synthetic_tasks import BIAS, draw_labels
 from recsys.randomness import generator
 
-_BIAS = -1.5
 _ID_STD, _DENSE_STD, _CROSS_STD = 0.8, 0.6, 1.8  # of the three parts
 _CROSSES = 3
 _IDS_WITH_EFFECT = 64
 _CHUNK_IDS = 1 << 21
 
 
-def open_synthetic(settings: Synthetic, say: Callable[[str], None]) -> Splits:
+def open_synthetic(settings: Synthetic, say: Callable[[str], None], tasks: Mapping[str, TaskSettings]) -> Splits:
     counts = {"train": settings.rows, "valid": settings.valid_rows, "test": settings.test_rows}
     counts = {split: count for split, count in counts.items() if count}
 
     def build(folder: Path) -> cache.Built:
         say(f"Generating {sum(counts.values()):,} rows ...")
-        log = _ClickLog(settings)
-        metadata = Metadata.of_encoded(log.schema)
+        log = _ClickLog(settings, tasks)
+        metadata = Metadata.of_encoded(log.schema, tasks=list(tasks))
         cache.require_disk(folder, metadata.row_bytes * sum(counts.values()))
         for split, count in counts.items():
             create_folder(folder / split, metadata)
@@ -43,7 +47,9 @@ def open_synthetic(settings: Synthetic, say: Callable[[str], None]) -> Splits:
                 write_rows(folder / split, metadata, first, rows)
         return cache.Built(cache.digest_files(sorted(folder.glob("*/*.bin"))))
 
-    inputs = settings.model_dump(exclude={"cache_dir", "shuffle"})
+    inputs = settings.model_dump(exclude={"cache_dir", "shuffle", "task_correlation"})
+    if tasks:
+        inputs["tasks"] = [settings.task_correlation, *map(dataclasses.asdict, Label.of(tasks))]
     prepared = cache.prepare(settings.cache_dir, "synthetic", inputs, build, say)
     datasets = {split: Dataset.of(open_folders([prepared.folder / split])) for split in counts}
     return Splits(
@@ -56,7 +62,7 @@ def open_synthetic(settings: Synthetic, say: Callable[[str], None]) -> Splits:
 
 
 def zipf_ranks(random: np.random.RandomState, size: int, skew: float, count: int) -> NDArray[np.int64]:
-    """Ranks k in [0, size) with probability proportional to (k + 1)^-skew.
+    """Returns ranks k in [0, size) with probability proportional to (k + 1)^-skew.
 
     Rounds a draw from the continuous density, and rejects it by the ratio of the two probabilities.
     """
@@ -76,7 +82,7 @@ def zipf_ranks(random: np.random.RandomState, size: int, skew: float, count: int
     return ranks
 
 
-class _Feature:
+class _GeneratedFeature:
     """Draws one feature's ids. Where values can be missing, they take row 0 and have no effect."""
 
     def __init__(self, settings: Synthetic, index: int, size: int, length: int) -> None:
@@ -96,7 +102,7 @@ class _Feature:
         self._hidden = np.vstack([hidden, [0, 0]])
 
     def draw(self, random: np.random.RandomState, rows: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        """Ids [rows, length], and each row's effect and factor [rows, 2]."""
+        """Returns ids [rows, length], and each row's effect and factor [rows, 2]."""
         ranks = zipf_ranks(random, self._size, self._settings.skew, rows * self._length).reshape(rows, -1)
         ids = self._first_row + (ranks * self._step + self._shift) % self._size
         hidden = self._hidden[np.minimum(ranks[:, 0], len(self._hidden) - 1)]
@@ -106,22 +112,24 @@ class _Feature:
 
 
 class _ClickLog:
-    def __init__(self, settings: Synthetic) -> None:
+    def __init__(self, settings: Synthetic, tasks: Mapping[str, TaskSettings]) -> None:
+        self._tasks = tasks
         shapes = settings.shapes()
         self.schema = Schema.numbered(settings.dense_features, [*shapes])
         self._settings = settings
-        self._features = [_Feature(settings, index, *shape) for index, shape in enumerate(shapes)]
+        self._features = [_GeneratedFeature(settings, index, *shape) for index, shape in enumerate(shapes)]
         self._dense_signs = generator(settings.seed, "dense").choice([-1, 1], settings.dense_features)
 
-    def generate(self, split: str, count: int, logits_path: Path) -> Iterator[tuple[int, Rows]]:
+    def generate(self, split: str, count: int, logits_path: Path) -> Iterator[tuple[int, Batch]]:
         chunk = max(1, _CHUNK_IDS // (self.schema.id_columns + self.schema.dense_features))
         with logits_path.open("wb") as logits_file:
             for start in range(0, count, chunk):
-                rows, logits = self._draw(generator(self._settings.seed, split, start), min(chunk, count - start))
+                rows, logits = self._draw((split, start), min(chunk, count - start))
                 logits_file.write(logits.astype(np.float32).tobytes())
                 yield start, rows
 
-    def _draw(self, random: np.random.RandomState, rows: int) -> tuple[Rows, NDArray[np.float64]]:
+    def _draw(self, place: tuple[str, int], rows: int) -> tuple[Batch, NDArray[np.float64]]:
+        random = generator(self._settings.seed, *place)
         ids, hidden = zip(*(feature.draw(random, rows) for feature in self._features), strict=True)
         effects, factors = np.stack(hidden, axis=1).transpose(2, 0, 1)
         pairs = min(_CROSSES, len(self._features) // 2)
@@ -132,8 +140,12 @@ class _ClickLog:
         dense = np.log1p(counts * (random.random_sample(counts.shape) >= self._settings.missing_rate))
         dense_effects = (dense - 1.25) / 0.9 * self._dense_signs
 
-        logits = np.full(rows, _BIAS)
-        for std, terms in ((_ID_STD, effects), (_DENSE_STD, dense_effects), (_CROSS_STD, crosses)):
+        logits = np.full(rows, BIAS)
+        parts = (_ID_STD, effects), (_DENSE_STD, dense_effects), (_CROSS_STD, crosses)
+        for std, terms in parts:
             logits += std * terms.sum(axis=1) / math.sqrt(terms.shape[1] or 1)
-        labels = random.logistic(size=rows) < logits
-        return Rows(labels.astype(np.float32), dense.astype(np.float32), np.hstack(ids)), logits
+        labels: NDArray[Any] = random.logistic(size=rows) < logits
+        if self._tasks:
+            terms = np.hstack([std * terms / math.sqrt(terms.shape[1] or 1) for std, terms in parts])
+            labels, logits = draw_labels(self._tasks, self._settings, terms, labels, place)
+        return Batch(labels=labels.astype(np.float32), dense=dense.astype(np.float32), ids=np.hstack(ids)), logits

@@ -26,7 +26,7 @@ class Cluster(BaseModel, frozen=True):
         return [self.rank] if self.source else list(range(self.size))
 
     def place_on_host(self, rank: int) -> tuple[int, int]:
-        """The rank's number among those of its host, and how many they are."""
+        """Returns the rank's number among those of its host, and how many they are."""
         if self.source == "Open MPI":
             return int(os.environ["OMPI_COMM_WORLD_LOCAL_RANK"]), int(os.environ["OMPI_COMM_WORLD_LOCAL_SIZE"])
         if self.one_host:
@@ -45,7 +45,7 @@ def name_ranks(ranks: Sequence[int]) -> str:
 
 
 def find_cluster(strategy: ParallelSettings) -> Cluster:
-    """The cluster that the environment describes, or else one of local workers."""
+    """Returns the cluster that the environment describes, or else one of local workers."""
     tf_config = _from_tf_config() if strategy.engine == "multiworker" else None
     joined = tf_config or _from_open_mpi(strategy) or _from_slurm(strategy)
     if joined is None:
@@ -60,7 +60,7 @@ def find_cluster(strategy: ParallelSettings) -> Cluster:
 
 
 def ignored_cluster() -> str | None:
-    """For a run that has joined none: what in the environment suggests that it was meant to."""
+    """Returns the environment variable, if any, that suggests that a run outside a cluster was meant to join one."""
     sizes = (name for name in ("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS") if os.environ.get(name, "1") != "1")
     return next(sizes, "TF_CONFIG" if '"cluster"' in os.environ.get("TF_CONFIG", "") else None)
 
@@ -118,7 +118,7 @@ def _from_open_mpi(strategy: ParallelSettings) -> Cluster | None:
 
 
 def _from_slurm(strategy: ParallelSettings) -> Cluster | None:
-    """Only inside an `srun` of several tasks. A batch script or a shell starts its own workers."""
+    """Finds a cluster only inside an `srun` of several tasks. A batch script or a shell starts its own workers."""
     if (size := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) == 1:
         return None
     rank, one_host = int(os.environ["SLURM_PROCID"]), os.environ["SLURM_STEP_NUM_NODES"] == "1"

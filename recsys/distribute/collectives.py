@@ -39,7 +39,7 @@ class CollectiveCommunicator(Communicator):
         return self._in_group(op, None, input=tensor, ordering_token=[], **options)
 
     def _in_group(self, op: Callable[..., tf.Tensor], other: int | None, **arguments: object) -> tf.Tensor:
-        """Of all ranks, or of this one and the `other`: a broadcast within a pair is a send."""
+        """Runs it among all ranks, or this one and the `other`: a broadcast within a pair is a send."""
         gpu = placement.current().device
         members = 0 if other is None else 1 + min(self.rank, other) * self.size + max(self.rank, other)
         # A group has one kind of device. Without the hint GPUs would use TensorFlow's own rings, through the host.

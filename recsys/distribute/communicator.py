@@ -62,7 +62,7 @@ class Communicator(abc.ABC):
         raise NotImplementedError("this engine has no point-to-point transfers")
 
     def all_reduce(self, tensors: Sequence[tf.Tensor], compressed: bool = False) -> list[tf.Tensor]:
-        """Each tensor summed over the ranks, in one collective. Gradients flow through it."""
+        """Returns each tensor summed over the ranks, in one collective. Gradients flow through it."""
         if self.size == 1 or not tensors:
             return list(tensors)
 
@@ -79,7 +79,7 @@ class Communicator(abc.ABC):
         return [tf.cast(tf.reshape(part, like.shape), like.dtype) for part, like in zip(parts, tensors, strict=True)]
 
     def all_gather(self, tensor: tf.Tensor) -> tf.Tensor:
-        """The ranks' tensors joined along the first axis, in the order of the ranks."""
+        """Returns the ranks' tensors joined along the first axis, in the order of the ranks."""
         return tensor if self.size == 1 else self._run(self._all_gather, tensor, self.size * tensor.shape[0])
 
     def all_to_all(self, tensor: tf.Tensor) -> tf.Tensor:
@@ -94,23 +94,21 @@ class Communicator(abc.ABC):
         return tf.ensure_shape(self._receive(shape, source, dtype), shape)
 
     def deliver(self, values: NDArray[Any], to: int) -> None:
-        """An array to the other rank's `fetch`, outside graphs and between the hosts."""
+        """Sends an array to the other rank's `fetch`, outside graphs and between the hosts."""
         words = np.frombuffer(values.tobytes().ljust(8 * _words(values.nbytes)), np.int64)
-        if (to, len(words)) not in self._transfers:
-            self._transfers[to, len(words)] = Compiled(lambda sent: self.send(sent, to)[:1])
+        send = self._transfers.setdefault((to, len(words)), Compiled(lambda sent: self.send(sent, to)[:1]))
         with self.waiting(), placement.current().on_host():
-            self._transfers[to, len(words)](words)
+            send(words)
 
     def fetch(self, shape: Sequence[int], dtype: str, source: int) -> NDArray[Any]:
         count = math.prod(shape)
         words = _words(count * np.dtype(dtype).itemsize)
-        if (~source, words) not in self._transfers:
-            self._transfers[~source, words] = Compiled(lambda: self.receive([words], source, tf.int64))
+        get = self._transfers.setdefault((~source, words), Compiled(lambda: self.receive([words], source, tf.int64)))
         with self.waiting(), placement.current().on_host():
-            return np.frombuffer(self._transfers[~source, words]().numpy(), dtype, count).reshape(shape)
+            return np.frombuffer(get().numpy(), dtype, count).reshape(shape)
 
     def share(self, value: Any = None) -> list[Any]:
-        """Every rank's value, which JSON must be able to hold. It runs outside graphs, and is also the barrier."""
+        """Returns every rank's value, which must fit JSON. It runs outside graphs, and is also the barrier."""
         if self.size == 1:
             return [value]
         text, room = json.dumps(value).encode(), 1024

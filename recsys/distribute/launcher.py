@@ -13,12 +13,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from recsys.config.strategy import ParallelSettings
-from recsys.distribute.board import FOLDER_VARIABLE, RANK_VARIABLE, Board, Order
 from recsys.distribute.cluster import Cluster
+from recsys.distribute.heartbeats import FOLDER_VARIABLE, RANK_VARIABLE, LaunchSettings, WorkerHeartbeats
 from recsys.distribute.supervisor import Supervisor
 from recsys.errors import RecsysError
 from recsys.runtime.machine import OPS_AT_ONCE_VARIABLE, library_folder
-from recsys.runtime.signals import deferred, follow_parent
+from recsys.runtime.signals import TERMINATIONS, deferred, follow_parent
 
 _HOROVOD = {
     "HOROVOD_FUSION_THRESHOLD": "0",  # we fuse; its own fusion would let timing change the order of a sum
@@ -46,7 +46,7 @@ def launch(
         if strategy.engine == "multiworker" and not cluster.source:
             addresses = [stack.enter_context(_reserved_address()) for _ in range(cluster.size)]
             cluster = cluster.model_copy(update={"addresses": addresses})
-        order = Order(
+        order = LaunchSettings(
             engine=strategy.engine,
             cluster=cluster,
             device=strategy.device,
@@ -54,14 +54,14 @@ def launch(
             timeout_seconds=strategy.timeout_seconds,
             launcher_pid=os.getpid(),
         )
-        board = Board.create(folder, order)
-        supervisor = Supervisor(board)
+        heartbeats = WorkerHeartbeats.create(folder, order)
+        supervisor = Supervisor(heartbeats)
         stack.callback(supervisor.end_all)
-        environment = _environment(board)
+        environment = _environment(heartbeats)
         if strategy.kind == "pipeline":  # with one op at a time, a send would wait behind the next micro-batches
             environment.setdefault(OPS_AT_ONCE_VARIABLE, "4")
         if strategy.engine == "horovod" and not cluster.source:
-            supervisor.mpirun = _start_mpirun(command, board, environment)
+            supervisor.mpirun = _start_mpirun(command, heartbeats, environment)
         elif strategy.engine == "mirrored":
             supervisor.adopt(_start(command, environment), cluster.local_ranks)
         else:
@@ -73,7 +73,7 @@ def launch(
                 if not has_started() and asked.is_set():
                     raise KeyboardInterrupt
                 if asked.is_set():
-                    board.ask_to_stop()
+                    heartbeats.ask_to_stop()
 
             supervisor.watch(on_poll)
 
@@ -85,8 +85,8 @@ def loopback_environment() -> dict[str, str]:
     return {name: ":".join(filter(None, (os.environ.get(name), value))) for name, value in values.items()}
 
 
-def _environment(board: Board) -> dict[str, str]:
-    order = board.order
+def _environment(heartbeats: WorkerHeartbeats) -> dict[str, str]:
+    order = heartbeats.launch
     # gRPC would send a step's tensors through the proxy that is meant for the web.
     environment = {k: v for k, v in os.environ.items() if k not in ("http_proxy", "https_proxy", "grpc_proxy")}
     if order.engine == "horovod":
@@ -98,7 +98,7 @@ def _environment(board: Board) -> dict[str, str]:
     if order.cluster.one_host:  # NCCL names an interface, so the library above does not move it
         environment.setdefault("NCCL_SOCKET_IFNAME", "lo")
     # With one hash seed, a model that walks a set is at least the same model on every rank.
-    return {"PYTHONHASHSEED": "0"} | environment | {FOLDER_VARIABLE: str(board.folder)}
+    return {"PYTHONHASHSEED": "0"} | environment | {FOLDER_VARIABLE: str(heartbeats.folder)}
 
 
 @contextlib.contextmanager
@@ -113,7 +113,7 @@ def _reserved_address() -> Iterator[str]:
 def _in_mpirun() -> None:
     follow_parent()
     # On a scheduler's SIGTERM it would kill the ranks within a second, before they have saved.
-    signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGHUP))
+    signal.pthread_sigmask(signal.SIG_BLOCK, [*TERMINATIONS, signal.SIGPIPE])
 
 
 def _start(command: Sequence[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
@@ -124,18 +124,20 @@ def _mpirun() -> str | None:
     return shutil.which("mpirun", path=Path(sys.executable).parent) or shutil.which("mpirun")
 
 
-def _start_mpirun(command: Sequence[str], board: Board, environment: dict[str, str]) -> subprocess.Popen[bytes]:
-    size = board.order.cluster.size
+def _start_mpirun(
+    command: Sequence[str], heartbeats: WorkerHeartbeats, environment: dict[str, str]
+) -> subprocess.Popen[bytes]:
+    size = heartbeats.launch.cluster.size
     options = ["-n", str(size), "--host", f"localhost:{size}", "--bind-to", "none", "--allow-run-as-root"]
     defaults = {
         "OMPI_MCA_pml": "ob1",
         "OMPI_MCA_btl": "^tcp",  # shared memory only
         "OMPI_MCA_mpi_yield_when_idle": "1",
-        "OMPI_MCA_btl_sm_backing_directory": str(board.folder),  # so that nothing stays behind after a kill
+        "OMPI_MCA_btl_sm_backing_directory": str(heartbeats.folder),  # so that nothing stays behind after a kill
     }
     return subprocess.Popen(
         [_mpirun() or "mpirun", *options, *command],
-        env=defaults | environment | {"PRTE_MCA_prte_tmpdir_base": str(board.folder)},
+        env=defaults | environment | {"PRTE_MCA_prte_tmpdir_base": str(heartbeats.folder)},
         stdin=subprocess.DEVNULL,
         start_new_session=True,  # it would answer Ctrl-C with advice of its own
         preexec_fn=_in_mpirun,

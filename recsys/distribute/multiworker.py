@@ -8,38 +8,25 @@ import os
 import time
 
 import tensorflow as tf
-from tensorflow.python.distribute.cluster_resolver import slurm_cluster_resolver as slurm
-from tensorflow.python.eager import context
 
 from recsys.distribute.cluster import Cluster, name_ranks
 from recsys.distribute.collectives import CollectiveCommunicator
 from recsys.errors import PeerError
+from recsys.runtime import tf_internals
 
 _PROBE_INTERVAL_SECONDS = 1.0
 
 
 class MultiworkerCommunicator(CollectiveCommunicator):
     def __init__(self, rank: int, cluster: Cluster, timeout_seconds: float) -> None:
-        numbers = sorted(range(cluster.size), key=str)  # TensorFlow ranks its tasks by name: 0, 1, 10, 11, 2, ...
-        self._tasks = [f"/job:worker/replica:0/task:{number}" for number in numbers]
+        self._tasks = sorted(range(cluster.size), key=str)  # TensorFlow ranks its tasks by name: 0, 1, 10, 11, 2, ...
         self._addresses, self._timeout_seconds = cluster.addresses or _slurm_addresses(cluster), timeout_seconds
-        runtime = context.context()
-        runtime.configure_collective_ops(self._tasks[0], (), device_filters=(self._tasks[rank],))
-        tasks = tf.train.ClusterSpec({"worker": dict(zip(numbers, self._addresses, strict=True))}).as_cluster_def()
-        runtime.enable_collective_ops(
-            tf.train.ServerDef(
-                cluster=tasks,
-                default_session_config=runtime.config,
-                job_name="worker",
-                task_index=numbers[rank],
-                protocol="grpc",
-            )
-        )
+        address_of_task = dict(zip(self._tasks, self._addresses, strict=True))
         try:
-            runtime.ensure_initialized()
+            tf_internals.start_collective_server(address_of_task, self._tasks[rank])
         except tf.errors.UnknownError as error:
             raise OSError(f"cannot listen at {self._addresses[rank]}; is the port in use? ({error.message})") from None
-        with tf.device(host := f"{self._tasks[rank]}/device:CPU:0"):
+        with tf.device(host := f"{tf_internals.task_device(self._tasks[rank])}/device:CPU:0"):
             super().__init__(rank, cluster.size, host)
         deadline = time.monotonic() + timeout_seconds
         self._others = absent = [other for other in range(cluster.size) if other != rank]
@@ -57,7 +44,7 @@ class MultiworkerCommunicator(CollectiveCommunicator):
 
     def _answers(self, rank: int, seconds: float) -> bool:
         try:
-            context.context().check_collective_ops_peer_health(self._tasks[rank], int(1000 * seconds) + 1)
+            tf_internals.check_task_health(self._tasks[rank], seconds)
         except tf.errors.OpError:
             return False
         return True
@@ -67,6 +54,5 @@ class MultiworkerCommunicator(CollectiveCommunicator):
 
 
 def _slurm_addresses(cluster: Cluster) -> list[str]:
-    hosts = slurm.expand_hostlist(os.environ["SLURM_STEP_NODELIST"])
-    counts = slurm.expand_tasks_per_node(os.environ["SLURM_STEP_TASKS_PER_NODE"])
-    return [f"{host}:{cluster.port + i}" for host, count in zip(hosts, counts, strict=True) for i in range(count)]
+    hosts = tf_internals.slurm_hosts(os.environ["SLURM_STEP_NODELIST"], os.environ["SLURM_STEP_TASKS_PER_NODE"])
+    return [f"{host}:{cluster.port + i}" for host, count in hosts for i in range(count)]

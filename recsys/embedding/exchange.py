@@ -10,12 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from recsys.distribute.communicator import Communicator
-from recsys.embedding.group import CreateBackend, Group, Pieces, split
+from recsys.embedding.group import CreateBackend, Pieces, TableGroup, split
 from recsys.embedding.plan import Plan
 from recsys.embedding.spec import Part
 
 
-class Exchange(Group):
+class Exchange(TableGroup):
     def __init__(self, plan: Plan, peers: Communicator, create: CreateBackend) -> None:
         self._peers, self._layout = peers, plan.layout
         served = [plan.served_by(rank) for rank in range(peers.size)]

@@ -14,14 +14,14 @@ Pieces = dict[int, tf.Tensor]
 CreateBackend = Callable[[Layout], Backend]
 
 
-class Group(abc.ABC):
+class TableGroup(abc.ABC):
     """Its collectives do not grow in number with its tables. Every rank must make the same calls."""
 
     backend: Backend | None  # None where this rank holds none of the tables
 
     @abc.abstractmethod
     def lookup(self, ids: tf.Tensor, step: tf.Tensor, training: bool) -> tuple[Pieces, Any]:
-        """From this rank's ids, in all of the model's columns."""
+        """Looks up this rank's ids, given in all of the model's columns."""
 
     @abc.abstractmethod
     def reduce(self, route: Any, gradients: Pieces) -> Any:

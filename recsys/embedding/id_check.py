@@ -8,7 +8,7 @@ from recsys.runtime import placement
 
 
 def check_ids(layout: Layout, ids: tf.Tensor) -> tf.Operation:
-    """For static tables. A failing `tf.gather` would not name the feature, and on a GPU it would not fail."""
+    """Checks static tables. A failing `tf.gather` would not name the feature, and on a GPU it would not fail."""
     with placement.current().on_host():
         return _check(layout, ids)
 

@@ -21,7 +21,7 @@ class GpuGradients(NamedTuple):
 
 
 class GpuBackend(Backend):
-    """On the current device. A training lookup does not wait for it, so a bad id fails a later lookup or `read`."""
+    """A training lookup does not wait for the GPU, so a bad id fails a later lookup or `read`."""
 
     def __init__(self, layout: Layout, optimizer: OptimizerSettings, seed: int, l2: float = 0.0) -> None:
         super().__init__(layout, optimizer, l2)

@@ -1,62 +1,116 @@
-"""Puts a rank's tables in its GPU's memory or in the host's."""
+"""The one place that chooses each table's device and backend, and checks that it fits there."""
 
 import functools
+import socket
 from collections.abc import Callable
 from typing import Any, cast
 
 from recsys.config.embedding import EmbeddingSettings
+from recsys.config.optimizer import OptimizerSettings
 from recsys.config.run import Settings
 from recsys.distribute.communicator import Communicator
-from recsys.embedding.backend import Backend
+from recsys.embedding.backend import Backend, Tables
+from recsys.embedding.fused import FusedBackend
+from recsys.embedding.joined import JoinedTables
+from recsys.embedding.on_gpu import GpuBackend
 from recsys.embedding.plan import Plan
+from recsys.embedding.replicas import GpuSummedReplicas, SummedReplicas
+from recsys.embedding.rule import Rule
 from recsys.embedding.sharded import ShardedTables
-from recsys.embedding.spec import Layout
-from recsys.embedding.tables import create_backend
-from recsys.errors import RecsysError
+from recsys.embedding.spec import Layout, TableSpec
+from recsys.embedding.stock import StockBackend
+from recsys.errors import RecsysError, counted, did_you_mean
 from recsys.runtime import kernels, placement
+from recsys.runtime.memory import available_memory_bytes
 
 
-def why_on_host(settings: EmbeddingSettings, layout: Layout) -> str | None:
-    """For a rank with a GPU. None if the tables go there."""
+def _why_on_host(settings: EmbeddingSettings, table: TableSpec) -> str | None:
+    """Returns None if the table goes to the rank's GPU."""
     if settings.host_memory:
         return "embedding.host_memory=true"
-    if any(table.hash for table in layout.tables.values()):
-        return "hash tables always are, and the model's other tables with them"
-    return kernels.why_not_on_gpu() if settings.kind == "sok" else None
+    return "hash tables always are" if table.hash else kernels.why_not_on_gpu() if settings.kind == "sok" else None
 
 
-def place_tables(settings: Settings, plan: Plan, peers: Communicator) -> Backend | ShardedTables:
-    embedding, place = settings.embedding, placement.current()
-    create = functools.partial(
-        create_backend, embedding.kind, optimizer=settings.embedding_optimizer, seed=settings.seed, l2=embedding.l2
-    )
+def describe_memory(settings: EmbeddingSettings, layout: Layout) -> str | None:
+    """Says where the tables are, if the rank has a GPU."""
+    if placement.current().gpu is None:
+        return None
+    reasons = [reason for table in layout.tables.values() if (reason := _why_on_host(settings, table))]
+    if len(reasons) == len(layout.tables):
+        return f"the host's memory: {'; '.join(dict.fromkeys(reasons))}"
+    return "the GPU's memory" + f", but for {counted(len(reasons), 'hash table')} in the host's" * bool(reasons)
 
-    def build() -> Backend | ShardedTables:
-        return create(plan.layout) if peers.size == 1 else ShardedTables(plan, peers, create, embedding.kind == "sok")
 
-    if place.gpu is None:
-        return build()
-    reason = why_on_host(embedding, plan.layout)
-    _require_same_memory(reason, peers)
-    if reason is None:
-        return build()
+def place_tables(settings: Settings, plan: Plan, peers: Communicator) -> Tables:
+    if (place := placement.current()).gpu is None:
+        return _create_tables(settings, plan, peers)
+    reasons = {name: _why_on_host(settings.embedding, table) for name, table in plan.layout.tables.items()}
+    on_gpu, on_host = ([name for name in reasons if bool(reasons[name]) == host] for host in (False, True))
+    # Hosts may differ in their builds or their GPUs, and would then wait in different collectives.
+    lacks = peers.share(None if on_gpu else kernels.why_not_on_gpu() or reasons[on_host[0]])
+    if None in lacks and (rank := next((i for i, own in enumerate(lacks) if own), None)) is not None:
+        raise RecsysError(f"rank {rank} cannot hold tables on its GPU ({lacks[rank]}); set embedding.host_memory=true")
+    if not on_host:
+        return _create_tables(settings, plan, peers)
     with place.on_host():
-        return cast(Backend | ShardedTables, _OnHost(build(), place))
+        hosted = cast(Tables, _OnHost(_create_tables(settings, plan.only(on_host) if on_gpu else plan, peers), place))
+    return JoinedTables(plan.layout, [_create_tables(settings, plan.only(on_gpu), peers), hosted]) if on_gpu else hosted
 
 
-def _require_same_memory(reason: str | None, peers: Communicator) -> None:
-    """Hosts may differ in their builds or their GPUs, and would then wait in different collectives."""
-    reasons = peers.share(reason)
-    if None in reasons and (rank := next((i for i, own in enumerate(reasons) if own), None)) is not None:
+def _create_tables(settings: Settings, plan: Plan, peers: Communicator) -> Tables:
+    """Creates them on the current device."""
+    kind, optimizer, gpu = settings.embedding.kind, settings.embedding_optimizer, placement.current().gpu
+    create = functools.partial(create_backend, kind, optimizer=optimizer, seed=settings.seed, l2=settings.embedding.l2)
+    if peers.size == 1:
+        return create(plan.layout)
+    if gpu:
+        for rank, available in enumerate(peers.share(gpu.memory_bytes)):
+            _require_gpu_memory(plan.rank_bytes(rank), available, f"the GPU of rank {rank}")
+    else:
+        hosts = peers.share([socket.gethostname(), available_memory_bytes()])
+        for host, available in dict(hosts).items():
+            needed = sum(plan.rank_bytes(rank, static_only=True) for rank, (own, _) in enumerate(hosts) if own == host)
+            _require_memory(needed, available, f" on {host}")
+    # On a GPU, most ops on int32 would take the ids back to the host.
+    return ShardedTables(plan, peers, create, GpuSummedReplicas if gpu and kind == "sok" else SummedReplicas, bool(gpu))
+
+
+def create_backend(name: str, layout: Layout, optimizer: OptimizerSettings, seed: int, l2: float = 0.0) -> Backend:
+    """Creates one on the current device."""
+    if name not in ("sok", "tf"):
+        raise RecsysError(f"there is no backend {name}" + did_you_mean(name, ("sok", "tf")))
+    rule, static = Rule.of(optimizer), (table for table in layout.tables.values() if table.hash is None)
+    needed = sum(len(layout.parts[table.name].keys(table.rows or 0)) * rule.row_bytes(table) for table in static)
+    if gpu := placement.current().gpu:
+        _require_gpu_memory(needed, gpu.memory_bytes, f"GPU {gpu.number}")
+    else:
+        _require_memory(needed, available_memory_bytes())
+    backend = StockBackend if name == "tf" else GpuBackend if gpu else FusedBackend
+    return backend(layout, optimizer, seed, l2)
+
+
+def _require_memory(needed: int, available: int, where: str = "") -> None:
+    if needed > available:
         raise RecsysError(
-            f"rank {rank} cannot hold tables on its GPU ({reasons[rank]}); set embedding.host_memory=true"
+            f"the tables and their optimizer state need {needed / 2**30:,.1f} GiB{where}, but {available / 2**30:,.1f} "
+            "GiB are free; use more hosts, fewer or narrower rows, embedding.dtype=bfloat16, "
+            "embedding_optimizer=rowwise_adagrad or embedding.hash_tables=true"
+        )
+
+
+def _require_gpu_memory(needed: int, available: int, where: str) -> None:
+    if needed > available:
+        raise RecsysError(
+            f"the tables and their optimizer state need {needed / 2**30:,.1f} GiB on {where}, which has "
+            f"{available / 2**30:,.1f} GiB; use embedding.host_memory=true, more workers, embedding.dtype=bfloat16 or "
+            "embedding_optimizer=rowwise_adagrad"
         )
 
 
 class _OnHost:
     """Tables whose methods all run as they would without a GPU, their collectives included."""
 
-    def __init__(self, tables: Backend | ShardedTables, place: placement.Placement) -> None:
+    def __init__(self, tables: Tables, place: placement.Placement) -> None:
         self._tables, self._place = tables, place
 
     def __getattr__(self, name: str) -> Any:

@@ -26,6 +26,11 @@ class Plan:
     def held_by_first_of(self, ranks: int) -> "Plan":
         return replace(self, ranks=ranks, owners=dict.fromkeys(self.layout.tables, 0), row_wise=(), replicated=())
 
+    def only(self, tables: list[str]) -> "Plan":
+        owners = {name: rank for name, rank in self.owners.items() if name in tables}
+        row_wise, replicated = (tuple(n for n in names if n in tables) for names in (self.row_wise, self.replicated))
+        return replace(self, layout=self.layout.only(tables), owners=owners, row_wise=row_wise, replicated=replicated)
+
     def part(self, table: str, rank: int) -> Part | None:
         """What the rank holds of the table."""
         if table in self.row_wise:
@@ -74,7 +79,7 @@ class Plan:
         return min(filter(None, (table.rows, table.hash.capacity if table.hash else None)), default=None)
 
     def table_bytes(self, name: str, part: Part | None = Part()) -> int:  # noqa: B008
-        """With optimizer state. A hash table counts as full, or as nothing if it has no bound."""
+        """Includes optimizer state. A hash table counts as full, or as nothing if it has no bound."""
         table, rows = self.layout.tables[name], self.most_rows(name) or 0
         if part is None:
             return 0
@@ -88,7 +93,7 @@ class Plan:
         return sum(self.table_bytes(name, self.part(name, rank)) for name in names)
 
     def sent_bytes(self, id_bytes: int) -> dict[str, int]:
-        """By one rank in one training step. All-to-all pads each message to the longest."""
+        """Returns what one rank sends in a training step. All-to-all pads each message to the longest."""
         served = [self.served_by(rank) for rank in range(self.ranks)]
         columns = max(self.id_columns(*tables) for tables in served)
         width = max(self.vector_width(*tables) for tables in served)

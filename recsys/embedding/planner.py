@@ -10,6 +10,7 @@ import dataclasses
 import numpy as np
 from numpy.typing import NDArray
 
+from recsys.config.run import Settings
 from recsys.config.strategy import DataParallel, StrategySettings
 from recsys.embedding.plan import Plan
 from recsys.embedding.rule import Rule
@@ -20,6 +21,11 @@ _BYTES, _READS, _WIDTH = range(3)
 # How far the fullest rank may be above the mean, as a factor and then in absolute terms.
 _BYTES_FACTOR, _BYTES_SLACK = 1.1, 16 << 20
 _READS_FACTOR = 1.25
+
+
+def plan_tables(settings: Settings, layout: Layout, ranks: int) -> Plan:
+    rule = Rule.of(settings.embedding_optimizer)
+    return make_plan(layout, rule, settings.strategy, ranks, settings.trainer.global_batch_size)
 
 
 def make_plan(layout: Layout, rule: Rule, strategy: StrategySettings, ranks: int, global_batch_size: int) -> Plan:

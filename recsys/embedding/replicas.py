@@ -8,13 +8,13 @@ import tensorflow as tf
 
 from recsys.distribute.communicator import Communicator
 from recsys.embedding.backend import Backend
-from recsys.embedding.group import CreateBackend, Group, Pieces, split
+from recsys.embedding.group import CreateBackend, Pieces, TableGroup, split
 from recsys.embedding.id_check import check_ids
 from recsys.embedding.on_gpu import GpuBackend
 from recsys.embedding.spec import Layout, Lookup
 
 
-class GatheredReplicas(Group):
+class GatheredReplicas(TableGroup):
     """Each rank trains on the ids and gradients of the global batch. It suits any table, hash tables included.
 
     Frozen tables form a group of their own, which sends nothing.
@@ -39,7 +39,7 @@ class GatheredReplicas(Group):
         return self.backend.reduce(route, self._peers.all_gather(own) if self._trained else own)
 
 
-class SummedReplicas(Group):
+class SummedReplicas(TableGroup):
     """Small static tables, whose whole gradients are all-reduced. The traffic does not grow with the batch.
 
     To the backend each table is one unpooled bag of all its keys, so its vectors are the tables laid end to end. For
@@ -74,7 +74,7 @@ class SummedReplicas(Group):
         return self.backend.reduce(touched, sums)
 
 
-class GpuSummedReplicas(Group):
+class GpuSummedReplicas(TableGroup):
     """The same in our GPU kernels. The stock ops of `_Stack` would wait for the host."""
 
     backend: GpuBackend

@@ -47,5 +47,5 @@ class Rule:
         return len(self.first_state) * self.slot_width(table.width) if table.trainable else 0
 
     def row_bytes(self, table: TableSpec) -> int:
-        """Of one row's weights and state."""
+        """Returns the size of one row's weights and state."""
         return table.width * (2 if table.dtype == "bfloat16" else 4) + 4 * self.state_width(table)

@@ -84,7 +84,7 @@ class Part:
     count: int = 1
 
     def keys(self, rows: int) -> range:
-        """Of a static table."""
+        """Returns this part's keys in a static table."""
         return range(self.index, rows, self.count)
 
 
@@ -113,7 +113,7 @@ class Layout:
         for number, lookup in enumerate(lookups):
             self._readers[lookup.table].append(number)
 
-    def lookups_of(self, tables: Sequence[str]) -> list[int]:
+    def lookups_of(self, tables: Iterable[str]) -> list[int]:
         """The numbers of the lookups that read these tables, table by table."""
         return [number for name in tables for number in self._readers[name]]
 
@@ -127,7 +127,7 @@ class Layout:
         return [self.first_columns[name] + j for name in features for j in range(self.bag_lengths[name])]
 
     def bags_of(self, lookups: Sequence[Lookup]) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
-        """For each column that these lookups read: which vector it goes into, and whether that is a mean."""
+        """Returns, for each column that these lookups read, which vector it goes into and whether that is a mean."""
         columns = [(lookup.pooling, j) for lookup in lookups for j in range(self.bag_lengths[lookup.feature])]
         bags = np.cumsum([pooling == "none" or j == 0 for pooling, j in columns], dtype=np.int32) - 1
         return bags, np.array([pooling == "mean" for pooling, _ in columns])

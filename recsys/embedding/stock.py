@@ -15,7 +15,7 @@ from recsys.embedding.id_check import check_ids
 from recsys.embedding.spec import Layout, TableSpec
 from recsys.embedding.stock_table import StockTable, TableRoute
 from recsys.errors import RecsysError
-from recsys.runtime import placement
+from recsys.runtime import kernels, placement
 
 
 class _TableGradients(NamedTuple):
@@ -58,9 +58,7 @@ class StockBackend(Backend):
 
     def _by_feature(self, matrix: tf.Tensor) -> dict[str, tf.Tensor]:
         lengths = self.layout.bag_lengths
-        if placement.current().gpu:  # which cannot split int64
-            return {name: matrix[:, at : at + lengths[name]] for name, at in self.layout.first_columns.items()}
-        return dict(zip(lengths, tf.split(matrix, list(lengths.values()), axis=1), strict=True))
+        return dict(zip(lengths, kernels.split_columns(matrix, list(lengths.values())), strict=True))
 
     def reduce(self, route: _Route, gradients: tf.Tensor) -> list[_TableGradients]:
         width = sum(self.layout.widths)

@@ -10,23 +10,10 @@ from numpy.typing import ArrayLike
 
 from recsys.config import embedding
 from recsys.config.optimizer import OptimizerSettings
-from recsys.embedding.backend import Backend, TableRows
-from recsys.embedding.fused import FusedBackend
-from recsys.embedding.on_gpu import GpuBackend
+from recsys.embedding.backend import TableRows
+from recsys.embedding.placing import create_backend
 from recsys.embedding.spec import Layout, Lookup, TableSpec
-from recsys.embedding.stock import StockBackend
-from recsys.errors import RecsysError, did_you_mean
-from recsys.runtime import placement
-
-_BACKENDS: dict[str, type[FusedBackend | StockBackend]] = {"sok": FusedBackend, "tf": StockBackend}
-
-
-def create_backend(name: str, layout: Layout, optimizer: OptimizerSettings, seed: int, l2: float = 0.0) -> Backend:
-    if name not in _BACKENDS:
-        raise RecsysError(f"there is no backend {name}" + did_you_mean(name, _BACKENDS))
-    if name == "sok" and placement.current().gpu:
-        return GpuBackend(layout, optimizer, seed, l2)
-    return _BACKENDS[name](layout, optimizer, seed, l2)
+from recsys.errors import RecsysError
 
 
 class EmbeddingTables:
@@ -63,7 +50,7 @@ class EmbeddingTables:
 
     @property
     def widths(self) -> list[int]:
-        """Of each lookup's part of the vectors, as `tf.split` takes them."""
+        """The width of each lookup's part of the vectors, as `tf.split` takes them."""
         return list(self._backend.layout.widths)
 
     def lookup(

@@ -1,1 +1,1 @@
-"""Metrics."""
+"""The formulas of the metrics."""

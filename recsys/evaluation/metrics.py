@@ -1,75 +1,43 @@
-"""Metrics over every row of a split, from its labels and logits."""
+"""Metrics travel as a mapping from their names to what JSON can hold. One that is undefined is None."""
 
-import dataclasses
-import math
-from dataclasses import dataclass
-from typing import Any
+import functools
+from typing import Annotated, Any
 
-import numpy as np
-from numpy.typing import NDArray
+from pydantic import AfterValidator
 
-from recsys.evaluation.calibration import Calibration
-from recsys.evaluation.ranking import Ranking, grouped_auc
-
-_CHUNK_ROWS = 1 << 16
+Metrics = dict[str, Any]
+# A checkpoint of format 1 may hold a null `gauc` for data without groups, which no result has.
+StoredMetrics = Annotated[
+    Metrics, AfterValidator(lambda old: {k: v for k, v in old.items() if (k, v) != ("gauc", None)})
+]
 
 
-@dataclass(frozen=True)
-class Metrics:
-    """What needs both classes is undefined, and None, when the rows have only one."""
-
-    rows: int
-    auc: float | None
-    logloss: float
-    accuracy: float  # of predicting a click above probability 0.5
-    normalized_entropy: float | None  # log loss over that of always predicting the mean label
-    mean_prediction: float
-    mean_label: float
-    auc_standard_error: float | None = None
-    pr_auc: float | None = None
-    thresholded_auc: float | None = None
-    calibration: list[dict[str, int | float]] = dataclasses.field(default_factory=list)
-    gauc: float | None = None  # where the data has groups, and one of them has both classes
-
-    def as_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in dataclasses.asdict(self).items() if (name, value) != ("gauc", None)}
-
-    def scalars(self) -> dict[str, float | None]:
-        return {name: value for name, value in self.as_dict().items() if name != "calibration"}
+def scalars(metrics: Metrics) -> dict[str, float | None]:
+    """Returns the numbers, those of tasks under names such as tasks/like/auc."""
+    found: dict[str, float | None] = {}
+    for name, value in metrics.items():
+        if isinstance(value, dict):
+            found |= {f"{name}/{inner}": number for inner, number in scalars(value).items()}
+        elif not isinstance(value, list):
+            found[name] = value
+    return found
 
 
-def measure(
-    clicked: NDArray[np.bool_],
-    logits: NDArray[np.floating],
-    weights: NDArray[np.float32] | None = None,
-    groups: NDArray[np.int64] | None = None,
-) -> Metrics:
-    """With `weights`, each row counts that many times in everything but `rows`."""
-    sums, calibration = np.zeros(5), Calibration(logits)
-    for start in range(0, len(clicked), _CHUNK_ROWS):
-        part = slice(start, start + _CHUNK_ROWS)
-        chunk, clicks = logits[part].astype(np.float64), clicked[part]
-        surprises = np.logaddexp(0, -chunk)  # of a click
-        losses, predictions = np.where(clicks, surprises, surprises + chunk), np.exp(-surprises)
-        own = np.ones(len(chunk)) if weights is None else weights[part].astype(np.float64)
-        calibration.add(logits[part], predictions, clicks, own)
-        terms = (~clicks, clicks, losses, predictions, (chunk > 0) == clicks)
-        sums += [np.sum(term * own) for term in terms]
-    _, rate, loss, predicted, accuracy = (sums / (sums[0] + sums[1] or 1)).tolist()
-    entropy = -sum(p * math.log(p) for p in (rate, 1 - rate) if 0 < p < 1)
-    ranking = Ranking(clicked, logits, weights)
-    auc, standard_error = ranking.auc()
-    return Metrics(
-        rows=len(clicked),
-        auc=auc,
-        logloss=loss,
-        accuracy=accuracy,
-        normalized_entropy=loss / entropy if entropy else None,
-        mean_prediction=predicted,
-        mean_label=rate,
-        auc_standard_error=standard_error,
-        pr_auc=ranking.average_precision(),
-        thresholded_auc=ranking.thresholded_auc(),
-        calibration=calibration.table(),
-        gauc=None if groups is None else grouped_auc(clicked, logits, weights, groups),
+def metric_at(metrics: Metrics | None, path: str) -> Any:
+    """Returns the value at a path such as tasks.like.auc, or None."""
+    return functools.reduce(lambda inner, name: (inner or {}).get(name), path.split("."), metrics)
+
+
+def merged(metrics: Metrics, more: Metrics) -> Metrics:
+    return metrics | {k: merged(metrics.get(k, {}), v) if isinstance(v, dict) else v for k, v in more.items()}
+
+
+def format_metric(value: float | None) -> str:
+    return (
+        "undefined" if value is None else f"{value:,}" if isinstance(value, int) else format(value, float_form(value))
     )
+
+
+def float_form(value: float) -> str:
+    """Returns the format for a metric of this size: a regression's has its label's units."""
+    return ",.1f" if abs(value) >= 1000 else ".3g" if 0 < abs(value) < 0.001 else ".4f"

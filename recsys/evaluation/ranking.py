@@ -27,21 +27,18 @@ class _Class:
         self.total = float(len(scores) if self._sums is None else self._sums[-1])
 
     def below(self, ascending: NDArray[np.floating], side: Literal["left", "right"]) -> NDArray[Any]:
-        """The weight of the scores below each value, and with `right` of those that equal it."""
+        """Returns the weight of the scores below each value, and with `right` of those that equal it."""
         low, high = self.scores.searchsorted(ascending[0]), self.scores.searchsorted(ascending[-1], "right")
-        places: NDArray[np.intp] = low + self.scores[low:high].searchsorted(
-            ascending, side
-        )  # a stretch that fits in the cache
+        stretch = self.scores[low:high]  # which fits in the cache
+        places: NDArray[np.intp] = low + stretch.searchsorted(ascending, side)
         return places if self._sums is None else np.asarray(self._sums[places])
 
     def chunks(self) -> Iterator[tuple[NDArray[np.floating], NDArray[np.float64] | float]]:
-        """Scores, and their shares of the total weight."""
+        """Yields scores, and their shares of the total weight."""
         for start in range(0, len(self.scores), _CHUNK_ROWS):
             part = slice(start, start + _CHUNK_ROWS)
-            yield (
-                self.scores[part],
-                (1.0 if self._weights is None else self._weights[part].astype(np.float64)) / self.total,
-            )
+            weights = 1.0 if self._weights is None else self._weights[part].astype(np.float64)
+            yield self.scores[part], weights / self.total
 
 
 class Ranking:
@@ -56,7 +53,7 @@ class Ranking:
         self._defined = bool(self._clicks.total and self._others.total)
 
     def auc(self) -> tuple[float | None, float | None]:
-        """The share of (click, other) pairs in the right order, and its standard error by DeLong's method."""
+        """Returns the share of (click, other) pairs in the right order, and its standard error by DeLong's method."""
         if not self._defined:
             return None, None
         variance, means = 0.0, []
@@ -65,12 +62,7 @@ class Ranking:
             for scores, shares in own.chunks():
                 beaten = (other.below(scores, "left") + other.below(scores, "right")) / (2 * other.total)
                 terms = shares * beaten
-                sums += [
-                    terms.sum(),
-                    (terms**2).sum(),
-                    (terms * shares).sum(),
-                    np.broadcast_to(shares**2, len(terms)).sum(),
-                ]
+                sums += [one.sum() for one in (terms, terms**2, terms * shares, np.broadcast_to(shares**2, len(terms)))]
             mean, squares, crossed, shares_squared = sums.tolist()
             spread = squares - 2 * mean * crossed + mean**2 * shares_squared
             variance += max(spread, 0) / (1 - shares_squared) if shares_squared < 1 else math.inf
@@ -78,7 +70,7 @@ class Ranking:
         return min(means[0], 1.0), math.sqrt(variance) if variance < math.inf else None
 
     def average_precision(self) -> float | None:
-        """The area under the steps of precision against recall."""
+        """Returns the area under the steps of precision against recall."""
         if not self._defined:
             return None
         area = 0.0
@@ -88,7 +80,7 @@ class Ranking:
         return area
 
     def thresholded_auc(self) -> float | None:
-        """Trapezoids between evenly spaced thresholds of probability, as `keras.metrics.AUC` has them."""
+        """Returns trapezoids between evenly spaced thresholds of probability, as `keras.metrics.AUC` has them."""
         if not self._defined:
             return None
         inner = np.arange(1, SOK_THRESHOLDS - 1) / (SOK_THRESHOLDS - 1)
@@ -105,8 +97,8 @@ def grouped_auc(
     weights: NDArray[np.float32] | None,
     groups: NDArray[np.int64],
 ) -> float | None:
-    """The mean AUC of the groups that have both classes, each counting as much as its rows. A pair weighs the product
-    of its rows' weights."""
+    """Returns the mean AUC of the groups that have both classes, each counting as much as its rows. A pair weighs the
+    product of its rows' weights."""
     order = np.lexsort((scores, groups))
     clicked, scores, groups = clicked[order], scores[order], groups[order]
     weights = np.ones(len(order), np.float32) if weights is None else weights[order]

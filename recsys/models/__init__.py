@@ -12,6 +12,7 @@ from recsys.models.factorization import FM, DeepFM, FirstOrder, Logistic, Pairwi
 from recsys.models.layers import MLP, Add, Concatenate, Dense
 from recsys.models.mlp import MLPModel
 from recsys.models.model import Model
+from recsys.models.multitask import PLE, MMoE, SharedBottom
 from recsys.models.norm import BatchNorm
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "DLRM",
     "FM",
     "MLP",
+    "PLE",
     "Add",
     "BatchNorm",
     "Block",
@@ -35,11 +37,13 @@ __all__ = [
     "FirstOrder",
     "Logistic",
     "MLPModel",
+    "MMoE",
     "MatrixCross",
     "MixedCross",
     "Model",
     "PairwiseSum",
     "ScaledVectors",
     "Schema",
+    "SharedBottom",
     "VectorCross",
 ]

@@ -23,6 +23,7 @@ class Context:
     all_reduce: Callable[[Sequence[tf.Tensor]], list[tf.Tensor]]  # sums over the ranks, differentiably
     stock_ops: bool  # use none of our kernels
     dtype: tf.DType = tf.float32  # that `mixed` blocks compute in
+    gates: dict[str, tf.Tensor] | None = None  # while validating, takes each task's weights of its experts
 
 
 class Block:

@@ -10,12 +10,12 @@ from recsys.models.block import Block, Context
 
 
 def probe_context(training: bool) -> Context:
-    """For a trial call on two rows."""
+    """Returns the context of a trial call on two rows."""
     return Context(training, tf.constant(1, tf.int64), 0, tf.ones([2]), list, stock_ops=True)
 
 
 def check_block(block: Block, call: Callable[[bool], object]) -> None:
-    """Of one that is built. `call(training)` makes a trial call."""
+    """Checks a block that is built. `call(training)` makes a trial call."""
     _check_state(block, call)
     _check_randomness(call)
 

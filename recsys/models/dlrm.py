@@ -5,6 +5,7 @@ from typing import Literal
 
 from recsys.data.schema import Schema
 from recsys.embedding.spec import Pooling
+from recsys.errors import RecsysError
 from recsys.models.cross import MatrixCross
 from recsys.models.dot import DotInteraction
 from recsys.models.layers import MLP, Concatenate, Dense
@@ -36,6 +37,11 @@ class DLRM(Model):
     ) -> None:
         super().__init__(schema)
         self.embed(embedding_dim, pooling)
+        if interaction == "dot" and len(schema.features) + bool(schema.dense_features) < 2:
+            raise RecsysError(
+                "model=dlrm multiplies features in pairs, so it needs two features, and the data has only "
+                f"{schema.features[0].name}; model=mlp and model=logistic work with one"
+            )
         block = DotInteraction(embedding_dim) if interaction == "dot" else Concatenate()
         self.add("interaction", block, *_add_bottom(self, bottom_hidden, embedding_dim))
         self.add("top", MLP(top_hidden, dropout, batch_norm))

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from recsys.errors import RecsysError
 from recsys.models.block import Block, Context
-from recsys.runtime import kernels, placement
+from recsys.runtime import kernels
 
 
 class DotInteraction(Block):
@@ -25,15 +25,9 @@ class DotInteraction(Block):
 
     def call(self, *inputs: tf.Tensor, context: Context) -> tf.Tensor:
         first, rest = inputs if len(inputs) == 2 else tf.split(inputs[0], [self.width, -1], axis=1)
-        result = (stock_dot if context.stock_ops else _fused_dot)(first, rest)
+        result = ((not context.stock_ops and kernels.fused_op("dot")) or stock_dot)(first, rest)
         result.set_shape([first.shape[0], self.width + self.count * (self.count - 1) // 2])
         return result if len(inputs) == 2 else result[:, self.width :]
-
-
-def _fused_dot(first: tf.Tensor, rest: tf.Tensor) -> tf.Tensor:
-    if placement.current().gpu is None:
-        return kernels.ops().recsys_dot(first, rest)
-    return (stock_dot if kernels.why_not_on_gpu() else kernels.ops().recsys_device_dot)(first, rest)
 
 
 def stock_dot(first: tf.Tensor, rest: tf.Tensor) -> tf.Tensor:

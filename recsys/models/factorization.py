@@ -47,19 +47,39 @@ class PairwiseSum(Block):
         return (tf.reduce_sum(tf.square(total), 1, keepdims=True) - tf.reduce_sum(tf.square(x), 1, keepdims=True)) / 2
 
 
-def _add_linear(model: Model, pooling: Pooling) -> None:
-    model.embed(1, pooling, name="weights")
-    model.add("linear", FirstOrder(), "weights", "dense")
+class _WeightedPairs(Block):
+    """`PairwiseSum` with a weight for each component of the vectors. They start at 1."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+
+    def build(self, *widths: int) -> None:
+        self.weights = tf.Variable(tf.ones([self.width, 1]))
+
+    def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
+        vectors = tf.reshape(x, [-1, x.shape[1] // self.width, self.width])
+        return tf.matmul(tf.square(tf.reduce_sum(vectors, 1)) - tf.reduce_sum(tf.square(vectors), 1), self.weights) / 2
 
 
-def _add_pairs(model: Model, width: int, pooling: Pooling) -> str:
+# `task` is what the names of one task's tables and blocks end in.
+def _add_linear(model: Model, pooling: Pooling, task: str) -> None:
+    model.embed(1, pooling, name=f"weights{task}")
+    model.add(f"linear{task}", FirstOrder(), f"weights{task}", "dense")
+
+
+def _add_vectors(model: Model, width: int, pooling: Pooling, task: str = "") -> str:
     """Returns the name of all the vectors, those of the numeric features included."""
-    model.embed(width, pooling)
-    if model.schema.dense_features:
-        model.add("scaled", ScaledVectors(width), "dense")
-        model.add("x0", Concatenate(), "vectors", "scaled")
-    model.add("pairs", PairwiseSum(width))
-    return model.inputs["pairs"][0]
+    model.embed(width, pooling, name=f"vectors{task}")
+    if not model.schema.dense_features:
+        return f"vectors{task}"
+    model.add(f"scaled{task}", ScaledVectors(width), "dense")
+    model.add(f"x0{task}", Concatenate(), f"vectors{task}", f"scaled{task}")
+    return f"x0{task}"
+
+
+def _join_tasks(model: Model, last: str) -> None:
+    if len(suffixes := model.schema.task_suffixes) > 1:
+        model.add("logits", Concatenate(), *(last + task for task in suffixes))
 
 
 class Logistic(Model):
@@ -67,7 +87,9 @@ class Logistic(Model):
 
     def __init__(self, schema: Schema, *, pooling: Pooling = "sum") -> None:
         super().__init__(schema)
-        _add_linear(self, pooling)
+        for task in schema.task_suffixes:
+            _add_linear(self, pooling, task)
+        _join_tasks(self, "linear")
 
 
 class FM(Model):
@@ -75,9 +97,11 @@ class FM(Model):
 
     def __init__(self, schema: Schema, *, embedding_dim: int, pooling: Pooling = "sum") -> None:
         super().__init__(schema)
-        _add_linear(self, pooling)
-        _add_pairs(self, embedding_dim, pooling)
-        self.add("logit", Add(), "linear", "pairs")
+        for task in schema.task_suffixes:
+            _add_linear(self, pooling, task)
+            self.add(f"pairs{task}", PairwiseSum(embedding_dim), _add_vectors(self, embedding_dim, pooling, task))
+            self.add(f"logit{task}", Add(), f"linear{task}", f"pairs{task}")
+        _join_tasks(self, "logit")
 
 
 class DeepFM(Model):
@@ -94,7 +118,13 @@ class DeepFM(Model):
         pooling: Pooling = "sum",
     ) -> None:
         super().__init__(schema)
-        _add_linear(self, pooling)
-        self.add("top", MLP(top_hidden, dropout, batch_norm), _add_pairs(self, embedding_dim, pooling))
-        self.add("deep", Dense(1, bias=False))
-        self.add("logit", Add(), "linear", "pairs", "deep")
+        for task in schema.task_suffixes:
+            _add_linear(self, pooling, task)
+        vectors = _add_vectors(self, embedding_dim, pooling)
+        for task in schema.task_suffixes:  # the vectors are shared, so a later task weighs their components its own way
+            self.add(f"pairs{task}", (_WeightedPairs if task else PairwiseSum)(embedding_dim), vectors)
+        self.add("top", MLP(top_hidden, dropout, batch_norm), vectors)
+        for task in schema.task_suffixes:
+            self.add(f"deep{task}", Dense(1, bias=False), "top")
+            self.add(f"logit{task}", Add(), f"linear{task}", f"pairs{task}", f"deep{task}")
+        _join_tasks(self, "logit")

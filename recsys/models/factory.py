@@ -1,5 +1,6 @@
 """From the `model` settings to a model with its first weights."""
 
+import dataclasses
 import inspect
 import pkgutil
 import threading
@@ -7,20 +8,22 @@ import threading
 import tensorflow as tf
 
 from recsys.config.model import ModelSettings, UserModel
+from recsys.config.tasks import Tasks, idle_tasks
 from recsys.data.schema import Schema
 from recsys.errors import RecsysError, did_you_mean
 from recsys.models.blame import blamed_on
 from recsys.models.checks import check_block, probe_context
 from recsys.models.model import Model
+from recsys.models.outputs import TaskOutputs, repeat_last_layer
 from recsys.randomness import derive_seed
 
 # Keras's seed is global, and under `mirrored` each rank builds its model in a thread.
-_BUILDING = threading.Lock()
+BUILDING = threading.Lock()
 
 
-def create_model(settings: ModelSettings, schema: Schema, seed: int) -> Model:
-    with _BUILDING:
-        model = declare_model(settings, schema, seed)
+def create_model(settings: ModelSettings, schema: Schema, seed: int, tasks: Tasks | None = None) -> Model:
+    with BUILDING:
+        model = declare_model(settings, schema, seed, tasks)
 
         def call(training: bool) -> None:
             widths = model.schema.dense_features, sum(model.vector_widths.values())
@@ -31,10 +34,12 @@ def create_model(settings: ModelSettings, schema: Schema, seed: int) -> Model:
         return model
 
 
-def declare_model(settings: ModelSettings, schema: Schema, seed: int) -> Model:
-    """With its tables and blocks, but no weights yet."""
+def declare_model(settings: ModelSettings, schema: Schema, seed: int, tasks: Tasks | None = None) -> Model:
+    """Returns it with its tables and blocks, but no weights yet."""
     cls, arguments = _import(settings.target), settings.arguments()
     _check_arguments(cls, set(arguments))
+    if tasks:
+        schema = dataclasses.replace(schema, tasks=tuple(tasks), idle_tasks=idle_tasks(tasks))
     if isinstance(settings, UserModel):  # whose blocks may hold Keras layers
         import keras
 
@@ -43,8 +48,13 @@ def declare_model(settings: ModelSettings, schema: Schema, seed: int) -> Model:
     with blamed_on(f"model: {cls.__name__}({given})"):
         model = cls(schema, **arguments)
     if not model.lookups or not model.blocks:
-        raise RecsysError(f"{settings.target} must call `embed` and `add` in its constructor")
+        raise RecsysError(f"{settings.target} must declare a lookup (`embed` or `add_lookup`) and call `add`")
+    if unread := {table.name for table in model.tables} - {lookup.table for lookup in model.lookups}:
+        raise RecsysError(f"{settings.target}: no lookup reads the table {min(unread)}")
     model.seed = seed
+    if tasks:
+        repeat_last_layer(model)
+        model.task_outputs = TaskOutputs(tasks)
     return model
 
 

@@ -46,7 +46,7 @@ class MLP(Block):
     mixed = True
 
     def __init__(self, widths: Sequence[int], dropout: float = 0.0, batch_norm: bool = False) -> None:
-        self.layers = [Dense(width, bias=not batch_norm, relu=not batch_norm) for width in widths]
+        self.layers: list[Block] = [Dense(width, bias=not batch_norm, relu=not batch_norm) for width in widths]
         self.dropouts = [Dropout(dropout) for _ in widths]
         self.norms = [NormReluDropout(one) for one in self.dropouts if batch_norm]
 

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from recsys.models.block import Block, Context
 from recsys.models.dropout import Dropout
-from recsys.runtime import kernels, placement
+from recsys.runtime import kernels
 
 
 class BatchNorm(Block):
@@ -47,7 +47,7 @@ class NormReluDropout(BatchNorm):
         self.dropout = dropout
 
     def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        if context.stock_ops or placement.current().gpu or not context.training:
+        if context.stock_ops or not context.training or not kernels.fused_op("norm_moments"):
             return self.dropout(tf.nn.relu(super().call(x, context=context)), context=context)
         ops, mask, rate = kernels.ops(), context.mask, self.dropout.rate
         gain = 1 / (1 - rate)

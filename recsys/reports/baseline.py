@@ -13,7 +13,7 @@ _SETTING = re.compile(r"([^=:]+)[=:](.*)")
 
 
 def find_baseline(terms: Sequence[str], rows: Sequence[Traits], labels: Sequence[Label]) -> int:
-    """The index of the one row that fits every term."""
+    """Returns the index of the one row that fits every term."""
     fitting = sorted(set.intersection(*(_fitting(term, rows, labels) for term in terms)))
     if len(fitting) == 1:
         return fitting[0]

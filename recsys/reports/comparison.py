@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from recsys.config.report import Metric
+from recsys.config.tasks import MEANS, metric_named
 from recsys.data.paths import natural_order
 from recsys.reports.baseline import find_baseline
 from recsys.reports.curves import Curves, read_curves
@@ -12,14 +12,19 @@ from recsys.reports.groups import Group, canonical, group_runs, traits_of
 from recsys.reports.labels import Label, describe, labels_of, main_labels
 from recsys.reports.reading import LeftOut, Run, Split
 from recsys.reports.spread import Spread, paired
+from recsys.tasks.task import merit
 
-METRIC_NAMES: dict[Metric, str] = {"auc": "AUC", "logloss": "log loss"}
 SPLIT_NAMES: dict[Split, str] = {"valid": "validation", "test": "test"}
+
+
+def metric_name(path: str) -> str:
+    metric = metric_named(path)
+    return metric.title if metric else path
 
 
 @dataclass(frozen=True)
 class Comparison:
-    metric: Metric
+    metric: str
     rows: list[Group]  # within a league, the best first
     leagues: list[int]  # by row: those whose scores can be compared have the same number
     labels: list[Label]
@@ -27,6 +32,17 @@ class Comparison:
     left_out: list[LeftOut]
     curves: dict[Path, Curves]  # by run
     search_faults: Sequence[str] = ()
+
+    @property
+    def shown_metrics(self) -> dict[str, str]:
+        """The metrics in the table, with their names: the main ones that some run has, and the one that ranks."""
+        runs = [run for row in self.rows for run in row.runs]
+        names = dict.fromkeys(name for run in runs for name in run.settings.tasks)
+        paths = ["gauc", *(f"tasks.{name}.{metric}" for name in names for metric in ("auc", "gauc", "rmse"))]
+        found = [
+            path for path in paths if any(run.score(split, path) is not None for run in runs for split in SPLIT_NAMES)
+        ]
+        return {path: metric_name(path) for path in (*MEANS, *found, self.metric)}
 
     def describe(self, row: int) -> str:
         return describe(main_labels(self.labels), row)
@@ -44,7 +60,7 @@ class Comparison:
         return len(differences.values) if differences else 0
 
     def describe_left_out(self) -> list[str]:
-        """The seed of each, and the settings that tell it from the other runs."""
+        """Returns each left-out run's seed, and the settings that tell it from the other runs."""
         own = [traits_of(one.settings) if one.settings and one.status != "rehearsal" else None for one in self.left_out]
         counted = [traits_of(group.runs[0].settings) for group in self.rows]
         distinct = {canonical(traits): traits for traits in (*counted, *own) if traits}
@@ -60,16 +76,16 @@ class Comparison:
 def compare(
     runs: Sequence[Run],
     left_out: Sequence[LeftOut],
-    metric: Metric,
+    metric: str,
     baseline: Sequence[str] = (),
     search_faults: Sequence[str] = (),
 ) -> Comparison:
     groups, repeats = group_runs(runs, left_out)
-    league_of = _leagues(groups)
+    league_of = _leagues(groups, metric)
 
     def rank(group: Group) -> tuple[int, float]:
         score = group.score("valid", metric)
-        return league_of[group.fingerprint], float("inf") if not score else score.mean * (-1 if metric == "auc" else 1)
+        return league_of[group.fingerprint], float("inf") if not score else -merit(metric, score.mean)
 
     rows = sorted(groups, key=rank)
     traits = [group.traits for group in rows]
@@ -86,14 +102,15 @@ def compare(
     )
 
 
-def _leagues(groups: Sequence[Group]) -> dict[str, int]:
-    """By fingerprint. That also changes with the encoding or the training rows, which people sweep in order to compare.
-    So data with as many validation rows and the same click rate among them shares a league, under a warning."""
-    numbers: dict[tuple[int, float | None], int] = {}
+def _leagues(groups: Sequence[Group], metric: str) -> dict[str, int]:
+    """Numbers the fingerprints. They also change with the encoding or the training rows, which people sweep in order
+    to compare. So data with as many validation rows and the same click rate shares a league, under a warning."""
+    numbers: dict[tuple[object, ...], int] = {}
     leagues: dict[str, int] = {}
     for group in groups:
         if group.fingerprint not in leagues:
             valid = group.runs[0].result.valid
-            held_out = valid.rows, valid.mean_label and round(valid.mean_label, 9)
+            own = [valid.of(metric)] if metric.startswith("tasks.") or not valid.tasks else [*valid.tasks.values()]
+            held_out = tuple(one and (one.rows, one.mean_label and round(one.mean_label, 9)) for one in own)
             leagues[group.fingerprint] = numbers.setdefault(held_out, len(numbers))
     return leagues

@@ -1,13 +1,13 @@
 """A run's learning curves, from metrics.jsonl."""
 
+import functools
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, create_model
 
-from recsys.config.report import Metric
 from recsys.errors import counted
 from recsys.reports.reading import Run
 from recsys.tracking import run_files
@@ -21,8 +21,13 @@ class _Line(BaseModel):
     step: Annotated[int, Field(ge=0, lt=2**63)]
     epoch: float | None = Field(None, alias="train/epoch", allow_inf_nan=False)
     loss: float | None = Field(None, alias="train/loss")
-    auc: float | None = Field(None, alias="valid/auc")
-    logloss: float | None = Field(None, alias="valid/logloss")
+
+
+@functools.cache
+def _line_with(metric: str) -> Any:
+    return create_model(
+        "_Line", __base__=_Line, valid=(float | None, Field(None, alias=f"valid/{metric.replace('.', '/')}"))
+    )
 
 
 @dataclass(frozen=True)
@@ -33,19 +38,19 @@ class Curves:
     fault: str | None = None
 
 
-def read_curves(run: Run, metric: Metric) -> Curves:
+def read_curves(run: Run, metric: str) -> Curves:
     loss: dict[int, float | None] = {}
     valid: dict[int, float | None] = {}
-    pace, skipped = None, 0
+    pace, skipped, form = None, 0, _line_with(metric)
     try:
         with (run.path / run_files.METRICS).open("rb") as file:
             for text in filter(bytes.strip, file):
                 try:
-                    line = _Line.model_validate_json(text)
+                    line = form.model_validate_json(text)
                 except ValidationError:
                     skipped += 1
                     continue
-                for curve, value in ((loss, line.loss), (valid, getattr(line, metric))):
+                for curve, value in ((loss, line.loss), (valid, line.valid)):
                     if value is not None and abs(value) < 1e100:
                         curve[line.step] = value
                 if line.epoch and line.step:
@@ -61,7 +66,7 @@ def read_curves(run: Run, metric: Metric) -> Curves:
 
 
 def _thinned(curve: dict[int, float | None]) -> Points:
-    """The means of neighbouring points, so that a page of long runs stays small."""
+    """Returns the means of neighbouring points, so that a page of long runs stays small."""
     points = np.array(sorted(curve.items()), np.float64).reshape(-1, 2)
     if len(points) <= _MOST_POINTS:
         return points

@@ -14,7 +14,7 @@ from recsys.tracking import run_files
 
 
 def common_folder(patterns: Sequence[str]) -> Path:
-    """The deepest folder that holds all that the patterns could match, whatever they match today."""
+    """Returns the deepest folder that holds all that the patterns could match, whatever they match today."""
     paths = [Path(pattern).expanduser() for pattern in patterns]
     fixed = [
         path if path.exists() else Path(*itertools.takewhile(lambda part: not glob.has_magic(part), path.parts))
@@ -24,7 +24,7 @@ def common_folder(patterns: Sequence[str]) -> Path:
 
 
 def find_runs(patterns: Sequence[str]) -> tuple[list[Path], list[str]]:
-    """Each run once, however many ways lead to it, and a warning for each folder that could not be searched."""
+    """Returns each run once, however many ways lead to it, and a warning for each folder that cannot be searched."""
     found: list[Path] = []
     faults: list[OSError] = []
     seen: set[Path] = set()
@@ -53,7 +53,7 @@ def _absolute(path: Path) -> Path:
 
 
 def _is_run(folder: Path, names: set[str]) -> bool:
-    """Also one that has lost a file, or that failed before it began."""
+    """Also accepts a run that has lost a file, or that failed before it began."""
     if folder.name == "artifacts" and run_files.PROVENANCE not in names:
         return False  # MLflow's copy of a run's config.yaml and result.json
     if len(names & {run_files.CONFIG, run_files.PROVENANCE, run_files.RESULT}) > 1:

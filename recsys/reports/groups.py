@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from recsys.config.identity import identity
-from recsys.config.report import Metric
 from recsys.config.run import Published, Settings
 from recsys.config.section import flatten
 from recsys.reports.reading import LeftOut, Run, Split
@@ -21,11 +20,19 @@ Traits = dict[str, Any]
 
 
 def traits_of(settings: Settings) -> Traits:
-    return {key: value for key, value in flatten(identity(settings)) if key not in _UNTELLING}
+    traits = {key: value for key, value in flatten(identity(settings)) if key not in _UNTELLING}
+    unset = {
+        f"tasks.{name}.{key}"
+        for name, task in settings.tasks.items()
+        for key, value in task
+        if value == type(task).model_fields[key].default
+    }
+    unset |= {key for key, value in traits.items() if value is None and key.startswith("data.features.")}
+    return {key: value for key, value in traits.items() if key not in unset}
 
 
 def canonical(value: Any) -> str:
-    """Equal for equal settings, and hashable."""
+    """Returns a hashable form that is equal for equal settings."""
     return json.dumps(value, sort_keys=True)
 
 
@@ -35,10 +42,10 @@ class Group:
     runs: tuple[Run, ...]  # one for each seed
     lost_seeds: tuple[int, ...]  # those that were tried, and of which no run counts
 
-    def by_seed(self, split: Split, metric: Metric) -> dict[int, float | None]:
+    def by_seed(self, split: Split, metric: str) -> dict[int, float | None]:
         return {run.seed: run.score(split, metric) for run in self.runs}
 
-    def score(self, split: Split, metric: Metric) -> Spread | None:
+    def score(self, split: Split, metric: str) -> Spread | None:
         return spread_of(self.by_seed(split, metric).values())
 
     @property
@@ -59,20 +66,20 @@ class Group:
 
     @property
     def publications(self) -> list[Published]:
-        """More than one only if the recipe's figures were edited between its runs."""
+        """The published figures. There are several only if they were edited between the runs."""
         stated = (run.settings.published for run in self.runs)
-        return list(dict.fromkeys(one for one in stated if one.auc or one.logloss))
+        return list(dict.fromkeys(one for one in stated if any(one.model_dump(exclude={"source"}).values())))
 
-    def published(self, metric: Metric) -> float | None:
-        return getattr(self.publications[0], metric) if self.publications else None
+    def published(self, metric: str) -> float | None:
+        return getattr(self.publications[0], metric, None) if self.publications else None
 
-    def above_published(self, metric: Metric) -> Spread | None:
+    def above_published(self, metric: str) -> Spread | None:
         figure, ours = self.published(metric), self.score("test", metric)
         return Spread(tuple(value - figure for value in ours.values)) if figure and ours else None
 
 
 def group_runs(runs: Sequence[Run], left_out: Sequence[LeftOut]) -> tuple[list[Group], list[LeftOut]]:
-    """Also returns the runs that repeat a seed. The first by path counts, whatever the scores."""
+    """Returns the groups, and the runs that repeat a seed. The first by path counts, whatever the scores."""
     alike = collections.defaultdict(list)
     for run in runs:
         alike[canonical(traits_of(run.settings)), run.fingerprint].append(run)
@@ -100,7 +107,7 @@ def _revision_of(group: Group) -> str:
 
 
 def _by_revision(runs: list[Run]) -> list[list[Run]]:
-    """Apart if a seed shows that the code changed the weights. Most commits do not, and those get a warning."""
+    """Splits the runs by revision if a seed shows that the code changed the weights. Other commits get a warning."""
     outcomes = collections.defaultdict(list)
     for run in runs:
         outcomes[run.seed].append((run.revision, run.result.weights_digest))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from recsys.config.model import MODELS
+from recsys.config.model import option_of
 from recsys.reports.groups import FINGERPRINT, REVISION, Traits, canonical
 from recsys.reports.text import shortened
 
@@ -19,8 +19,6 @@ _MOST_MAIN_LABELS = 4
 
 @dataclass(frozen=True)
 class Label:
-    """A column of settings."""
-
     key: str
     values: list[Any]  # None also where a row has no such key
     texts: list[str]
@@ -31,12 +29,12 @@ class Label:
 
 
 def heading_of(key: str) -> str:
-    """As on the command line, where `optimizer=adam` sets `optimizer.kind`."""
+    """Spells a key as on the command line, where `optimizer=adam` sets `optimizer.kind`."""
     return key.removesuffix(".kind").removesuffix("._target_")
 
 
 def label_of(key: str, rows: Sequence[Traits]) -> Label:
-    """As briefly as keeps different values different."""
+    """Writes a key's values as briefly as keeps different ones different."""
     values = [row.get(key) for row in rows]
     exact = [written(key, value) for value in values]
     for digits in range(3, 18):
@@ -49,9 +47,9 @@ def label_of(key: str, rows: Sequence[Traits]) -> Label:
 
 
 def written(key: str, value: Any, digits: int | None = None) -> str:
-    """With `digits`, what a search drew is rounded and a hash is cut. What a person typed stays as it is."""
+    """Formats a value. With `digits`, what a search drew is rounded and a hash is cut; what was typed stays."""
     if key == MODEL:
-        return next((name for name, cls in MODELS.items() if cls.model_fields["target"].default == value), str(value))
+        return option_of(value) or str(value)
     if key == "name" and value is None:
         return "unnamed"
     if isinstance(value, str):
@@ -64,7 +62,7 @@ def written(key: str, value: Any, digits: int | None = None) -> str:
 
 
 def varying_keys(rows: Sequence[Traits]) -> list[str]:
-    """The name, then each group's choice and its keys, then the data and the code."""
+    """Returns the name, then each group's choice and its keys, then the data and the code."""
     keys = list(dict.fromkeys(key for row in rows for key in row))
     sections = list(dict.fromkeys(["name", "model", *(key.partition(".")[0] for key in keys)]))
 
@@ -84,13 +82,13 @@ def labels_of(rows: Sequence[Traits]) -> list[Label]:
 
 
 def main_labels(labels: Sequence[Label]) -> list[Label]:
-    """Of many, as in a folder of unrelated runs, the few that tell most: the name, and those with the most values."""
+    """Returns the few that tell most, as among unrelated runs: the name, and those with the most values."""
     telling = sorted(labels, key=lambda label: (label.key != "name", -len(set(label.texts))))[:_MOST_MAIN_LABELS]
     return [label for label in labels if label in telling]
 
 
 def describe(labels: Sequence[Label], row: int) -> str:
-    """Such as `dcnv2_frappe, optimizer.lr=0.01`."""
+    """Returns a row's settings, such as `dcnv2_frappe, optimizer.lr=0.01`."""
     return ", ".join(
         label.texts[row] if label.key == "name" else f"{label.heading}={label.texts[row]}"
         for label in labels

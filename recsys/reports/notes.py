@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
 
 from recsys.errors import counted
-from recsys.reports.comparison import METRIC_NAMES, Comparison
+from recsys.reports.comparison import Comparison, metric_name
 from recsys.reports.groups import FINGERPRINT, REVISION, Group
 from recsys.reports.labels import written
-from recsys.reports.reading import MODEL_MARK, LeftOut
+from recsys.reports.reading import MODEL_MARK, LeftOut, Run
 from recsys.reports.text import listed
+from recsys.tasks import task_of
 
 
 def legend(comparison: Comparison) -> list[str]:
-    """How to read the table."""
-    rows, metric = comparison.rows, METRIC_NAMES[comparison.metric]
+    """Explains how to read the table."""
+    rows, metric = comparison.rows, metric_name(comparison.metric)
     several = any(len(group.runs) > 1 for group in rows)
     lines = [
         ("Mean ± sample standard deviation over n seeds" if several else "One seed a row, so no spread is known")
@@ -28,11 +29,17 @@ def legend(comparison: Comparison) -> list[str]:
         sources = _rows_by(comparison, lambda group: [one.source for one in group.publications[:1] if one.source])
         named = "; ".join(f"{source} ({_numbered(numbers)})" for source, numbers in sources.items())
         lines.append("Δ is our test mean minus the published figure." + f" Published in: {named}." * bool(named))
+    if skewed := _rows_where(comparison, lambda group: any(map(_is_miscalibrated, group.runs))):
+        lines.append(f"The mean prediction is far from the mean label in {skewed}.")
     return lines
 
 
+def _is_miscalibrated(run: Run) -> bool:
+    return any(task_of(run.settings.tasks).warnings(run.result.valid.model_dump()))
+
+
 def warnings(comparison: Comparison) -> list[str]:
-    """Why the table may mislead."""
+    """Says why the table may mislead."""
     return [*_of_data(comparison), *_of_code(comparison), *_of_scores(comparison), *comparison.search_faults]
 
 
@@ -41,7 +48,7 @@ def curve_faults(comparison: Comparison) -> list[str]:
 
 
 def tally(left_out: Iterable[LeftOut]) -> str:
-    """Such as `2 failed, 1 rehearsal`."""
+    """Counts the runs by status, as in `2 failed, 1 rehearsal`."""
     counts = collections.Counter(one.status for one in left_out)
     return ", ".join(counted(n, status) if status == "rehearsal" else f"{n} {status}" for status, n in counts.items())
 
@@ -83,7 +90,11 @@ def _of_code(comparison: Comparison) -> Iterator[str]:
 
 def _of_scores(comparison: Comparison) -> Iterator[str]:
     if unranked := _rows_where(comparison, lambda group: group.score("valid", comparison.metric) is None):
-        yield f"The validation AUC is undefined in {unranked}, so the order says nothing there; use metric=logloss."
+        name, other = (
+            metric_name(comparison.metric),
+            "metric=logloss" if comparison.metric == "auc" else "another metric",
+        )
+        yield f"The validation {name} is undefined in {unranked}, so the order says nothing there; use {other}."
     if edited := _rows_where(comparison, lambda group: len(group.publications) > 1):
         yield f"The runs of {edited} state different published figures; those of the lowest seed are shown."
 

@@ -12,7 +12,7 @@ _CHECKSUMS = ".report-checksums"
 
 
 def write_files(folder: Path, texts: Mapping[str, str]) -> None:
-    """None of them, if one would replace a file of the user's."""
+    """Writes all of the files, or none if one would replace a file of the user's."""
     if folder.exists() and not folder.is_dir():
         raise RecsysError(f"output: {folder} is a file; name a folder")
     record = folder / _CHECKSUMS

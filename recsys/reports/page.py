@@ -6,10 +6,11 @@ from importlib import resources
 import jinja2
 
 from recsys.reports import notes
-from recsys.reports.comparison import METRIC_NAMES, Comparison
+from recsys.reports.comparison import Comparison, metric_name
 from recsys.reports.labels import NOTHING, heading_of, varying_keys, written
 from recsys.reports.plots.calibration import plot_calibration
 from recsys.reports.plots.drawing import off_scale, row_colours
+from recsys.reports.plots.gates import plot_gates
 from recsys.reports.plots.learning import plot_learning
 from recsys.reports.plots.settings import plot_settings
 from recsys.reports.table import columns_of, league_starts, spans
@@ -32,10 +33,11 @@ def as_html(comparison: Comparison, scores_plot: str) -> str:
         "settings": plot_settings(comparison),
         "learning": plot_learning(comparison),
         "calibration": plot_calibration(comparison),
+        "gates": plot_gates(comparison),
     }
     return template.render(
         comparison=comparison,
-        metric=METRIC_NAMES[comparison.metric],
+        metric=metric_name(comparison.metric),
         origin=notes.origin(comparison),
         legend=notes.legend(comparison),
         warnings=notes.warnings(comparison),

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from recsys.config.report import Metric
 from recsys.config.run import Settings
 from recsys.errors import RecsysError
 from recsys.reports.text import shortened
@@ -31,12 +30,38 @@ class Bin(_Stored):
     mean_label: float
 
 
-class Scores(_Stored):
+class TaskScores(_Stored):
     rows: int
-    auc: _Share | None
-    logloss: _Amount
+    auc: _Share | None = None
+    gauc: _Share | None = None
+    pr_auc: _Share | None = None
+    thresholded_auc: _Share | None = None
+    accuracy: _Share | None = None
+    logloss: _Amount | None = None
+    normalized_entropy: _Amount | None = None
+    rmse: _Amount | None = None
+    mae: _Amount | None = None
+    mean_prediction: float | None = None
     mean_label: float | None = None
     calibration: tuple[Bin, ...] = ()
+    gate: dict[str, _Share] = {}
+
+
+class Scores(TaskScores):
+    tasks: dict[str, TaskScores] = {}
+    trained: dict[str, _Amount | None] = {}
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.logloss is None and not self.tasks:
+            raise ValueError
+        return self
+
+    def of(self, metric: str) -> TaskScores | None:
+        """Returns the scores that hold the metric at this path."""
+        if metric.startswith("trained."):  # where every task has a weight, those are the means over all
+            return self.model_copy(update=self.trained)
+        return self.tasks.get(metric.split(".")[1]) if "." in metric else self
 
 
 class _Ending(_Stored):
@@ -60,12 +85,13 @@ class _Provenance(_Stored):
     code_revision: str = "unknown"
     code_digest: str = ""
     model_code_digest: str = ""
+    model_imports_digest: str = ""
 
     @property
     def revision(self) -> str:
-        """With digests where a commit does not tell: of uncommitted changes, and of the user's own model."""
+        """The commit, with digests of what it does not tell: uncommitted changes, and the user's own model."""
         vague = self.code_revision == "unknown" or self.code_revision.endswith("-dirty")
-        marks = {"-": self.code_digest * vague, MODEL_MARK: self.model_code_digest}
+        marks = {"-": self.code_digest * vague, MODEL_MARK: self.model_code_digest, "+": self.model_imports_digest}
         return self.code_revision + "".join(mark + digest[:6] for mark, digest in marks.items() if digest)
 
 
@@ -82,9 +108,9 @@ class Run:
     def seed(self) -> int:
         return self.settings.seed
 
-    def score(self, split: Split, metric: Metric) -> float | None:
+    def score(self, split: Split, metric: str) -> float | None:
         scores = self.result.valid if split == "valid" else self.result.test
-        return None if scores is None else scores.auc if metric == "auc" else scores.logloss
+        return getattr(scores and scores.of(metric), metric.rpartition(".")[2], None)
 
 
 @dataclass(frozen=True)

@@ -1,39 +1,21 @@
-"""The `report` command."""
+"""From the folders that a report names to its comparison and its files."""
 
 import os
-import shutil
-import sys
 from pathlib import Path
 
 from recsys.config.report import Report
-from recsys.errors import RecsysError
+from recsys.config.tasks import metric_paths
+from recsys.errors import RecsysError, did_you_mean
 from recsys.reports import notes
 from recsys.reports.comparison import Comparison, compare
 from recsys.reports.finding import common_folder, find_runs
 from recsys.reports.latex import as_latex
 from recsys.reports.markdown import as_markdown
-from recsys.reports.output import write_files
 from recsys.reports.page import as_html
 from recsys.reports.plots.scores import plot_scores
 from recsys.reports.reading import LeftOut, Run, read_run
 from recsys.reports.spreadsheet import rows_as_csv, runs_as_csv
-from recsys.reports.terminal import as_text, left_out_lines
-from recsys.reports.text import visible
-
-
-def report(settings: Report) -> None:
-    try:
-        comparison = gather(settings)
-        text = as_text(comparison, shutil.get_terminal_size((120, 24)).columns)
-        try:
-            write_files(folder := _output_folder(settings), _files(comparison))
-            text += "\n\n" + visible(f"Wrote {folder / 'report.html'} and report.md, .tex, .csv, .svg and runs.csv")
-        finally:  # a folder that cannot be written does not cost the table, nor a closed pipe the files
-            print(text, flush=True)
-            for warning in (*notes.warnings(comparison), *notes.curve_faults(comparison)):
-                print(f"warning: {visible(warning)}", file=sys.stderr)
-    except RecsysError as error:
-        raise RecsysError(visible(str(error))) from None
+from recsys.reports.terminal import left_out_lines
 
 
 def gather(settings: Report) -> Comparison:
@@ -44,10 +26,16 @@ def gather(settings: Report) -> Comparison:
     if not runs:
         print("\n".join(left_out_lines(left_out)).lstrip(), flush=True)
         raise RecsysError(f"input: no run in {', '.join(settings.input)} can be reported ({notes.tally(left_out)})")
-    return compare(runs, left_out, settings.metric, settings.baseline or (), faults)
+    metric = settings.metric
+    if all(run.settings.tasks and metric not in metric_paths(run.settings.tasks) for run in runs) and metric == "auc":
+        metric = runs[0].settings.trainer.monitor  # all their tasks are regressions
+    if not any(metric in metric_paths(run.settings.tasks) for run in runs):
+        known = {path for run in runs for path in metric_paths(run.settings.tasks)}
+        raise RecsysError(f"metric: no run has {metric}" + did_you_mean(metric, known))
+    return compare(runs, left_out, metric, settings.baseline or (), faults)
 
 
-def _output_folder(settings: Report) -> Path:
+def output_folder(settings: Report) -> Path:
     if settings.output:
         return Path(settings.output).expanduser()
     root = common_folder(settings.input)
@@ -56,7 +44,7 @@ def _output_folder(settings: Report) -> Path:
     return (root.relative_to(Path.cwd()) if root.is_relative_to(Path.cwd()) else root) / "report"
 
 
-def _files(comparison: Comparison) -> dict[str, str]:
+def files_of(comparison: Comparison) -> dict[str, str]:
     plot = plot_scores(comparison)
     return {
         "report.md": as_markdown(comparison),

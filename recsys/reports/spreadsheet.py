@@ -5,7 +5,8 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from recsys.reports.comparison import METRIC_NAMES, SPLIT_NAMES, Comparison
+from recsys.config.tasks import MEANS
+from recsys.reports.comparison import SPLIT_NAMES, Comparison
 from recsys.reports.labels import written
 from recsys.reports.spread import Spread
 from recsys.reports.text import visible
@@ -14,6 +15,7 @@ Record = dict[str, Any]
 
 
 def rows_as_csv(comparison: Comparison) -> str:
+    metrics = comparison.shown_metrics
     records = []
     for row, group in enumerate(comparison.rows):
         record: Record = {"row": row + 1}
@@ -23,13 +25,13 @@ def rows_as_csv(comparison: Comparison) -> str:
             record[label.heading] = value if plain else written(label.key, value)
         record |= {"n": len(group.runs), "seeds_left_out": len(group.lost_seeds)}
         for split in SPLIT_NAMES:
-            for metric in METRIC_NAMES:
-                record |= _spread(f"{split}_{metric}", group.score(split, metric))
+            for shown in metrics:
+                record |= _spread(f"{split}_{shown}", group.score(split, shown))
         if comparison.baseline is not None:
             record |= {"baseline_row": comparison.baseline + 1, "pairs": comparison.pairs(row)}
             for split in SPLIT_NAMES:
                 record |= _spread(f"{split}_{comparison.metric}_minus_baseline", comparison.above_baseline(row, split))
-        for metric in METRIC_NAMES:
+        for metric in MEANS:
             record[f"published_{metric}"] = group.published(metric)
             record[f"test_{metric}_minus_published"] = _mean(group.above_published(metric))
         record["published_source"] = group.publications[0].source if group.publications else None
@@ -39,10 +41,11 @@ def rows_as_csv(comparison: Comparison) -> str:
 
 
 def runs_as_csv(comparison: Comparison) -> str:
-    """Those that are left out have no row and no scores."""
+    """Lists every run. Those that are left out have no row and no scores."""
+    shown = comparison.shown_metrics
     records: list[Record] = [
         {"run": run.name, "status": "finished", "row": row, "seed": run.seed}
-        | {f"{split}_{metric}": run.score(split, metric) for split in SPLIT_NAMES for metric in METRIC_NAMES}
+        | {f"{split}_{metric}": run.score(split, metric) for split in SPLIT_NAMES for metric in shown}
         | {"seconds": run.result.seconds, "rows_per_second": run.result.rows_per_second}
         | {"fingerprint": run.fingerprint, "revision": run.revision, "reason": None}
         for row, group in enumerate(comparison.rows, 1)

@@ -4,7 +4,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from recsys.reports.comparison import METRIC_NAMES, SPLIT_NAMES, Comparison
+from recsys.config.tasks import MEANS
+from recsys.evaluation.metrics import float_form
+from recsys.reports.comparison import SPLIT_NAMES, Comparison, metric_name
 from recsys.reports.groups import Group
 from recsys.reports.labels import NOTHING, Label, main_labels
 from recsys.reports.spread import Spread
@@ -21,8 +23,7 @@ class Column:
 
 
 def columns_of(comparison: Comparison) -> list[Column]:
-    """Without those that are empty in every row. Many settings would push the scores out of sight, so the rest of
-    them come last."""
+    """Leaves out empty columns. Minor settings come last, so that they do not push the scores out of sight."""
     main = main_labels(comparison.labels)
     numbers = Column("", "#", [str(row + 1) for row in range(len(comparison.rows))], is_label=True)
     figures = [column for column in _figures(comparison) if set(column.cells) != {NOTHING}]
@@ -34,7 +35,7 @@ def spans(columns: Sequence[Column]) -> list[tuple[str, list[Column]]]:
 
 
 def league_starts(comparison: Comparison) -> set[int]:
-    """The rows that get a line above them."""
+    """Returns the rows that get a line above them."""
     return {row for row, (above, own) in enumerate(itertools.pairwise(comparison.leagues), 1) if above != own}
 
 
@@ -46,16 +47,16 @@ def _figures(comparison: Comparison) -> Iterator[Column]:
     rows, every = comparison.rows, range(len(comparison.rows))
     yield Column("", "n", [_seeds(group) for group in rows])
     for split, over in SPLIT_NAMES.items():
-        for metric, name in METRIC_NAMES.items():
-            yield Column(over, name, [_spread(group.score(split, metric)) for group in rows])
+        for shown, name in comparison.shown_metrics.items():
+            yield Column(over, name, [_spread(group.score(split, shown)) for group in rows])
     if comparison.baseline is not None and len(rows) > 1:
-        over = f"{METRIC_NAMES[comparison.metric]} − baseline"
+        over = f"{metric_name(comparison.metric)} − baseline"
         for split, name in SPLIT_NAMES.items():
             cells = [_spread(comparison.above_baseline(row, split), "+") for row in every]
             cells[comparison.baseline] = "baseline" if split == "valid" else NOTHING
             yield Column(over, name, cells, alone=f"{name} {over}")
         yield Column(over, "pairs", [_number(comparison.pairs(row), "d") for row in every], alone="pairs")
-    for metric, name in METRIC_NAMES.items():
+    for metric, name in ((path, metric_name(path)) for path in MEANS):
         yield Column("published", name, [_number(group.published(metric), ".4f") for group in rows])
         gaps = [_mean(group.above_published(metric), "+z.4f") for group in rows]
         yield Column("published", "Δ", gaps, alone=f"Δ {name}")
@@ -79,5 +80,6 @@ def _mean(spread: Spread | None, form: str) -> str:
 
 
 def _spread(spread: Spread | None, sign: str = "") -> str:
-    mean = _mean(spread, f"{sign}z.4f")
-    return mean if spread is None or spread.deviation is None else f"{mean} ± {spread.deviation:.4f}"
+    form = ".4f" if sign or spread is None else float_form(spread.mean)
+    mean = _mean(spread, f"{sign}z{form}")
+    return mean if spread is None or spread.deviation is None else f"{mean} ± {spread.deviation:{form}}"

@@ -46,7 +46,7 @@ def left_out_lines(left_out: Sequence[LeftOut]) -> list[str]:
 
 
 def _parts(columns: Sequence[Column]) -> list[list[Column]]:
-    """What stays together: a heading's columns, with n before the first, and time and speed after the last."""
+    """Groups what stays together: a heading's columns, with n before the first, and time and speed after the last."""
     parts: list[list[Column]] = [[]]
     for over, under in spans([column for column in columns if not column.is_label]):
         if over and any(column.over for column in parts[-1]):

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 
 def visible(text: str) -> str:
-    """On one line, with control characters, direction marks and a file name's undecodable bytes spelled out."""
+    """Spells out line breaks, control characters, direction marks and a file name's undecodable bytes."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def shortened(text: str, length: int) -> str:
-    """Without its middle, since paths and lists often differ at the end."""
+    """Cuts out the middle, since paths and lists often differ at the end."""
     head = length // 2
     return text if len(text) <= length else f"{text[:head]}…{text[len(text) - (length - head - 1) :]}"
 

@@ -134,37 +134,33 @@ class Checkpoint:
             raise Damaged(path, "its checksum is wrong")
 
     def arrays(self, file: str) -> Iterator[tuple[str, NDArray[Any]]]:
-        """One at a time."""
+        """Yields the arrays by name, loading one at a time."""
         with np.load(self._path(file)) as stored:
             for name in stored:
                 yield name.removeprefix("/"), stored[name]
 
     def read(self, table: StoredTable, piece: Piece, state: bool) -> Iterator[StoredRows]:
-        """Chunks of keys, weights and perhaps optimizer state, in the order of the file."""
+        """Yields chunks of keys, weights and perhaps optimizer state, in the order of the file."""
+
+        def part(ending: str, dtype: str, width: int, rows: NDArray[np.int64]) -> NDArray[Any]:
+            path, offset = self._path(f"{piece.file}.{ending}"), rows[0] * width * np.dtype(dtype).itemsize
+            return np.fromfile(path, dtype, len(rows) * width, offset=offset).reshape(len(rows), width)
+
         chunk = max(1, CHUNK_VALUES // table.width)
         for first in range(0, piece.rows, chunk):
-            count = min(chunk, piece.rows - first)
-
-            def part(ending: str, dtype: str, width: int, first: int = first, count: int = count) -> NDArray[Any]:
-                path, offset = self._path(f"{piece.file}.{ending}"), first * width * np.dtype(dtype).itemsize
-                return np.fromfile(path, dtype, count * width, offset=offset).reshape(count, width)
-
-            keys = (
-                part("keys", "<i8", 1)[:, 0]
-                if table.keyed
-                else piece.part + piece.parts * np.arange(first, first + count)
-            )
-            slots = part("state", "<f4", table.state_width) if state and table.state_width else None
-            yield keys, part("rows", "<f4", table.width), slots
+            rows = np.arange(first, min(first + chunk, piece.rows))
+            keys = part("keys", "<i8", 1, rows)[:, 0] if table.keyed else piece.part + piece.parts * rows
+            slots = part("state", "<f4", table.state_width, rows) if state and table.state_width else None
+            yield keys, part("rows", "<f4", table.width, rows), slots
 
     def read_history(self, piece: Piece) -> Iterator[NDArray[np.int64]]:
-        """Of a hash table: rows of key, sightings and last step."""
+        """Yields a hash table's rows of key, sightings and last step."""
         with (self._path(f"{piece.file}.history")).open("rb") as file:
             while (chunk := np.fromfile(file, "<i8", 3 * CHUNK_VALUES)).size:
                 yield chunk.reshape(-1, 3)
 
     def read_ascending(self, table: StoredTable, state: bool = False) -> Iterator[StoredRows]:
-        """The whole table in the order of its keys. Only a hash table's keys are held in memory."""
+        """Yields the whole table in the order of its keys. Only a hash table's keys are held in memory."""
         pieces = sorted((piece for piece in table.pieces if piece.rows), key=lambda piece: piece.part)
         starts = np.cumsum([0, *(piece.rows for piece in pieces)])
         if table.keyed and pieces:
@@ -179,9 +175,8 @@ class Checkpoint:
                 rows = places - starts[owners]
             else:
                 rows, owners = np.divmod(keys, pieces[0].parts)
-            slots = (
-                self._gather(pieces, "state", table.state_width, owners, rows) if state and table.state_width else None
-            )
+            with_state = state and table.state_width
+            slots = self._gather(pieces, "state", table.state_width, owners, rows) if with_state else None
             yield keys, self._gather(pieces, "rows", table.width, owners, rows), slots
 
     def _gather(

@@ -11,19 +11,22 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock
 
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings
-from recsys.data import encoding
+from recsys.data import encoding, unseen
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
 from recsys.files import LOCK, held, remove, write_whole
-from recsys.runs.checkpoint import Checkpoint, Damaged
+from recsys.runs.checkpoint import Checkpoint, Damaged, Manifest
 from recsys.tracking import run_files
+from recsys.tracking.model_source import store_source
 from recsys.tracking.provenance import provenance
 
 _MARK = "# The settings of the run in this folder, as recsys resolved them.\n"
 _STEP = re.compile(r"step-(\d{9,})")
+_WRITTEN_WHOLE = *run_files.ALL, run_files.MODEL_SOURCE, unseen.FILE
 _RESULT_FIELDS = (
     *("status", "stop_reason", "steps", "rehearsal", "workers", "seconds", "rows_per_second", "peak_memory_bytes"),
     *("weights_digest", "weights_step", "weights", "valid", "test"),
@@ -37,7 +40,7 @@ class RunFolder:
 
     @classmethod
     def with_step(cls, path: str) -> tuple["RunFolder", int | None]:
-        """Of a path that names a run, or one of its checkpoints."""
+        """Returns the run that a path names, and the step if it names one of its checkpoints."""
         named = Path(path)
         if named.parent.name == "checkpoints" and (step := _STEP.fullmatch(named.name)):
             return cls(str(named.parent.parent)), int(step[1])
@@ -45,14 +48,13 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """For this process alone. A run that never starts leaves no trace."""
+        """Locks the folder for this process. A run that never starts leaves no trace."""
         if self.path.exists() and not self.path.is_dir():
             raise RecsysError(f"run_dir: {self.path} is a file")
         if (self.path / run_files.SWEEP).exists():
             raise RecsysError(f"run_dir: {self.path} holds a sweep; add -m to go on with it, or choose another folder")
-        if not self.has_run and any(
-            (self.path / name).exists() for name in (*run_files.ALL, "checkpoints", encoding.FOLDER)
-        ):
+        replaced = (self.path / name for name in (*_WRITTEN_WHOLE, "checkpoints", encoding.FOLDER))
+        if not self.has_run and any(path.exists() for path in replaced):
             raise RecsysError(
                 f"run_dir: {self.path} holds files that a run would replace, but no run; choose another folder"
             )
@@ -68,7 +70,7 @@ class RunFolder:
 
     @property
     def has_run(self) -> bool:
-        """A config.yaml of the user's own is none."""
+        """Whether the folder holds a run. A config.yaml of the user's own is none."""
         config = self.path / run_files.CONFIG
         return config.exists() and (
             (self.path / run_files.PROVENANCE).exists() or config.read_bytes().startswith(_MARK.encode())
@@ -81,17 +83,25 @@ class RunFolder:
 
     @property
     def fingerprint(self) -> str | None:
-        """Of the data. A run that has one also has its encoding."""
+        """The data's fingerprint. A run that has one also has its encoding."""
         return self.provenance.get("data_fingerprint")
 
     @property
     def provenance(self) -> dict[str, str]:
-        """Of its first start."""
+        """The code, versions and data of its first start."""
         return self._read_json(run_files.PROVENANCE)
+
+    @property
+    def began_in_format_1(self) -> bool:
+        return self.has_run and self.fingerprint is not None and "format" not in self.provenance
 
     def check_encoding(self) -> None:
         if not self._encoding_is_intact():
             raise Damaged(self.path / encoding.FOLDER, "its checksum is wrong")
+
+    def stored_encoding(self) -> encoding.Encoding | None:
+        """Returns the encoding that the run began with, or that it was given by `take_encoding`."""
+        return encoding.Encoding.read(self.path) if self._encoding_is_intact() else None
 
     def _encoding_is_intact(self) -> bool:
         stated = self.provenance.get("encoding_digest")
@@ -110,7 +120,7 @@ class RunFolder:
             raise RecsysError(f"{path} does not hold a run's settings: {' '.join(str(error).split())}") from None
 
     def begin(self, settings: Settings, data: Splits, metrics_bytes: int = 0, origin: str | None = None) -> None:
-        """For the first time, or again. What was logged after the checkpoint that it goes on from is dropped.
+        """Starts or resumes the run. What was logged after the checkpoint that it resumes from is dropped.
 
         `origin` is a digest of the checkpoint that its first weights come from.
         """
@@ -118,7 +128,13 @@ class RunFolder:
         (self.path / run_files.RESULT).unlink(missing_ok=True)
         self.tidy()
         self._write_settings(settings.as_dict())
-        if not self._encoding_is_intact():
+        if not self.fingerprint:
+            store_source(settings.model.target, self.path)
+        if data.encoding.columns and not (self.fingerprint and (self.path / unseen.FILE).exists()):
+            source = self.with_step(settings.init_from or "")[0].path
+            earlier = unseen.SeenIds.read(source) if settings.init_from and (source / unseen.FILE).exists() else None
+            unseen.SeenIds.of(data, earlier).write(self.path)
+        if not (self.fingerprint and self._encoding_is_intact()):
             data.encoding.write(self.path, vocabularies_in=data.folder)
             digests = {"data_fingerprint": data.fingerprint, "encoding_digest": encoding.encoding_digest(self.path)}
             digests |= {"init_from_digest": origin} if origin else {}
@@ -126,8 +142,18 @@ class RunFolder:
         if (metrics := self.path / run_files.METRICS).exists() and metrics.stat().st_size > metrics_bytes:
             os.truncate(metrics, metrics_bytes)
 
+    def take_encoding(self, other: "RunFolder", settings: Settings) -> None:
+        """Readies a new run to encode its data as another did."""
+        with FileLock(self.path / ".rerun.lock"):  # on a cluster every rank comes here, and the first one writes
+            if self.has_begun or self.stored_encoding():
+                return
+            with self.claimed():
+                self._write_settings(settings.as_dict())
+                encoding.Encoding.read(other.path).write(self.path, vocabularies_in=other.path)
+                self._write_json(run_files.PROVENANCE, {"encoding_digest": encoding.encoding_digest(self.path)})
+
     def record_refusal(self, values: dict[str, Any], error: str) -> None:
-        """Of a sweep's trial that could not begin, perhaps because these settings are not valid."""
+        """Records a sweep's trial that could not begin, perhaps because these settings are not valid."""
         with contextlib.suppress(RecsysError), self.claimed():  # a folder that holds anything else is left as it is
             if not self.has_begun:
                 self._write_settings(values)
@@ -138,36 +164,32 @@ class RunFolder:
         write_whole(self.path / run_files.CONFIG, _MARK + text)
 
     def tidy(self) -> None:
-        for pattern in (
-            "checkpoints/*.partial",
-            "checkpoints/*/*.partial",
-            *(f"{name}.*.partial" for name in run_files.ALL),
-        ):
-            for path in self.path.glob(pattern):
+        for written in ("checkpoints/*", "checkpoints/*/*", *(f"{name}.*" for name in _WRITTEN_WHOLE)):
+            for path in self.path.glob(f"{written}.partial"):
                 remove(path)
 
     def checkpoint(self, step: int) -> Path:
         return self.path / "checkpoints" / f"step-{step:09d}"
 
     def checkpoint_steps(self) -> list[int]:
-        """The latest first."""
+        """Returns the saved steps, the latest first."""
         names = (_STEP.fullmatch(path.name) for path in self.path.glob("checkpoints/*"))
         return sorted((int(name[1]) for name in names if name), reverse=True)
 
-    def intact_manifests(self) -> list[Checkpoint]:
+    def intact_manifests(self) -> list[Manifest]:
         found = []
         for step in self.checkpoint_steps():
             with contextlib.suppress(Damaged):
-                found.append(Checkpoint.open(self.checkpoint(step)))
+                found.append(Checkpoint.open(self.checkpoint(step)).manifest)
         return found
 
     def weights(self, step: int | None = None) -> Checkpoint:
-        """With its weights verified. Without a step it is the best, or where none is kept the last."""
+        """Returns a checkpoint with verified weights: that of `step`, or else the best, or else the last."""
         if not (steps := self.checkpoint_steps()):
             raise RecsysError(f"{self.path} has no checkpoint")
         result = self.read_result()
         if step is None:
-            latest = next((one.manifest for one in self.intact_manifests()), None)
+            latest = next(iter(self.intact_manifests()), None)
             step = result.get("weights_step") or (latest and latest.best_step) or steps[0]
         others = ", ".join(str(other) for other in reversed(steps) if other != step)
         choices = f"; step=N takes the checkpoint of another step: {others}" if others else ""
@@ -189,11 +211,11 @@ class RunFolder:
         return result
 
     def read_result(self) -> dict[str, Any]:
-        """Empty if there is none."""
+        """Returns result.json, or an empty dict if there is none."""
         return self._read_json(run_files.RESULT)
 
     def close_unfinished(self, status: str, stop_reason: str, error: str | None = None) -> None:
-        """Once the workers are gone. The chief may have died before it could write a result, or have blamed wrongly."""
+        """Records the end once the workers are gone. The chief may have written no result, or blamed wrongly."""
         self.tidy()
         result = self.read_result() or self._result_from_files()
         if result.get("status") not in ("finished", "diverged"):
@@ -203,7 +225,7 @@ class RunFolder:
     def _result_from_files(self) -> dict[str, Any]:
         settings, metrics = self.read_settings(), self.path / run_files.METRICS
         lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
-        latest = next((one.manifest for one in self.intact_manifests()), None)
+        latest = next(iter(self.intact_manifests()), None)
         return {
             "steps": max([latest.step if latest else 0, *(json.loads(line)["step"] for line in lines)]),
             "rehearsal": settings.rehearsal,
@@ -218,9 +240,8 @@ class RunFolder:
         except FileNotFoundError:
             return {}
         except (ValueError, TypeError):
-            raise Damaged(
-                self.path / name, "it is not JSON; if you remove it, resuming the run writes it again"
-            ) from None
+            what = "it is not JSON; if you remove it, resuming the run writes it again"
+            raise Damaged(self.path / name, what) from None
 
     def _write_json(self, name: str, values: dict[str, Any]) -> None:
         write_whole(self.path / name, json.dumps(values, indent=2, allow_nan=False) + "\n")

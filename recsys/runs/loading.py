@@ -3,8 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING
 
-from recsys.embedding.backend import Backend, TableRows
-from recsys.embedding.sharded import ShardedTables
+from recsys.embedding.backend import TableRows, Tables
 from recsys.embedding.spec import Part, TableSpec
 from recsys.errors import RecsysError
 from recsys.runs.checkpoint import DENSE, Checkpoint
@@ -32,9 +31,7 @@ def check_tables(checkpoint: Checkpoint, specs: Mapping[str, TableSpec]) -> None
     _check_same(checkpoint, "table", stored, wanted)
 
 
-def load_tables(
-    checkpoint: Checkpoint, tables: Backend | ShardedTables, held: Callable[[str], Part | None], state: bool
-) -> None:
+def load_tables(checkpoint: Checkpoint, tables: Tables, held: Callable[[str], Part | None], state: bool) -> None:
     """Without `state`, the optimizer's state and the counters of hash tables start afresh."""
     check_tables(checkpoint, tables.layout.tables)
     tables.forget_keys()
@@ -51,9 +48,6 @@ def load_tables(
 def _check_same(checkpoint: Checkpoint, kind: str, stored: Mapping[str, object], wanted: Mapping[str, object]) -> None:
     for name in (*wanted, *stored):
         if stored.get(name) != wanted.get(name):
-            there, here = (
-                f"has the shape {one[name]}" if name in one else "does not exist" for one in (stored, wanted)
-            )
-            raise RecsysError(
-                f"{checkpoint.folder} is of another model: the {kind} {name} {there} there, and {here} here"
-            )
+            there, here = (f"has the shape {x[name]}" if name in x else "does not exist" for x in (stored, wanted))
+            difference = f"the {kind} {name} {there} there, and {here} here"
+            raise RecsysError(f"{checkpoint.folder} is of another model: {difference}")

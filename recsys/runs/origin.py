@@ -3,16 +3,21 @@
 import glob
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from recsys.config.run import Settings
 from recsys.config.sources import FileSource
-from recsys.data.paths import KEYS
+from recsys.data.paths import PATH_FIELDS, given_paths
+from recsys.errors import RecsysError
 from recsys.runs.folder import RunFolder
+from recsys.tracking.model_source import changed_source, source_files
+from recsys.tracking.provenance import edited_model
+from recsys.tracking.run_files import MODEL_SOURCE
 
 
 def located_settings(folder: RunFolder) -> Settings:
-    """With paths that hold here, and a model that imports. If the folder that it began in is gone, this one serves."""
+    """Returns settings whose paths and model work from here. If the run's first folder is gone, this one serves."""
     settings, began_in = folder.read_settings(), Path(folder.provenance.get("working_directory", "."))
     if not began_in.is_dir() or began_in.resolve() == Path.cwd():
         return settings
@@ -24,9 +29,25 @@ def located_settings(folder: RunFolder) -> Settings:
         path = began_in / Path(pattern).expanduser()
         return str(path if path.exists() else Path(glob.escape(str(began_in)), Path(pattern).expanduser()))
 
+    if (cache := began_in / Path(settings.data.cache_dir).expanduser()).is_dir():
+        settings = settings.replace(data={"cache_dir": str(cache)})
     if isinstance(settings.data, FileSource):
-        stored = settings.data.model_dump(
-            include={key.removeprefix("data.") for key in KEYS.values()}, exclude_none=True
-        )
-        settings = settings.replace(data={key: [*map(located, paths)] for key, paths in stored.items()})
+        stored = given_paths(settings.data)
+        settings = settings.replace(data={PATH_FIELDS[split]: [*map(located, stored[split])] for split in stored})
     return settings.replace(init_from=settings.init_from and located(settings.init_from))
+
+
+def check_model_source(folder: RunFolder, settings: Settings, say: Callable[[str], None]) -> None:
+    """Says if the user's model, wherever it is imported from now, is not the one that the run began with."""
+    target, copy = settings.model.target, folder.path / MODEL_SOURCE
+    files = source_files(target)
+    if copy.is_dir() and not files:
+        raise RecsysError(f"model._target_: cannot find {target}; to use the run's copy of it, set PYTHONPATH={copy}")
+    changed = [
+        f"{path} has changed since the run began ({old} is its copy)"
+        for path, old in changed_source(target, folder.path)
+    ]
+    if not copy.is_dir() and (path := edited_model(folder.provenance, files.values())):
+        changed = [f"{path} has changed since the run began"]
+    for what in changed:
+        say(f"warning: {what}, so its weights may mean something else")

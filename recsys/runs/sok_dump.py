@@ -48,20 +48,16 @@ def write_dump(checkpoint: Checkpoint, folder: Path, legacy: bool, optimizer: st
 def _write_table(checkpoint: Checkpoint, table: StoredTable, folder: Path, legacy: bool, optimizer: str) -> None:
     name, slots = _SLOTS[optimizer] if optimizer in _SLOTS and table.state_width and not legacy else ("", [])
     keys, weights = _ENDINGS[legacy]
-    parts = [
-        (keys, _KEYS, "", "<i8"),
-        (weights, _WEIGHTS, "", "<f4"),
-        *((f"-{name}-{s}", _SLOT, s, "<f4") for s in slots),
-    ]
+    parts = [(keys, _KEYS, "", "<i8"), (weights, _WEIGHTS, "", "<f4")]
+    parts += [(f"-{name}-{slot}", _SLOT, slot, "<f4") for slot in slots]
     with contextlib.ExitStack() as stack:
         files = [stack.enter_context((folder / f"{_stem(table.name)}{part[0]}").open("wb")) for part in parts]
         for file, (_, kind, slot, dtype) in zip(files, parts, strict=True):
             header = _HEADER.pack(b" " * 256, kind, slot.encode().rjust(32), _TYPES.index(np.dtype(dtype)))
             file.write(b"" if legacy else header)
         for *rows, state in checkpoint.read_ascending(table, state=bool(slots)):
-            for file, values in zip(
-                files, [*rows, *([] if state is None else np.hsplit(state, len(slots)))], strict=True
-            ):
+            slot_values = [] if state is None else np.hsplit(state, len(slots))
+            for file, values in zip(files, [*rows, *slot_values], strict=True):
                 file.write(np.ascontiguousarray(values).data)
 
 
@@ -77,7 +73,7 @@ class Dump:
             raise RecsysError(f"init_from: {folder} is neither a run's folder nor a SOK dump")
 
     def match(self, tables: Mapping[str, object]) -> dict[str, str]:
-        """The files' stem for each table that has some: by name, or else by the order of SOK's default names."""
+        """Returns the files' stem for each table that has some: by name, or in the order of SOK's default names."""
         found = {name: stem for name in tables for stem in (f"{_stem(name)}_0", _stem(name)) if stem in self._stems}
         for default, suffix in (("EmbeddingVariable", ""), ("Variable", "_0")):
             numbered = [f"{default}{f'_{i}' * bool(i)}{suffix}" for i in range(len(tables))]

@@ -1,6 +1,7 @@
 """A function of arrays as a TensorFlow graph."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,22 +14,29 @@ from recsys.runtime.gpu_coverage import ops_without_gpu_kernel
 
 
 class Compiled:
-    """Like `tf.function` for arrays and Nones, without its dispatch, which takes a millisecond on cold caches."""
+    """Works like `tf.function` for arrays, without its dispatch, which takes a millisecond on cold caches."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = tf.function(function, autograph=False)
+        self._function = function
         self._graphs: dict[object, Any] = {}
 
-    def __call__(self, *arrays: Any) -> Any:
-        kinds = tuple(None if array is None else (array.dtype, array.shape) for array in arrays)
-        place = placement.current()
-        with place.on_host():  # the graph copies to the GPU only what is used there
-            tensors = [None if array is None else tf.constant(array) for array in arrays]
+    def __call__(self, *arrays: Any, **named: Any) -> Any:
+        given = *arrays, *named.values()
+        kinds = *named, *((array.dtype, array.shape) for array in given)
+        with placement.current().on_host():  # the graph copies to the GPU only what is used there
+            tensors = [tf.constant(array) for array in given]
         if kinds not in self._graphs:
-            self._graphs[kinds] = self._function.get_concrete_function(*tensors)
-            if place.gpu and place.host and (gaps := ops_without_gpu_kernel(self._graphs[kinds].graph, place.host)):
-                print(f"warning: these ops have no GPU kernel and run on the host: {', '.join(gaps)}", file=sys.stderr)
+            self._graphs[kinds] = self._trace(tensors, len(arrays), list(named))
         return self._graphs[kinds](*tensors)
+
+    def _trace(self, tensors: list[tf.Tensor], unnamed: int, names: list[str]) -> Any:
+        def call(*given: tf.Tensor) -> Any:
+            return self._function(*given[:unnamed], **dict(zip(names, given[unnamed:], strict=True)))
+
+        function, place = tf.function(call, autograph=False).get_concrete_function(*tensors), placement.current()
+        if place.gpu and place.host and (gaps := ops_without_gpu_kernel(function.graph, place.host)):
+            print(f"warning: these ops have no GPU kernel and run on the host: {', '.join(gaps)}", file=sys.stderr)
+        return function
 
 
 @contextlib.contextmanager
@@ -37,5 +45,7 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError) as error:
+        if first := re.search(r"^ +\(0\) [A-Z_]+: +(.+)", error.message, re.MULTILINE):  # each device lists its own
+            raise RecsysError(first[1]) from error
         lines = [line for line in error.message.splitlines() if line.strip() and "[[" not in line and line[0] != " "]
         raise RecsysError((lines or [error.message])[-1].rpartition("}} ")[2].partition(" [Op:")[0]) from error

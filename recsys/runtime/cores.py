@@ -10,7 +10,7 @@ from recsys.runtime.gpus import Gpu
 
 
 def cores_in_order() -> list[int]:
-    """That this process may use, with the threads of a core, and the cores of a socket, next to each other."""
+    """Returns this process's cores, with the threads of a core, and the cores of a socket, next to each other."""
 
     def place(core: int) -> list[int]:
         paths = [Path(f"/sys/devices/system/cpu/cpu{core}/topology", n) for n in ("physical_package_id", "core_id")]
@@ -32,7 +32,7 @@ def take_cores(wished: Sequence[str], gpus: Sequence[Gpu], own: Sequence[int], r
 def cores_of(
     rank: int, ranks: int, allowed: list[int], wished: Sequence[str], gpus: Sequence[Gpu], divide: bool
 ) -> list[int]:
-    """Those wished for, or else the nearest to its GPU. To `divide` is to share them out; then there may be none."""
+    """Returns the cores asked for, or else those nearest to its GPU. `divide` shares them out, and may leave none."""
     if wished:
         if len(wished) != ranks:
             raise RecsysError(f"strategy.cores has {len(wished)} entries, but this host has {ranks} ranks")

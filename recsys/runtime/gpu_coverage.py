@@ -4,13 +4,14 @@ import functools
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework import kernels
+
+from recsys.runtime.tf_internals import is_compiled_by_xla, registered_kernels
 
 
 def ops_without_gpu_kernel(graph: tf.Graph, host: str) -> list[str]:
-    """Each with its types, also in branches. Python, and what is meant for `host` or for XLA, is left out."""
+    """Lists ops with their types, also in branches, except Python and what is meant for `host` or for XLA."""
     definition, meant = graph.as_graph_def(), tf.DeviceSpec.from_string(host)
-    uncompiled = (function for function in definition.library.function if not function.attr["_XlaMustCompile"].b)
+    uncompiled = (function for function in definition.library.function if not is_compiled_by_xla(function))
     nodes = [*definition.node, *(node for function in uncompiled for node in function.node_def)]
     missing = set()
     for node in nodes:
@@ -25,8 +26,7 @@ def ops_without_gpu_kernel(graph: tf.Graph, host: str) -> list[str]:
 
 @functools.cache
 def _gpu_kernels(op: str) -> list[Any]:
-    registered = kernels.get_registered_kernels_for_op(op).kernel
-    return [kernel for kernel in registered if kernel.device_type in ("GPU", "DEFAULT") and not kernel.label]
+    return [one for one in registered_kernels(op) if one.device_type in ("GPU", "DEFAULT") and not one.label]
 
 
 def _fits(kernel: Any, node: Any) -> bool:

@@ -28,7 +28,7 @@ class Choice(NamedTuple):
 
 
 def find_gpus(driver: str = "libcuda.so.1", devices: Path = Path("/sys/bus/pci/devices")) -> list[Gpu]:
-    """In TensorFlow's order, which is the driver's and not nvidia-smi's."""
+    """Lists the GPUs in TensorFlow's order, which is the driver's and not nvidia-smi's."""
     if count := os.environ.get(EMULATE_VARIABLE):
         if not count.isdecimal():
             raise RecsysError(f"{EMULATE_VARIABLE} must be a number of GPUs, got {count!r}")
@@ -66,7 +66,7 @@ def _describe(cuda: ctypes.CDLL, number: int, devices: Path) -> Gpu:
 
 
 def choose_gpus(device: str, ranks: int, scheduled: bool = False) -> Choice:
-    """For the `ranks` of this host. A scheduler may have shown each of them only its own GPU."""
+    """Chooses GPUs for the `ranks` of this host. A scheduler may have shown each of them only its own GPU."""
     if device == "cpu":
         return Choice([])
     gpus = find_gpus()

@@ -1,19 +1,19 @@
-"""Loads the compiled ops of kernels/ and registers their gradients."""
+"""Loads the compiled ops of kernels/, registers their gradients, and picks the one for a device."""
 
 import functools
+import itertools
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework import kernels as registry
 
 from recsys.errors import RecsysError
 from recsys.runtime import placement
 from recsys.runtime.machine import library_folder
+from recsys.runtime.tf_internals import registered_kernels
 
 
 @functools.cache
 def ops() -> Any:
-    """The module of our ops."""
     try:
         return tf.load_op_library(str(library_folder() / "librecsys_ops.so"))
     except tf.errors.NotFoundError as error:
@@ -23,18 +23,18 @@ def ops() -> Any:
 
 
 def instruction_set() -> str:
-    """The build of the inner loops that runs on this processor."""
+    """Returns the build of the inner loops that runs on this processor."""
     return str(ops().recsys_instruction_set().numpy().decode())
 
 
 def has_cuda() -> bool:
-    """Whether nvcc was found when the kernels were built."""
+    """Returns whether nvcc was found when the kernels were built."""
     ops()
-    return any(one.device_type == "GPU" for one in registry.get_registered_kernels_for_op("RecsysDeviceDot").kernel)
+    return any(one.device_type == "GPU" for one in registered_kernels("RecsysDeviceDot"))
 
 
 def why_not_on_gpu() -> str | None:
-    """None if our kernels run on the current rank's GPU."""
+    """Returns None if our kernels run on the current rank's GPU."""
     gpu = placement.current().gpu
     if gpu is None:
         return "there is no GPU"
@@ -43,13 +43,19 @@ def why_not_on_gpu() -> str | None:
     return "our CUDA kernels need compute capability 8.0" if gpu.generation < 8 else None
 
 
-def _dot_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor]:
-    return list(ops().recsys_dot_gradient(*op.inputs, upstream))
+def fused_op(name: str) -> Any:
+    """Returns our op of this name for the current device, or None where stock ops must do its work."""
+    if placement.current().gpu is None:
+        return getattr(ops(), f"recsys_{name}")
+    return None if why_not_on_gpu() else getattr(ops(), f"recsys_device_{name}", None)
 
 
-def _device_dot_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor]:
-    return list(ops().recsys_device_dot_gradient(*op.inputs, upstream))
+def split_columns(matrix: tf.Tensor, widths: list[int]) -> list[tf.Tensor]:
+    """Does `tf.split` for int64 too, which a GPU cannot split."""
+    if placement.current().gpu is None:
+        return list(tf.split(matrix, widths, axis=1))
+    return [matrix[:, start:stop] for start, stop in itertools.pairwise(itertools.accumulate(widths, initial=0))]
 
 
-tf.RegisterGradient("RecsysDot")(_dot_gradient)
-tf.RegisterGradient("RecsysDeviceDot")(_device_dot_gradient)
+tf.RegisterGradient("RecsysDot")(lambda op, upstream: [*ops().recsys_dot_gradient(*op.inputs, upstream)])
+tf.RegisterGradient("RecsysDeviceDot")(lambda op, upstream: [*ops().recsys_device_dot_gradient(*op.inputs, upstream)])

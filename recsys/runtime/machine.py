@@ -2,12 +2,12 @@
 
 import importlib.util
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from recsys.errors import RecsysError
-from recsys.runtime.memory import import_for_good, keep_freed_memory
+from recsys.runtime.memory import keep_freed_memory
+from recsys.runtime.tf_internals import import_without_keras
 
 THREADS_VARIABLE, OPS_AT_ONCE_VARIABLE = "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"
 
@@ -20,7 +20,7 @@ def start_tensorflow(threads: int | None = None, gpus: Sequence[int] = ()) -> bo
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     keep_freed_memory()
-    _import_tensorflow()
+    import_without_keras()
     import tensorflow as tf
 
     present = tf.config.list_physical_devices("GPU")
@@ -39,21 +39,8 @@ def start_tensorflow(threads: int | None = None, gpus: Sequence[int] = ()) -> bo
     return len(visible) == len(gpus)
 
 
-def _import_tensorflow() -> None:
-    """In half the time, which every worker and trial spends. Keras still loads for a model that uses it."""
-    if sys.modules.keys() & {"tensorflow", "keras"}:
-        return
-    # TensorFlow loads this if it can, and with it Keras, Matplotlib, pandas and much of SciPy.
-    eager = "keras.src.optimizers"
-    sys.modules[eager] = None  # type: ignore[assignment]
-    try:
-        import_for_good("tensorflow")
-    finally:
-        del sys.modules[eager]
-
-
 def thread_count() -> int:
-    """Of TensorFlow's ops. The last bits of its matrix products depend on it."""
+    """Returns how many threads TensorFlow's ops use. The last bits of its matrix products depend on it."""
     import tensorflow as tf
 
     chosen = tf.config.threading.get_intra_op_parallelism_threads() or os.environ.get(THREADS_VARIABLE)
@@ -61,7 +48,7 @@ def thread_count() -> int:
 
 
 def library_folder() -> Path:
-    """Where the compiled parts of kernels/ are installed."""
+    """Returns where the compiled parts of kernels/ are installed."""
     package = importlib.util.find_spec("recsys_kernels")
     if package is None or not package.submodule_search_locations:
         raise RecsysError("the kernels are not built: run scripts/setup or `pip install .`")

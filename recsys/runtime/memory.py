@@ -45,7 +45,7 @@ def format_bytes(size: int) -> str:
 
 
 def available_memory_bytes() -> int:
-    """What the system can still give, or the container's limit if that is less."""
+    """Returns what the system can still give, or the container's limit if that is less."""
     available = _kernel_figure("/proc/meminfo", "MemAvailable")
     limit = Path("/sys/fs/cgroup/memory.max")
     if limit.exists() and (text := limit.read_text().strip()) != "max":
@@ -54,11 +54,11 @@ def available_memory_bytes() -> int:
 
 
 def reset_peak_memory() -> None:
-    """So that a run does not report the peak of an earlier one in the same process."""
+    """Keeps a run from reporting the peak of an earlier one in the same process."""
     with contextlib.suppress(OSError):  # some sandboxes forbid it
         Path("/proc/self/clear_refs").write_text("5")
 
 
 def peak_memory_bytes() -> int:
-    """The most that this process has had resident. `getrusage` would include what its parent had at the fork."""
+    """Returns this process's peak resident memory. `getrusage` would include what its parent had at the fork."""
     return _kernel_figure("/proc/self/status", "VmHWM")

@@ -32,7 +32,7 @@ class Placement:
             _CURRENT.reset(token)
 
     def on_host(self) -> contextlib.AbstractContextManager[None]:
-        """A scope in which this rank has no GPU."""
+        """Returns a scope in which this rank has no GPU."""
         return Placement(self.host).entered() if self.gpu else contextlib.nullcontext()
 
 

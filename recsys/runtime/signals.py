@@ -1,4 +1,4 @@
-"""What ends a process: Ctrl-C, SIGTERM, SIGHUP, and the end of its parent."""
+"""What ends a process: Ctrl-C, SIGTERM, SIGHUP, and the end of its parent or of whatever reads its output."""
 
 import contextlib
 import ctypes
@@ -7,7 +7,10 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from recsys.runtime.pipes import is_unread
+
+TERMINATIONS = (signal.SIGTERM, signal.SIGHUP)
+ENDINGS = (signal.SIGINT, *TERMINATIONS)
 _PR_SET_PDEATHSIG = 1
 
 
@@ -20,10 +23,15 @@ def heed(numbers: Iterable[int], handler: Callable[..., object]) -> dict[int, An
     return {number: signal.signal(number, handler) for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
 
 
+class _StopRequest(threading.Event):
+    def is_set(self) -> bool:
+        return super().is_set() or is_unread(1)
+
+
 @contextlib.contextmanager
 def deferred() -> Iterator[threading.Event]:
     """Within it a signal only sets the event, so that the run can stop between steps. A second Ctrl-C does not wait."""
-    asked = threading.Event()
+    asked = _StopRequest()
 
     def handle(number: int, _: object) -> None:
         if number == signal.SIGINT and asked.is_set():
@@ -44,6 +52,6 @@ def die_with_parent() -> None:
 
 
 def follow_parent() -> None:
-    """For a new child: Ctrl-C is its parent's to answer, and it dies with that parent."""
+    """Makes a new child leave Ctrl-C to its parent, and die with that parent."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     die_with_parent()

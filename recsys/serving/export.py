@@ -1,75 +1,113 @@
-"""The `export` command. Its folder appears only once it is whole, and a SavedModel's only once it is checked."""
+"""Writes a SavedModel, and checks it with TensorFlow alone against `predict`."""
 
 import gc
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from recsys.config.commands import Export
+from recsys.data.reading import typed
 from recsys.errors import RecsysError
-from recsys.files import whole_or_absent
-from recsys.runs.sok_dump import write_dump
-from recsys.serving.probes import make_probes
-from recsys.serving.scoring import probabilities, scored
-from recsys.serving.signature import slots_of
+from recsys.serving.other_forms import other_forms
+from recsys.serving.probes import Probes, make_probes
+from recsys.serving.scoring import scored
+from recsys.serving.signature import InputSpec, slots_of
 from recsys.serving.trained import Trained
-from recsys.tracking.terminal import Terminal
 
 TOLERANCE = 1e-5
 INPUTS = "assets.extra/inputs.json"
 
 
-def export(settings: Export) -> None:
-    say, output = Terminal().say, Path(settings.output).expanduser().resolve()
-    if output.is_file() or (output.exists() and any(output.iterdir())):
-        raise RecsysError(f"output: {settings.output} exists and is not an empty folder; name another")
-    if settings.format != "saved_model" and (settings.mlflow or settings.check_input):
-        raise RecsysError("mlflow and check_input are for format=saved_model")
-    trained = Trained.open(settings, say)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with whole_or_absent(output) as partial:
-        partial.mkdir()
-        if settings.format == "saved_model":
-            _saved_model(trained, partial, settings.check_input, say)
-        else:
-            optimizer = trained.settings.embedding_optimizer.kind
-            if settings.format == "sok":
-                trained.checkpoint.verify(name for name in trained.checkpoint.manifest.files if name.endswith(".state"))
-            write_dump(trained.checkpoint, partial, settings.format == "sok_legacy", optimizer, say)
-    say(f"Exported the weights of step {trained.checkpoint.manifest.step:,} to {settings.output}")
-    if settings.mlflow:
-        from recsys.serving.mlflow_model import log_model
-
-        say(f"MLflow: {log_model(trained, output)}")
-
-
-def _saved_model(trained: Trained, folder: Path, check_input: str | None, say: Callable[[str], None]) -> None:
+def export_saved_model(trained: Trained, folder: Path, check_input: str | None, say: Callable[[str], None]) -> None:
     with tempfile.TemporaryDirectory(prefix="recsys-") as scratch:
         probes = make_probes(trained, check_input, Path(scratch), say)
-        expected = probabilities(np.concatenate([logits for *_, logits in scored(trained, probes.encoded, 1024)]))
+        expected = trained.task.scores(np.concatenate([logits for _, logits in scored(trained, probes.encoded, 1024)]))
     from recsys.serving.saved_model import write_saved_model
 
     gc.collect()  # graphs hold their tables in cycles, and each stage needs all of the memory
     write_saved_model(trained, folder)
     gc.collect()
     slots = slots_of(trained.encoding)
+    if trained.encoding.columns and trained.encoding.columns.reads_as_format_1 and not probes.is_typed:
+        slots = [slot._replace(as_printed=True) for slot in slots]  # its keys are of the text as it stood in the files
     (folder / INPUTS).parent.mkdir()
     (folder / INPUTS).write_text(json.dumps([slot._asdict() for slot in slots], indent=1))
+    shutil.copyfile(typed.__file__, (folder / INPUTS).with_name("typed.py"))
+    gap = _check(trained, folder, probes, expected, slots, say)
+    say(f"Checked with TensorFlow alone, on {len(expected):,} {probes.origin}: within {gap:.1e} of `predict`")
+    for dtype in dict.fromkeys(slot.dtype for slot in slots):
+        say(f"Inputs of {dtype}: {', '.join(_describe(slot) for slot in slots if slot.dtype == dtype)}")
+
+
+def _check(
+    trained: Trained,
+    folder: Path,
+    probes: Probes,
+    expected: NDArray[np.float64],
+    slots: list[InputSpec],
+    say: Callable[[str], None],
+) -> float:
+    """Returns the largest difference from `predict`."""
+
+    def gap_of(outputs: dict[str, list[float]], rows: slice) -> float:
+        """A regression's difference counts as a share of ten times its largest score."""
+        gaps, kinds = [], [task.kind for task in trained.settings.tasks.values()] or ["binary"]
+        for (name, own), kind in zip(trained.task.named("score", expected).items(), kinds, strict=True):
+            unit = 1 if kind == "binary" else 10 * np.abs(own).max() or 1
+            gaps.append(np.abs(outputs[name] - own[rows][: len(outputs[name])]).max() / unit)
+        return float(np.max(gaps))
+
+    raw = {slot.name: probes.raw[slot.column] for slot in slots}
+    try:
+        forms = dict(other_forms(probes.stored, slots)) if probes.stored else {}
+    except ValueError as error:
+        say(f"warning: the export is not checked on a DataFrame, where it would refuse these rows: {error}")
+        forms = {}
+    together, alone, *others = _scores(
+        folder, [raw, {name: values[-1:] for name, values in raw.items()}, *forms.values()]
+    )
+    if isinstance(failure := together if isinstance(together, str) else alone, str):
+        raise RecsysError(f"TensorFlow alone cannot run the export, so it is not kept: {failure}")
+    if not (gap := np.max([gap_of(together, slice(None)), gap_of(alone, slice(-1, None))])) <= TOLERANCE:
+        raise RecsysError(f"the export's scores differ from those of `predict` by up to {gap:.1e}, so it is not kept")
+    for (form, inputs), scores in zip(forms.items(), others, strict=True):
+        if isinstance(scores, str):  # a refusal misleads nobody
+            say(f"warning: the export refuses these rows as {form}: {scores}")
+        elif not (own := gap_of(scores, slice(None))) <= TOLERANCE:
+            what = f"as {form}, rows score up to {own:.1e} from `predict`{_first_difference(slots, raw, inputs)}"
+            if trained.encoding.columns and not trained.encoding.columns.reads_as_format_1:
+                raise RecsysError(f"{what}, so the export is not kept")
+            say(f"warning: {what}. The run's encoding knows one spelling of times and fractions; a new run knows all")
+        else:
+            gap = max(gap, own)
+    return float(gap)
+
+
+def _scores(folder: Path, batches: list[dict[str, list[Any]]]) -> list[Any]:
+    """Returns each batch's outputs, or the message with which it is refused."""
     command = [sys.executable, "-P", str(Path(__file__).with_name("standalone.py")), str(folder)]
-    raw = json.dumps({slot.name: probes.raw[slot.column] for slot in slots})
-    done = subprocess.run(command, input=raw, capture_output=True, text=True, check=False)
+    done = subprocess.run(command, input=json.dumps(batches), capture_output=True, text=True, check=False)
     if done.returncode:
         cause = done.stderr.strip()[-600:] or f"exit status {done.returncode}"
         raise RecsysError(f"TensorFlow alone cannot run the export, so it is not kept: {cause}")
-    together, alone = json.loads(done.stdout.splitlines()[-1])
-    if not (gap := np.abs(np.r_[together - expected, alone - expected[-1:]]).max()) <= TOLERANCE:
-        raise RecsysError(f"the export's scores differ from those of `predict` by up to {gap:.1e}, so it is not kept")
-    say(f"Checked with TensorFlow alone, on {len(expected):,} {probes.origin}: within {gap:.1e} of `predict`")
-    for dtype in dict.fromkeys(slot.dtype for slot in slots):
-        names = (slot.name + (" [rows, n]" if slot.is_list else "") for slot in slots if slot.dtype == dtype)
-        say(f"Inputs of {dtype}: {', '.join(names)}")
+    return list(json.loads(done.stdout.splitlines()[-1]))
+
+
+def _first_difference(slots: list[InputSpec], raw: dict[str, list[Any]], other: dict[str, list[Any]]) -> str:
+    """Names the columns whose text differs, with an example of each."""
+    found = []
+    for slot in (slot for slot in slots if slot.dtype == "string" and not slot.is_list):
+        pairs = zip(raw[slot.name], other[slot.name], strict=False)
+        found += [f"{slot.column} reads {b!r} for {a!r}" for a, b in pairs if a and a.lower() != b.lower()][:1]
+    return f" ({'; '.join(found[:5])})" if found else ""
+
+
+def _describe(slot: InputSpec) -> str:
+    return slot.name + " [rows, n]" * slot.is_list + f" for {slot.column!r}" * (slot.name != slot.column)

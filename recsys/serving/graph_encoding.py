@@ -8,12 +8,13 @@ import tensorflow as tf
 from recsys.data.encoding import MOST_DEVIATIONS, UNSEEN_ROW, Category, NumberCode
 from recsys.data.reading import keys
 from recsys.data.reading.fields import PADDING
+from recsys.serving.graph_spelling import spelt
 
 _DIGIT_VALUES = np.array([max("0123456789abcdef".find(chr(byte).lower()), 0) for byte in range(128)], np.int64)
 
 
 def require(good: tf.Tensor, values: tf.Tensor, message: str) -> tf.Tensor:
-    """The values, once all are good."""
+    """Returns the values, once all are good."""
     check = tf.raw_ops.Assert(condition=tf.reduce_all(good), data=[message, tf.boolean_mask(values, ~good)])
     with tf.control_dependencies([check]):
         return tf.identity(values)
@@ -39,9 +40,12 @@ def bucket_rows(values: tf.Tensor, code: NumberCode) -> tf.Tensor:
 
 
 def keys_of(text: tf.Tensor, category: Category, missing_values: Sequence[str]) -> tf.Tensor:
-    """[rows, n]: key 0 where a value or a whole bag is missing, and -1 as padding."""
+    """Returns keys, [rows, n]: 0 where a value or a whole bag is missing, and -1 as padding."""
     if not category.is_bag:
         return _keys(text, category, missing_values)[:, None]
+    if category.separator and category.respelt:
+        printed = tf.strings.regex_full_match(_stripped(text), keys.PRINTED_LIST)
+        text = require(~printed, text, f"{category.name} has a list as Python prints it; join its ids")
     bags = tf.strings.split(text, category.separator) if category.separator else tf.RaggedTensor.from_tensor(text)
     bags = bags.with_flat_values(_keys(bags.flat_values, category, missing_values))
     found = tf.ragged.boolean_mask(bags, bags.with_flat_values(bags.flat_values != 0)).to_tensor(-1)
@@ -50,7 +54,7 @@ def keys_of(text: tf.Tensor, category: Category, missing_values: Sequence[str]) 
 
 
 def places_in(ascending: tf.Tensor, wanted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Of keys of any shape, and whether each is there. `ascending` must not be empty."""
+    """Returns the places of keys of any shape, and whether each is there. `ascending` must not be empty."""
     flat = tf.searchsorted(ascending, tf.reshape(wanted, [-1]), out_type=tf.int64)
     places = tf.reshape(tf.minimum(flat, tf.size(ascending, tf.int64) - 1), tf.shape(wanted))
     return places, tf.gather(ascending, places) == wanted
@@ -65,9 +69,17 @@ def hash_rows(found: tf.Tensor, size: int) -> tf.Tensor:
     return tf.where(found > 0, 1 + found % (size - 1), found)
 
 
+def _stripped(text: tf.Tensor) -> tf.Tensor:
+    return tf.strings.regex_replace(text, f"^[{PADDING}]+|[{PADDING}]+$", "")
+
+
+def _is_in(text: tf.Tensor, marks: Sequence[str]) -> tf.Tensor:
+    return tf.reduce_any(text[:, None] == tf.constant(marks), axis=1)
+
+
 def _keys(text: tf.Tensor, category: Category, missing_values: Sequence[str]) -> tf.Tensor:
-    text = tf.strings.regex_replace(text, f"^[{PADDING}]+|[{PADDING}]+$", "")
-    missing = tf.reduce_any(text[:, None] == tf.constant(["", *missing_values]), axis=1)
+    text = _stripped(text)
+    missing = _is_in(text, ["", *missing_values])
     text, fault = tf.where(missing, "0", text), f"{category.name} has a bad value, {keys.expectation(category)}"
     if category.form == "hexadecimal":
         text = require(tf.strings.regex_full_match(text, "0*[0-9A-Fa-f]{1,16}"), text, fault)
@@ -79,8 +91,9 @@ def _keys(text: tf.Tensor, category: Category, missing_values: Sequence[str]) ->
         fits = (number == tf.floor(number)) & (number >= 0) & (number < np.float64(category.limit or 2**31))
         return tf.cast(require(fits, number, fault), tf.int64)
     text = require(~tf.strings.regex_full_match(text, keys.ROUNDED), text, fault)
-    text = tf.strings.regex_replace(text, keys.WHOLE_WITH_ZEROS, r"\1")
-    text = tf.where(tf.strings.regex_full_match(text, keys.CASELESS), tf.strings.lower(text), text)
+    text = spelt(text, category)
+    if marks := keys.spelt_marks(category, missing_values):
+        missing |= _is_in(text, marks)
     found = 1 + tf.strings.to_hash_bucket_fast(text, keys.LARGEST_KEY)
     if category.form == "number_or_text":
         own = tf.strings.regex_full_match(text, keys.OWN_KEY)

@@ -6,15 +6,19 @@ import os
 import warnings
 from pathlib import Path
 
+import numpy as np
+
 from recsys.errors import RecsysError
 from recsys.serving.signature import slots_of
 from recsys.serving.trained import Trained
 from recsys.tracking import run_files
 from recsys.tracking.mlflow_link import mlflow_environment, without_password
 
+_NEEDED = "tensorflow", "pandas", "pyarrow"
+
 
 def log_model(trained: Trained, folder: Path) -> str:
-    """In a run of its own, beside the training run. Returns the model's URI."""
+    """Logs the export in a run of its own, beside the training run. Returns the model's URI."""
     os.environ.update({"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"} | mlflow_environment())
     import mlflow
     from mlflow.models import ModelSignature
@@ -26,6 +30,7 @@ def log_model(trained: Trained, folder: Path) -> str:
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     # MLflow converts no types, and pandas reads the same column as integers, floats or text, as its values have it.
     columns = Schema([ColSpec(AnyType(), slot.column) for slot in slots_of(trained.encoding)])
+    scores = trained.task.named("score", np.empty((0, *trained.task.shape)))
     source = trained.folder.path.resolve()
     tags = {"run_dir": str(source), "weights_step": str(trained.checkpoint.manifest.step)}
     if (source / run_files.MLFLOW_RUN).exists():
@@ -38,8 +43,8 @@ def log_model(trained: Trained, folder: Path) -> str:
                 name="model",
                 python_model=str(Path(__file__).with_name("mlflow_wrapper.py")),
                 artifacts={"saved_model": str(folder)},
-                signature=ModelSignature(columns, Schema([ColSpec("float", "score")])),
-                pip_requirements=[f"{name}=={importlib.metadata.version(name)}" for name in ("tensorflow", "pandas")],
+                signature=ModelSignature(columns, Schema([ColSpec("float", name) for name in sorted(scores)])),
+                pip_requirements=[f"{name}=={importlib.metadata.version(name)}" for name in _NEEDED],
             )
     except mlflow.MlflowException as error:
         raise RecsysError(f"{folder} is whole, but MLflow does not have it: {without_password(str(error))}") from None

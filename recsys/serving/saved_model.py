@@ -24,7 +24,7 @@ def write_saved_model(trained: Trained, folder: Path) -> None:
 
     def serve(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         logits = graph.logits({slot.column: inputs[slot.name] for slot in slots})
-        return {"score": tf.sigmoid(logits), "logit": logits}
+        return trained.task.named("score", trained.task.score_tensor(logits)) | trained.task.named("logit", logits)
 
     module.weights = graph.variables
     signature = tf.function(serve, input_signature=[specs], autograph=False).get_concrete_function()
@@ -38,11 +38,8 @@ class _Graph:
     def __init__(self, trained: Trained) -> None:
         self._trained, self._encoding, self._model = trained, trained.encoding, load_model(trained)
         self.variables = list(self._model.variables().values())
-        self._vocabularies = {
-            i: self._keys(np.load(vocabulary_path(trained.folder.path, i)))
-            for i, kind in enumerate(self._encoding.id_kinds)
-            if kind == "vocabulary"
-        }
+        numbers = self._encoding.vocabularies().values()
+        self._vocabularies = {i: self._keys(np.load(vocabulary_path(trained.folder.path, i))) for i in numbers}
         self._tables = {table.name: self._table(table) for table in trained.checkpoint.manifest.tables}
         self._bags = [self._variable(matrix) for matrix in trained.expansion.matrices] if trained.expansion else []
 
@@ -54,7 +51,7 @@ class _Graph:
         return self._variable(ascending if len(ascending) else _NO_KEY)
 
     def _table(self, table: StoredTable) -> tuple[tf.Variable | None, tf.Variable]:
-        """A hash table's keys, and the rows. Row 0 is zeros, for padding and for keys that have no row."""
+        """Returns a hash table's keys, and the rows. Row 0 is zeros, for padding and for keys that have no row."""
         rows, keys, at = np.zeros((1 + table.rows, table.width), np.float32), [_NO_KEY[:0]], 1
         for own, weights, _ in self._trained.checkpoint.read_ascending(table):
             rows[at : (at := at + len(own))] = weights
@@ -67,7 +64,7 @@ class _Graph:
         for name, code in zip(number_columns(encoding), encoding.numbers, strict=True):
             too_large = tf.abs(raw[name]) > np.float64(np.finfo(np.float32).max)
             values = graph_encoding.require(~too_large, raw[name], f"{name} is infinite, or past the range of float32")
-            for mark in encoding.columns.missing_numbers if encoding.columns else ():
+            for mark in encoding.columns.missing_numbers(name) if encoding.columns else ():
                 values = tf.where(values == np.float64(mark), np.float64("nan"), values)
             if code.boundaries:
                 ids[name] = graph_encoding.bucket_rows(values, code)[:, None]
@@ -82,12 +79,11 @@ class _Graph:
         offset = encoding.columns and encoding.columns.offset
         if not offset:
             return logits
-        return logits + tf.cast(
-            graph_encoding.require(tf.math.is_finite(raw[offset]), raw[offset], f"{offset} is not finite"), tf.float32
-        )
+        offsets = graph_encoding.require(tf.math.is_finite(raw[offset]), raw[offset], f"{offset} is not finite")
+        return logits + tf.reshape(tf.cast(offsets, tf.float32), tf.shape(logits))
 
     def _ids(self, raw: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        """[rows, n] by feature, padded with -1."""
+        """Returns each feature's ids, [rows, n], padded with -1."""
         encoding, ids = self._encoding, {}
         if encoding.columns is None:
             for one in encoding.schema.features:
@@ -96,7 +92,7 @@ class _Graph:
                 ids[one.name] = graph_encoding.require(fits, found, f"{one.name} has ids outside its table")
             return ids
         for i, (category, kind) in enumerate(zip(encoding.columns.categories, encoding.id_kinds, strict=True)):
-            found = graph_encoding.keys_of(raw[category.name], category, encoding.columns.missing_values)
+            found = graph_encoding.keys_of(raw[category.name], category, encoding.columns.missing_in(category.name))
             if kind == "hash":
                 found = graph_encoding.hash_rows(found, encoding.schema.features[i].size or 0)
             elif kind == "vocabulary":
@@ -109,9 +105,8 @@ class _Graph:
         length = self._model.schema.bag_lengths[lookup.feature]
         if lookup.pooling == "none":
             spare = length - tf.shape(ids)[1]
-            ids = graph_encoding.require(
-                tf.fill(tf.shape(ids), spare >= 0), ids, f"{lookup.feature} has over {length} ids"
-            )
+            fits = tf.fill(tf.shape(ids), spare >= 0)
+            ids = graph_encoding.require(fits, ids, f"{lookup.feature} has over {length} ids")
             ids = tf.pad(ids, [[0, 0], [0, spare]], constant_values=-1)
         rows = ids + 1
         if keys is not None:

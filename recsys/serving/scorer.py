@@ -6,9 +6,10 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from recsys.data.schema import Rows, Schema
+from recsys.data.batch import Batch
+from recsys.data.schema import Schema
+from recsys.embedding.placing import create_backend
 from recsys.embedding.spec import Layout, Part, configure
-from recsys.embedding.tables import create_backend
 from recsys.errors import RecsysError
 from recsys.models.block import Context
 from recsys.models.factory import create_model
@@ -21,8 +22,8 @@ _MOST_IDS = 1 << 24  # in a batch
 
 
 def load_model(trained: Trained) -> Model:
-    """With its dense weights."""
-    model = create_model(trained.settings.model, trained.schema, trained.settings.seed)
+    """Builds the model and loads its dense weights."""
+    model = create_model(trained.settings.model, trained.schema, trained.settings.seed, trained.settings.tasks)
     load_variables(trained.checkpoint, model.variables())
     return model
 
@@ -40,11 +41,8 @@ class Scorer:
         self._expansion = trained.expansion if single else None
         lengths = (trained.schema if self._expansion else schema).bag_lengths
         for lookup in self._model.lookups:
-            if (
-                lookup.pooling == "none"
-                and (n := lengths[lookup.feature]) != trained.schema.bag_lengths[lookup.feature]
-            ):
-                own = trained.schema.bag_lengths[lookup.feature]
+            n, own = lengths[lookup.feature], trained.schema.bag_lengths[lookup.feature]
+            if lookup.pooling == "none" and n != own:
                 raise RecsysError(f"{lookup.feature} has up to {n} ids in a row, but the model has places for {own}")
         # Frozen tables have no optimizer state.
         specs = [dataclasses.replace(one, trainable=False) for one in configure(self._model.tables, settings.embedding)]
@@ -52,23 +50,25 @@ class Scorer:
         with plain_errors():
             self._tables = create_backend(settings.embedding.kind, layout, settings.embedding_optimizer, settings.seed)
             load_tables(trained.checkpoint, self._tables, lambda _: Part(), state=False)
-        self._stock_ops = settings.embedding.kind == "tf"
+        self._stock_ops, self._shape = not settings.fused_ops, trained.task.shape
         self._size, self._compiled = max(1, min(batch_size, _MOST_IDS // layout.columns)), Compiled(self._logits)
 
-    def logits(self, rows: Rows) -> NDArray[np.float32]:
-        logits = np.empty(len(rows.labels), np.float32)
-        for start in range(0, len(logits), self._size):
-            dense, ids = rows.dense[start : start + self._size], rows.ids[start : start + self._size]
-            ids, spare = self._expansion.expand(ids) if self._expansion else ids, [(0, self._size - len(ids)), (0, 0)]
+    def logits(self, batch: Batch) -> NDArray[np.float32]:
+        logits = np.empty((batch.rows, *self._shape), np.float32)
+        for start in range(0, batch.rows, self._size):
+            part = batch.slice(start, start + self._size)
+            if self._expansion:
+                part = part.replace(ids=self._expansion.expand(part.ids))
             with plain_errors():
-                scores = self._compiled(np.pad(dense, spare), np.pad(ids, spare, constant_values=-1))
-            logits[start : start + self._size] = np.asarray(scores)[: len(ids)]
+                scores = self._compiled(**part.padded(self._size).arrays())
+            logits[start : start + part.rows] = np.asarray(scores)[: part.rows]
         if not np.isfinite(logits).all():
             raise RecsysError(
                 "the model's scores are not finite; its weights have diverged, or a number is far too large"
             )
-        return logits if rows.offsets is None else logits + rows.offsets
+        return np.asarray(batch.offset(logits))
 
-    def _logits(self, dense: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
-        context = scoring_context(self._size, self._stock_ops)
-        return self._model(dense, self._tables.lookup(ids, context.step, training=False)[0], context=context)
+    def _logits(self, **arrays: tf.Tensor) -> tf.Tensor:
+        batch, context = Batch(**arrays), scoring_context(self._size, self._stock_ops)
+        vectors, _ = self._tables.lookup(batch.ids, context.step, training=False)
+        return self._model(batch.dense, vectors, context=context)

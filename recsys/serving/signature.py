@@ -1,16 +1,22 @@
 """The inputs of an exported model."""
 
+import collections
+import keyword
 import re
+import unicodedata
 from typing import Literal, NamedTuple
 
 from recsys.data.encoding import Encoding
 
 
-class Slot(NamedTuple):
+class InputSpec(NamedTuple):
     name: str  # in the signature
     column: str
     dtype: Literal["float64", "string", "int64"]
     is_list: bool = False  # [rows, n], padded with "" or -1
+    separator: str | None = None  # of a bag that comes as text
+    missing_values: tuple[str, ...] = ()  # the text that stands for a number's NaN
+    as_printed: bool = False  # a DataFrame's ids become the text that Python prints
 
 
 def number_columns(encoding: Encoding) -> tuple[str, ...]:
@@ -19,20 +25,43 @@ def number_columns(encoding: Encoding) -> tuple[str, ...]:
     return tuple(f"I{i + 1}" for i in range(encoding.schema.dense_features))
 
 
-def slots_of(encoding: Encoding) -> list[Slot]:
-    """Each is named after its column, as far as TensorFlow's rules for names allow."""
-    found = {name: Slot("", name, "float64") for name in number_columns(encoding)}
-    if encoding.columns is None:
-        found |= {one.name: Slot("", one.name, "int64", one.length > 1) for one in encoding.schema.features}
+def slots_of(encoding: Encoding) -> list[InputSpec]:
+    """Names each input after its column, as far as TensorFlow's rules for names allow."""
+    if (columns := encoding.columns) is None:
+        found = [InputSpec("", name, "float64") for name in number_columns(encoding)]
+        found += [InputSpec("", one.name, "int64", one.length > 1) for one in encoding.schema.features]
     else:
-        if offset := encoding.columns.offset:
-            found[offset] = Slot("", offset, "float64")
-        for one in encoding.columns.categories:
-            found[one.name] = Slot("", one.name, "string", one.is_bag and not one.separator)
-    slots: dict[str, Slot] = {}
-    for slot in found.values():
-        name = re.sub(r"^(?![A-Za-z])", "x", re.sub(r"[^A-Za-z0-9_]", "_", slot.column))
-        while name.lower() in slots:
+        numbers = filter(None, (*columns.numbers, columns.offset))
+        found = [InputSpec("", name, "float64", missing_values=columns.missing_in(name)) for name in numbers]
+        found += [
+            InputSpec("", one.name, "string", one.is_bag and not one.separator, one.separator)
+            for one in columns.categories
+        ]
+    slots, taken = {slot.column: slot for slot in found}, set()
+    plain = collections.Counter(map(_plain_name, slots))
+    names = {column: _name(column, plain[_plain_name(column)] > 1) for column in slots}
+    # The names that need more than a `_` for each odd character come last, and so displace no other.
+    for column in sorted(slots, key=lambda column: names[column] != _plain_name(column)):
+        name = names[column]
+        while name.lower() in taken:
             name += "_"
-        slots[name.lower()] = slot._replace(name=name)
+        taken.add(name.lower())
+        slots[column] = slots[column]._replace(name=name)
     return list(slots.values())
+
+
+def _plain_name(column: str) -> str:
+    return re.sub(r"^(?![A-Za-z])", "x", re.sub(r"[^A-Za-z0-9_]", "_", column))
+
+
+def _name(column: str, clashes: bool) -> str:
+    """Python's own words get a `_`. Other scripts, where `_` would not tell them, become code points: u7528."""
+
+    def is_foreign(letter: str) -> bool:
+        return letter.isalpha() and not unicodedata.name(letter, "").startswith(("LATIN", "MICRO"))
+
+    foreign, latin = sum(map(is_foreign, column)), len(re.findall("[A-Za-z]", column))
+    if (foreign and (clashes or foreign > latin)) or not re.search("[A-Za-z0-9]", column):
+        column = "".join(one if one.isascii() else f"u{ord(one):04x}" for one in column)
+    name = _plain_name(column)
+    return name + "_" * (keyword.iskeyword(name) or name == "self")

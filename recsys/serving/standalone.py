@@ -1,21 +1,27 @@
 """`python standalone.py FOLDER` scores JSON from stdin with a SavedModel. It imports TensorFlow and nothing of ours."""
 
 import json
+import re
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
 
-def scores(folder: str, inputs: dict[str, list[Any]]) -> list[list[float]]:
-    """Of all rows at once, and of the last one alone."""
+def scores(folder: str, batches: list[dict[str, list[Any]]]) -> Iterator[dict[str, list[float]] | str]:
+    """Yields each batch's outputs, or the message with which the model refuses it."""
     tf.config.set_visible_devices([], "GPU")
     model = tf.saved_model.load(folder)
     serve = model.signatures["serving_default"]
     specs = serve.structured_input_signature[1]
-    batches = ({name: tf.constant(inputs[name][first:], specs[name].dtype) for name in specs} for first in (0, -1))
-    return [serve(**batch)["score"].numpy().tolist() for batch in batches]
+    for batch in batches:
+        try:
+            outputs = serve(**{name: tf.constant(batch[name], specs[name].dtype) for name in specs})
+            yield {name: values.numpy().tolist() for name, values in outputs.items()}
+        except tf.errors.InvalidArgumentError as error:
+            yield "".join(re.findall("assertion failed: (.*)", error.message)[:1]) or error.message[-600:]
 
 
 if __name__ == "__main__":
-    print(json.dumps(scores(sys.argv[1], json.load(sys.stdin))))
+    print(json.dumps(list(scores(sys.argv[1], json.load(sys.stdin)))))

@@ -15,7 +15,9 @@ from recsys.data.schema import Schema
 from recsys.errors import RecsysError
 from recsys.runs.checkpoint import Checkpoint
 from recsys.runs.folder import RunFolder
-from recsys.runs.origin import located_settings
+from recsys.runs.origin import check_model_source, located_settings
+from recsys.tasks import task_of
+from recsys.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -36,24 +38,27 @@ class Trained:
             say(f"warning: {folder.path} is a rehearsal, trained on generated rows")
         if folder.read_result().get("status") != "finished":
             say(f"warning: {folder.path} is not finished; the weights of step {checkpoint.manifest.step:,} are used")
+        check_model_source(folder, settings, say)
         expansion = Expansion(encoding.schema, lengths, settings.data.cache_dir, say) if lengths else None
         return cls(folder, settings, encoding, checkpoint, expansion)
 
     @property
     def training_files(self) -> list[Path]:
-        """Those that are still there."""
+        """The run's training files that are still there."""
         return _files(self.settings, "train")
 
     def has_read(self, path: Path) -> bool:
-        """Also if it is a copy of the run's data, in a copy of the folder that the run began in."""
+        """Whether the file is among the run's data, also in a copy of the folder that the run began in."""
         both = self.settings, self.folder.read_settings()
-        return path.resolve() in {
-            one.resolve() for settings in both for split in KEYS for one in _files(settings, split)
-        }
+        files = (file for settings in both for split in KEYS for file in _files(settings, split))
+        return path.resolve() in {file.resolve() for file in files}
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.settings.tasks)
 
     @property
     def schema(self) -> Schema:
-        """Of the rows that the model reads."""
         return self.expansion.schema if self.expansion else self.encoding.schema
 
 

@@ -9,13 +9,17 @@ from recsys.config.run import Settings
 from recsys.data.sources import open_data
 from recsys.errors import RecsysError
 from recsys.files import write_whole
+from recsys.runs import resuming
+from recsys.runs.settling import settled
 from recsys.sweeps.record import SweepRecord
 from recsys.sweeps.search import Proposer
 from recsys.sweeps.slots import Slot
 from recsys.sweeps.space import Point
 from recsys.sweeps.trial import OUTPUT, Trial
+from recsys.tasks import task_of
+from recsys.tracking.model_source import changed_source
 from recsys.tracking.provenance import edited_model
-from recsys.training import rehearsal, resuming
+from recsys.training import rehearsal
 
 _POLL_SECONDS = 0.1
 _KEY = ".trial"  # in a folder whose name does not hold the key
@@ -36,7 +40,7 @@ class Pool:
                 if asked_to_stop.is_set():
                     return
                 self._try(number, self._proposer.ask(number))
-            self._wait(lambda: asked_to_stop.is_set())
+            self._wait(asked_to_stop.is_set)
         except KeyboardInterrupt:
             for trial in self._running:
                 trial.kill()
@@ -60,7 +64,9 @@ class Pool:
         if _is_over(trial):
             trial.result = trial.folder.read_result()
             self._line(number, f"{point.overrides}: {_outcome(trial)} (from before)")
-            if source := edited_model(trial.folder.provenance):
+            assert isinstance(point.settings, Settings)
+            changed = (path for path, _ in changed_source(point.settings.model.target, trial.folder.path))
+            if source := edited_model(trial.folder.provenance) or next(changed, None):
                 self._warn(f"warning: {source} has changed since trials that are skipped; a new run_dir repeats them")
             self._settle(trial, [number])
             return
@@ -80,11 +86,10 @@ class Pool:
         return path
 
     def _wait(self, enough: Callable[[], bool]) -> None:
-        """Or until no trial runs."""
+        """Waits until `enough`, or until no trial runs."""
         while self._running and not enough():
             time.sleep(_POLL_SECONDS)
             for trial in [trial for trial in self._running if trial.has_ended()]:
-                assert trial.slot
                 self._free.append(trial.slot)
                 numbers = self._running.pop(trial)
                 for warning in (line for line in trial.said() if line.startswith("warning:")):
@@ -112,9 +117,10 @@ def _is_over(trial: Trial) -> bool:
         if not isinstance(settings, Settings) or folder.read_result().get("status") not in ("finished", "diverged"):
             return False
         settings, _ = rehearsal.resolve(settings, lambda _: None)
+        settings = settled(settings.replace(run_dir=str(folder.path)), lambda _: None)
         if not resuming.check_settings(folder, settings) and folder.read_result()["status"] == "finished":
             return False
-        data = open_data(settings.data, lambda _: None, resuming.inherited_encoding(settings))
+        data = open_data(settings.data, lambda _: None, resuming.inherited_encoding(settings), settings.tasks)
         resuming.check_data(folder, data)
     except RecsysError:
         return False  # its own process will meet the same fault, and report it
@@ -125,6 +131,7 @@ def _outcome(trial: Trial) -> str:
     result = trial.result
     if result["status"] != "finished":
         return ": ".join([result["status"], *(result.get("error") or "").splitlines()[-1:]])
-    auc, logloss = result["valid"]["auc"], result["valid"]["logloss"]
-    scores = f"valid AUC {'undefined' if auc is None else f'{auc:.4f}'}, log loss {logloss:.4f}"
+    settings = trial.point.settings
+    assert isinstance(settings, Settings)
+    scores = f"valid {task_of(settings.tasks).headline(result['valid'], ', ', settings.trainer.monitor)}"
     return f"{scores} after {result['steps']:,} steps" + " of a REHEARSAL" * bool(result["rehearsal"])

@@ -1,21 +1,14 @@
-"""Which point to try next: each of a grid in turn, or the one that Optuna proposes."""
+"""Which point to try next: each of a grid in turn, or the one that Optuna proposes.
 
-from typing import Any, Protocol
+Points are asked for in order. A higher score is better, and a trial that did not finish has none.
+"""
+
+from typing import Any
 
 from recsys.config.sweep import Search
 from recsys.errors import RecsysError
 from recsys.randomness import derive_seed
 from recsys.sweeps.space import Axis, Interval, Point, Space
-
-
-class Proposer(Protocol):
-    count: int
-
-    def ask(self, number: int) -> Point:
-        """They are asked for in order."""
-
-    def tell(self, number: int, score: float | None) -> None:
-        """Higher is better. A trial that did not finish has none."""
 
 
 class GridProposer:
@@ -63,6 +56,9 @@ class OptunaProposer:
 
         # TPE ignores a failed trial and would return to its region. A pruned one counts among the worst.
         self._study.tell(number, score, TrialState.PRUNED if score is None else TrialState.COMPLETE)
+
+
+Proposer = GridProposer | OptunaProposer
 
 
 def _distribution(axis: Axis) -> Any:

@@ -29,7 +29,7 @@ class Slot:
 
 
 def divide(count: int, use_gpus: bool) -> list[Slot]:
-    """Equal shares. With more slots than cores they take turns on the cores; a GPU is never shared."""
+    """Returns equal shares. With more slots than cores they take turns on the cores; a GPU is never shared."""
     cores, gpus = cores_in_order(), _visible_gpus() if use_gpus else []
     if count == 1:
         return [Slot(cores, None)]
@@ -45,6 +45,6 @@ def divide(count: int, use_gpus: bool) -> list[Slot]:
 
 
 def _visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them."""
+    """Returns the GPUs as CUDA_VISIBLE_DEVICES names them."""
     listed, count = os.environ.get("CUDA_VISIBLE_DEVICES"), len(find_gpus())
     return [name.strip() for name in listed.split(",")[:count]] if listed else [*map(str, range(count))]

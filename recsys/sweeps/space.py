@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from recsys.config.changes import keys_of
-from recsys.config.identity import departures, identity
+from recsys.config.identity import departures, identity, keys_of
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings
 from recsys.config.sweep import MAX_TRIALS
@@ -23,7 +22,7 @@ _LONGEST_NAME = 80
 
 
 class Interval(NamedTuple):
-    """Of integers, if its ends are."""
+    """It holds only integers, if its ends are integers."""
 
     low: float
     high: float
@@ -52,7 +51,7 @@ class Point:
 
     @functools.cached_property
     def key(self) -> str:
-        """Equal for points with the same settings, however they were spelt."""
+        """A hash that is equal for points with the same settings, however they were spelt."""
         if isinstance(self.settings, RecsysError):
             return short_hash(self.values | {"run_dir": None})
         telling = departures(self.settings)
@@ -65,7 +64,7 @@ class Point:
 
     @property
     def folder_name(self) -> str:
-        """Free of all that a shell or Hydra would need quoted."""
+        """A name that neither a shell nor Hydra needs quoted."""
         words = [
             f"{key.rpartition('.')[2]}-" * (key != "+experiment") + format(value, ".3g" * (type(value) is float))
             for key, value in self.choices.items()
@@ -81,7 +80,7 @@ class Space:
     fixed: dict[str, str] = field(default_factory=dict)  # the other overrides, by key
 
     def key(self, settings: Settings) -> str:
-        """Equal for commands that differ only in their axes' values, or in where and how often runs are recorded."""
+        """Returns a hash of the command that ignores its axes' values, and where and how often runs are recorded."""
         recorded = {key for key, _ in keys_of(settings)} - identity(settings).keys()
         return short_hash([sorted(self.axes), {key: line for key, line in self.fixed.items() if key not in recorded}])
 
@@ -95,7 +94,7 @@ class Space:
         return (dict(zip(self.axes, values, strict=True)) for values in itertools.product(*self.axes.values()))
 
     def probes(self) -> list[dict[str, Any]]:
-        """A point at the start of every axis, and that point with each axis at its other end."""
+        """Returns a point at the start of every axis, and that point with each axis at its other end."""
         ends = {key: axis[:2] if isinstance(axis, Interval) else (axis[0], axis[-1]) for key, axis in self.axes.items()}
         first = {key: low for key, (low, _) in ends.items()}
         return [first, *(first | {key: high} for key, (_, high) in ends.items())]

@@ -4,13 +4,16 @@ import collections
 import os
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from recsys.config.run import Settings
 from recsys.config.sweep import Search, SweepSettings
 from recsys.distribute.cluster import ignored_cluster
 from recsys.errors import RecsysError, counted
 from recsys.files import held
+from recsys.runs.corrections import before_correction
 from recsys.runs.folder import RunFolder
 from recsys.runtime.signals import deferred
 from recsys.sweeps import slots
@@ -32,23 +35,40 @@ def sweep(settings: SweepSettings, space: Space, hydra_folder: str) -> None:
         )
     if "run_dir" in space.axes:
         raise RecsysError("run_dir is the folder of the whole sweep, so it takes one value")
-    searching = isinstance(settings, Search)
-    points = [space.compose(choices) for choices in (space.probes() if searching else space.grid())]
+    points = [space.compose(choices) for choices in (space.probes() if isinstance(settings, Search) else space.grid())]
     valid = [point.settings for point in points if isinstance(point.settings, Settings)]
     if not valid:
         raise RecsysError(str(points[0].settings))
     if settings.n_jobs > 1 and any(one.strategy.cores for one in valid):
         raise RecsysError("hydra.sweeper.n_jobs divides the cores itself, so leave out strategy.cores")
-    search = short_hash([points[0].key, space.axes, settings.seed]) if isinstance(settings, Search) else None
     named = _name_their_folders(points)
     path = _folder(None if named else points[0].values["run_dir"], hydra_folder, space.key(valid[0]))
+    if (former := _as_it_began(space, path, valid[0])) is not None:
+        sweep(settings, former, hydra_folder)
+        return
+    search = short_hash([points[0].key, space.axes, settings.seed]) if isinstance(settings, Search) else None
     record = SweepRecord(path, valid[0], search, holds_trials=not named)
-    proposer: Proposer = (
-        OptunaProposer(settings, space, record.earlier) if isinstance(settings, Search) else GridProposer(points)
-    )
+    proposer = OptunaProposer(settings, space, record.earlier) if isinstance(settings, Search) else GridProposer(points)
     shares = slots.divide(min(settings.n_jobs, proposer.count), any(one.strategy.device != "cpu" for one in valid))
     with held(path, f"{path} is in use by a sweep that is still going"):
         _run(proposer, shares, record)
+
+
+def _as_it_began(space: Space, path: Path, first: Settings) -> Space | None:
+    """Returns the space under the former settings, if the sweep began before its experiment was corrected."""
+    trials = (RunFolder(str(folder)) for folder in sorted(path.glob("*/")))
+    given = [key.lstrip("+") for key in (*space.axes, *space.fixed)]
+    run = next((one for one in trials if one.began_in_format_1), None)
+    if run is None or before_correction(first, run, Terminal().say, given) is first:
+        return None
+
+    def compose(choices: dict[str, Any]) -> Point:
+        point = space.compose(choices)
+        if not isinstance(point.settings, Settings):
+            return point
+        return replace(point, values=before_correction(point.settings, run, lambda _: None, given).as_dict())
+
+    return replace(space, compose=compose)
 
 
 def _name_their_folders(points: list[Point]) -> bool:
@@ -79,8 +99,8 @@ def _run(proposer: Proposer, shares: list[slots.Slot], record: SweepRecord) -> N
         Pool(proposer, shares, record, say).run(asked)
         counts = collections.Counter(trial["status"] for trial in record.trials)
         interrupted = asked.is_set() and counts["finished"] + counts["diverged"] < proposer.count
-        failed = not counts["finished"] or counts["failed"] or counts["interrupted"]
-        record.write("interrupted" if interrupted else "failed" if failed else "finished")
+        unfinished = counts["failed"] + counts["interrupted"]
+        record.write("interrupted" if interrupted else "failed" if unfinished or not counts["finished"] else "finished")
         say("\n" + ", ".join(f"{count:,} {status}" for status, count in counts.items()) + ".")
         if best := record.best:
             overrides = shlex.join(f"{key}={value}" for key, value in best["choices"].items())
@@ -90,14 +110,14 @@ def _run(proposer: Proposer, shares: list[slots.Slot], record: SweepRecord) -> N
             folder = os.path.commonpath([(record.path / one["folder"]).resolve().parent for one in record.trials])
             folder = os.path.relpath(folder) if Path(folder).is_relative_to(Path.cwd()) else folder
             plain = re.fullmatch(r"[\w./-]+", folder)
-            say("To compare them: recsys report " + (f"input={folder}" if plain else shlex.quote(f'input="{folder}"')))
+            keys = f"input={folder}" if plain else shlex.quote(f'input="{folder}"')
+            say(f"To compare them: recsys report {keys}" + f" metric={record.monitor}" * (record.monitor != "auc"))
     if interrupted:
         say("The same command goes on from here.")
         raise KeyboardInterrupt
     if not counts["finished"]:
         raise RecsysError("no trial finished")
-    if failed:
-        unfinished = counts["failed"] + counts["interrupted"]
+    if unfinished:
         raise RecsysError(
             f"{unfinished:,} of {proposer.count:,} trials did not finish; the same command tries them again"
         )

@@ -10,16 +10,16 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from recsys.commands.train import train
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings, TrackingSettings
 from recsys.errors import RecsysError
 from recsys.runs.folder import RunFolder
-from recsys.runtime.signals import follow_parent, heed
+from recsys.runtime.signals import TERMINATIONS, follow_parent, heed
 from recsys.sweeps.slots import Slot
 from recsys.sweeps.space import Point
 from recsys.tracking import run_files
 from recsys.tracking.mlflow_link import SWEEP_VARIABLE, MlflowLink
-from recsys.training.run import train
 
 OUTPUT = "output.log"
 _DIVERGED, _INTERRUPTED = 3, 130  # exit statuses
@@ -28,7 +28,6 @@ _DIVERGED, _INTERRUPTED = 3, 130  # exit statuses
 class Trial:
     def __init__(self, point: Point, path: Path) -> None:
         self.point, self.folder = point, RunFolder(str(path))
-        self.slot: Slot | None = None
         self.result: dict[str, Any] = {}  # once it has ended
         self._values = point.values | {"run_dir": str(path)}
 
@@ -61,7 +60,7 @@ class Trial:
         self._process.wait()
 
     def has_ended(self) -> bool:
-        """Then it has a result, however it went."""
+        """Polls the process. Once that has ended the trial has a result, however it went."""
         if (code := self._process.poll()) is None:
             return False
         if code == 0:
@@ -80,7 +79,7 @@ class Trial:
         return True
 
     def said(self) -> list[str]:
-        """Since this start."""
+        """Returns the lines of output since this start."""
         with (self.folder.path / OUTPUT).open(errors="replace") as output:
             output.seek(self._logged_before)
             return output.read().splitlines()
@@ -103,7 +102,7 @@ def _run(values: dict[str, Any], tracking: TrackingSettings) -> None:
 
 
 if __name__ == "__main__":
-    heed((signal.SIGTERM, signal.SIGHUP), signal.default_int_handler)
+    heed(TERMINATIONS, signal.default_int_handler)
     try:
         settings, tracking = json.load(sys.stdin)
         _run(settings, TrackingSettings(**tracking))

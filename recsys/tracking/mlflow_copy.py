@@ -66,11 +66,8 @@ class _Copier:
         values = {legal_name(key): str(value)[:MAX_PARAM_VAL_LENGTH] for key, value in flatten(settings)}
         params = [Param(key, value) for key, value in values.items() if key not in run.data.params]
         # MLflow's parameters cannot change.
-        tags |= {
-            legal_name(f"resumed.{key}"): value
-            for key, value in values.items()
-            if run.data.params.get(key, value) != value
-        }
+        changed = [key for key, value in values.items() if run.data.params.get(key, value) != value]
+        tags |= {legal_name(f"resumed.{key}"): values[key] for key in changed}
         client.log_batch(run.info.run_id, params=params, tags=[RunTag(*tag) for tag in tags.items()])
         return str(run.info.run_id)
 

@@ -24,7 +24,7 @@ def connect() -> MlflowClient:
 
 
 def experiment_id(client: MlflowClient, name: str) -> str:
-    """Creates it if need be. A SQLite store's artifacts lie beside it."""
+    """Creates the experiment if need be. A SQLite store's artifacts lie beside it."""
     artifacts = (path.resolve().parent / "mlflow-artifacts").as_uri() if (path := _sqlite_path()) else None
     if client.get_experiment_by_name(name) is None:
         with contextlib.suppress(MlflowException):  # another run was first; any other cause shows below
@@ -36,7 +36,7 @@ def experiment_id(client: MlflowClient, name: str) -> str:
 def create_run(
     client: MlflowClient, folder: Path, experiment: str, started_ms: int | None, tags: dict[str, str]
 ) -> Run:
-    """The folder remembers it."""
+    """Creates an MLflow run, and stores its id in the folder."""
     tags = tags | {"run_dir": str(folder)}
     run = client.create_run(experiment_id(client, experiment), started_ms, tags, folder.name[:MAX_ENTITY_KEY_LENGTH])
     write_whole(folder / run_files.MLFLOW_RUN, run.info.run_id)
@@ -44,7 +44,7 @@ def create_run(
 
 
 def earlier_run(client: MlflowClient, folder: Path) -> Run | None:
-    """Unless it was deleted, or is in another store."""
+    """Returns the folder's MLflow run, unless that was deleted or is in another store."""
     if not (path := folder / run_files.MLFLOW_RUN).exists():
         return None
     try:
@@ -77,7 +77,7 @@ def _sqlite_path() -> Path | None:
 
 
 def _create_sqlite_store(path: Path) -> None:
-    """Out of sight and under a lock: MLflow's set-up of a new database survives neither a kill nor a second process."""
+    """Builds it aside and under a lock: MLflow's set-up of a database survives neither a kill nor a second process."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"):
         if not path.exists():

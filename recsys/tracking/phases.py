@@ -11,7 +11,7 @@ from recsys.tracking.profiler import Profiler
 
 
 class Phases:
-    """Of one graph. Without a profiler it adds nothing to it. With one, each phase waits for the one before."""
+    """Marks one graph. Without a profiler it adds nothing. With one, each phase waits for the one before."""
 
     def __init__(self, profiler: Profiler | None, token: tf.Tensor) -> None:
         """`token` is any float32 scalar that the graph computes on its device."""

@@ -30,11 +30,11 @@ class Profiler:
         self._seconds: dict[str, list[float]] = collections.defaultdict(list)
 
     def of(self, step: int) -> "Profiler | None":
-        """Itself, if the step needs the graph with marks. The step before the window compiles that."""
+        """Returns itself if the step needs the graph with marks. The step before the window compiles that."""
         return self if self._first - 1 <= step <= self._last else None
 
     def iterations(self, batches: Iterator[Item], steps: range) -> Generator[tuple[int, Item], None, None]:
-        """Each step's number and batch. The iteration lasts until the next is asked for."""
+        """Yields each step's number and batch. The iteration lasts until the next is asked for."""
         for step in steps:
             if not self._first <= step <= self._last:
                 self.close()

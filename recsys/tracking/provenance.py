@@ -7,10 +7,12 @@ import pkgutil
 import platform
 import re
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 from recsys.config.run import Settings
 from recsys.runtime.machine import library_folder, thread_count
+from recsys.tracking.model_source import source_files
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _PACKAGES = {"recsys", "tensorflow", "keras", "numpy", "polars", "hydra-core", "mlflow"}
@@ -19,6 +21,7 @@ _PACKAGES = {"recsys", "tensorflow", "keras", "numpy", "polars", "hydra-core", "
 def provenance(settings: Settings) -> dict[str, str]:
     installed = (found for name in sorted(_PACKAGES) for found in importlib.metadata.distributions(name=name))
     return {
+        "format": "2",  # of the run's folder
         "code_revision": _revision(),
         "code_digest": _digest([*_PACKAGE.rglob("*.py"), *library_folder().glob("*.so")]),
         **_model_digest(settings.model.target),
@@ -30,18 +33,11 @@ def provenance(settings: Settings) -> dict[str, str]:
     }
 
 
-def edited_model(stored: dict[str, str]) -> Path | None:
-    """The file of a run's own model class, if it is still there and has changed."""
+def edited_model(stored: dict[str, str], found_now: Iterable[Path] = ()) -> Path | None:
+    """Returns the file of a run's own model class, if it has changed. `found_now` may have it in another folder."""
     source = Path(stored.get("model_file", ""))
+    source = next((path for path in found_now if path.name == source.name != "__init__.py"), source)
     return source if source.is_file() and _digest([source]) != stored["model_code_digest"] else None
-
-
-def model_warning(stored: dict[str, str], settings: Settings) -> str | None:
-    """If the user's model class, wherever it is imported from now, is not the one that the run began with."""
-    before, now = stored.get("model_code_digest"), _model_digest(settings.model.target)
-    if before and now and before != now["model_code_digest"]:
-        return f"warning: {now['model_file']} has changed since the run began, so its weights may mean something else"
-    return None
 
 
 def _digest(paths: list[Path]) -> str:
@@ -50,14 +46,12 @@ def _digest(paths: list[Path]) -> str:
 
 
 def _model_digest(target: str) -> dict[str, str]:
-    """Of the file with the user's own model class."""
     source = getattr(inspect.getmodule(pkgutil.resolve_name(target)), "__file__", None)
-    own = source and Path(source).is_file() and not Path(source).resolve().is_relative_to(_PACKAGE)
-    return (
-        {"model_file": str(Path(source).resolve()), "model_code_digest": _digest([Path(source)])}
-        if source and own
-        else {}
-    )
+    if not source or not (path := Path(source).resolve()).is_file() or path.is_relative_to(_PACKAGE):
+        return {}
+    imported = [other for other in source_files(target).values() if other != path]
+    digests = {"model_imports_digest": _digest(imported)} if imported else {}
+    return {"model_file": str(path), "model_code_digest": _digest([path]), **digests}
 
 
 def _processor() -> str:
@@ -66,7 +60,7 @@ def _processor() -> str:
 
 
 def _revision() -> str:
-    """The checkout's commit, with `-dirty` if it has changes, or the same of the checkout that built the wheel."""
+    """Returns the checkout's commit, with `-dirty` if it has changes, or that of the checkout that built the wheel."""
     root = _PACKAGE.parent
     if (root / ".git").exists():
         command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]

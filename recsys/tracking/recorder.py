@@ -1,10 +1,11 @@
-"""Where the Trainer reports: metrics.jsonl and the terminal."""
+"""Where training reports: metrics.jsonl and the terminal."""
 
 import json
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from recsys.evaluation.metrics import Metrics, scalars
 from recsys.files import sync
 from recsys.tracking import run_files
 from recsys.tracking.terminal import Terminal
@@ -18,19 +19,14 @@ class Recorder:
     def __init__(self, run_dir: Path | None, terminal: Terminal) -> None:
         self.run_dir, self.terminal = run_dir, terminal
 
-    def advanced(self, step: int, loss: float, rows_per_second: float | None) -> None:
-        self.terminal.advance(step, loss, rows_per_second)
-
     def trained(self, step: int, values: Values, hash_counts: Mapping[str, Values]) -> None:
         line = _under("train", values)
         for table, counts in hash_counts.items():
             line |= _under(f"tables/{table}", counts)
         self._append(step, line)
 
-    def evaluated(self, step: int, split: str, metrics: Values, is_best: bool = False) -> None:
-        self._append(step, _under(split, metrics))
-        if split == "valid":
-            self.terminal.validated(step, metrics, is_best)
+    def evaluated(self, step: int, split: str, metrics: Metrics) -> None:
+        self._append(step, _under(split, scalars(metrics)))
 
     def sync(self) -> int:
         """Makes what was logged last through a crash, and returns its size."""

@@ -7,5 +7,6 @@ RESULT = "result.json"
 MLFLOW_LOG = "mlflow.log"
 MLFLOW_RUN = "mlflow-run-id"
 ALL = (CONFIG, PROVENANCE, METRICS, RESULT, MLFLOW_LOG, MLFLOW_RUN)
+MODEL_SOURCE = "model-source"  # a folder
 
 SWEEP = "sweep.json"  # in the folder of a sweep

@@ -10,22 +10,12 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from recsys.evaluation.metrics import format_metric, scalars
 from recsys.runtime.memory import format_bytes
+from recsys.runtime.pipes import drop_unread
+from recsys.tasks.task import Task
 
 _PLAIN_LINE_SECONDS = 10
-_METRICS = {
-    "auc": "AUC",
-    "auc_standard_error": "its standard error",
-    "gauc": "AUC within groups",
-    "best_possible_auc": "best possible AUC",
-    "pr_auc": "PR-AUC",
-    "logloss": "log loss",
-    "accuracy": "accuracy",
-    "normalized_entropy": "normalised entropy",
-    "mean_prediction": "mean prediction",
-    "mean_label": "mean label",
-    "rows": "rows",
-}
 _STOP_REASONS = {
     "epochs": "trainer.epochs were done",
     "max_steps": "trainer.max_steps was reached",
@@ -37,15 +27,16 @@ _STOP_REASONS = {
 }
 
 
-def _number(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        drop_unread()
 
 
 class Terminal:
     """Shows a progress bar on a terminal, and a plain line now and then anywhere else or when not `live`."""
 
     def __init__(self, quiet: bool = False, live: bool = True, stderr: bool = False) -> None:
-        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet, stderr=stderr)
+        self._console = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet, stderr=stderr)
         self._live = live and not quiet and self._console.file.isatty()
         self._bar: Progress | None = None
         self._total_steps = 0
@@ -53,7 +44,10 @@ class Terminal:
 
     def say(self, text: str) -> None:
         if text.startswith("warning:") and not self._console.quiet:
-            print(text, file=sys.stderr, flush=True)
+            try:
+                print(text, file=sys.stderr, flush=True)
+            except BrokenPipeError:
+                drop_unread()
         else:
             self._console.print(text)
 
@@ -90,17 +84,25 @@ class Terminal:
             self._next_line = time.monotonic() + _PLAIN_LINE_SECONDS
             self.say(f"step {step:,}/{self._total_steps:,}  {status}")
 
-    def validated(self, step: int, metrics: Mapping[str, float | None], is_best: bool) -> None:
-        scores = f"valid AUC {_number(metrics['auc'])}  log loss {_number(metrics['logloss'])}"
-        self.say(f"step {step:,}/{self._total_steps:,}  {scores}" + ("  (best)" if is_best else ""))
+    def validated(self, step: int, scores: str, is_best: bool) -> None:
+        self.say(f"step {step:,}/{self._total_steps:,}  valid {scores}" + ("  (best)" if is_best else ""))
 
-    def summary(self, result: Mapping[str, Any], run_dir: Path) -> None:
-        splits = [split for split in ("valid", "test") if result[split]]
-        self.say("\n" + f"weights of step {result['weights_step']:,}".ljust(28) + "".join(f"{s:>12}" for s in splits))
-        for key, label in _METRICS.items():
-            if any(key in result[split] for split in splits):
-                self.say(f"{label:<28}" + "".join(f"{_number(result[split].get(key)):>12}" for split in splits))
+    def summary(self, result: Mapping[str, Any], task: Task, run_dir: Path) -> None:
+        splits, rows = [split for split in ("valid", "test") if result[split]], {}
+        flat = [scalars(result[split]) for split in splits]
+        for path, title in task.titles.items():
+            if any((key := path.replace(".", "/")) in own for own in flat):
+                rows[title] = [format_metric(own.get(key)) for own in flat]
+        rows = {f"weights of step {result['weights_step']:,}": splits} | rows
+        left, width = max(28, *map(len, rows)), max(12, *(len(cell) + 2 for row in rows.values() for cell in row))
+        self.say("")
+        for title, cells in rows.items():
+            self.say(title.ljust(left) + "".join(cell.rjust(width) for cell in cells))
         speed = f"{result['rows_per_second']:,.0f} rows/s, " if result["rows_per_second"] else ""
         self.say(f"\nStopped after {result['steps']:,} steps: {_STOP_REASONS[result['stop_reason']]}.")
         memory = format_bytes(result["peak_memory_bytes"]) + " in the fullest process" * (result["workers"] > 1)
         self.say(f"{speed}peak memory {memory}. Results are in {run_dir}")
+        found = {split: list(task.warnings(result[split])) for split in splits}
+        split = next(filter(found.get, splits), splits[0])
+        for warning in found[split]:
+            self.say(f"Note: on the {split} rows, {warning}.")

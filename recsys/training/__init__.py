@@ -1,1 +1,1 @@
-"""The Trainer and its parts."""
+"""The training loop, its steppers, and what starts them."""

@@ -11,7 +11,7 @@ from recsys.errors import RecsysError
 
 if TYPE_CHECKING:
     from recsys.distribute.communicator import Communicator
-    from recsys.training.step import Step
+    from recsys.runs.state import ModelState
 
 # Every other key counts, whatever its role: most of those for execution decide which collectives a rank calls.
 _LOCAL = (
@@ -36,10 +36,17 @@ def check_agreement(settings: Settings, data: Splits, peers: "Communicator") -> 
     _compare(own, peers)
 
 
-def check_same_model(step: "Step") -> None:
+def check_same_model(state: "ModelState") -> None:
     """Each rank builds the model for itself, and the user's code may differ between hosts or draw random numbers."""
-    hashes = {f"the hash of {name}": hashlib.sha256(part).hexdigest()[:8] for name, part in step.identity().items()}
-    _compare(hashes, step.peers)
+    if state.peers.size == 1:
+        return
+    model = state.model
+    parts = {"the tables": repr((model.tables, model.lookups)).encode(), "the blocks": repr(model.inputs).encode()}
+    if state.stages:
+        parts["the layers"] = repr(state.stages).encode()
+    else:
+        parts |= {f"the first {name}": variable.numpy().tobytes() for name, variable in state.variables.items()}
+    _compare({f"the hash of {name}": hashlib.sha256(part).hexdigest()[:8] for name, part in parts.items()}, state.peers)
 
 
 def _compare(own: dict[str, Any], peers: "Communicator") -> None:

@@ -8,25 +8,25 @@ import tensorflow as tf
 from recsys.config.optimizer import DenseOptimizerSettings
 from recsys.embedding import stock_updates
 from recsys.embedding.rule import Rule
-from recsys.runtime import kernels, placement
+from recsys.runtime import kernels
 
 
 class DenseOptimizer:
     def __init__(self, settings: DenseOptimizerSettings, weights: Sequence[tf.Variable], stock_ops: bool) -> None:
         self._rule, self._weights = Rule.of(settings), weights
-        self._stock_ops = stock_ops or placement.current().gpu is not None
+        self._fused = None if stock_ops else kernels.fused_op("update_dense")
         self.state = [
             [tf.Variable(tf.fill(weight.shape, value), trainable=False) for value in self._rule.first_state]
             for weight in weights
         ]
 
     def apply(self, gradients: Sequence[tf.Tensor], step: tf.Tensor, rate: tf.Tensor, scale: tf.Tensor | None) -> None:
-        if self._stock_ops:
+        if self._fused is None:
             for weight, state, gradient in zip(self._weights, self.state, gradients, strict=True):
                 scaled = gradient if scale is None else gradient * scale
                 stock_updates.update_all(self._rule, weight, state, scaled, step, rate)
         elif self._weights:
-            kernels.ops().recsys_update_dense(
+            self._fused(
                 step,
                 rate,
                 1.0 if scale is None else scale,

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from recsys.config.trainer import AnyTrainer
-from recsys.evaluation.metrics import Metrics
+from recsys.evaluation.metrics import StoredMetrics, metric_at
+from recsys.tasks.task import merit
 
 
 @dataclass(frozen=True)
 class Evaluation:
     step: int
-    metrics: Metrics
+    metrics: StoredMetrics
 
 
 @dataclass
@@ -43,10 +44,11 @@ class EarlyStopping:
 
     def reason(self) -> str | None:
         settings, state = self._settings, self._state
-        if settings.target_auc and state.latest and (state.latest.metrics.auc or 0.0) >= settings.target_auc:
-            return "target_auc"
+        for metric, target in settings.targets.items():
+            if state.latest and self._value(state.latest, metric) >= merit(metric, target):
+                return f"target_{metric}"
         return "patience" if settings.patience_evals and state.waited >= settings.patience_evals else None
 
-    def _value(self, evaluation: Evaluation) -> float:
-        metrics = evaluation.metrics
-        return (metrics.auc or 0.0) if self._settings.monitor == "auc" else -metrics.logloss
+    def _value(self, evaluation: Evaluation, metric: str | None = None) -> float:
+        metric = metric or self._settings.monitor
+        return merit(metric, metric_at(evaluation.metrics, metric) or 0.0)

@@ -29,7 +29,7 @@ _OPTIMIZERS: list[OptimizerSettings] = [
     config.Ftrl(lr=0.1, initial_accumulator=0.1, l1=0.05, l2=0.2),
 ]
 _BAG_LENGTHS = {"crowded": 9, "bag": 4}
-_SAMPLES, _KEYS = 1024, 40  # one row gets a run of more than two of the longest spans
+_SAMPLES, _KEYS = 1024, 40  # one row gets a run of several of the largest windows
 _PASSED: set[Gpu] = set()
 
 
@@ -37,23 +37,24 @@ class _Mismatch(Exception):
     pass
 
 
-def prepare_gpu(backend: str) -> None:
-    """Does nothing unless the current rank has a GPU and `embedding=sok`."""
+def prepare_gpu(backend: str, fused_ops: bool) -> None:
+    """Does nothing unless the current rank has a GPU, and the run uses our kernels."""
     gpu = placement.current().gpu
-    if gpu is None or backend != "sok":
+    if gpu is None or not (backend == "sok" or fused_ops):
         return
-    # For exact resume. `embedding=tf` goes without, because its scatters would then copy whole tables to the host.
-    tf.config.experimental.enable_op_determinism()
+    if backend == "sok":  # for exact resume; the scatters of `embedding=tf` would then copy whole tables to the host
+        tf.config.experimental.enable_op_determinism()
     if kernels.why_not_on_gpu() or gpu in _PASSED:
         return
     # A kernel that reads a bad address makes TensorFlow abort, so the remedy must be said first.
-    print(f"Checking our CUDA kernels on GPU {gpu.number}; should the process die here, use embedding=tf", flush=True)
+    remedy = "embedding=tf trainer.fused_ops=false"
+    print(f"Checking our CUDA kernels on GPU {gpu.number}; should the process die here, use {remedy}", flush=True)
     try:
         check_kernels()
     except (_Mismatch, tf.errors.OpError) as error:
         cause = str(getattr(error, "message", error)).strip().splitlines()[0].rpartition("}} ")[2]
         raise RecsysError(
-            f"our CUDA kernels failed their check on GPU {gpu.number} ({gpu.name}): {cause}; train with embedding=tf, "
+            f"our CUDA kernels failed their check on GPU {gpu.number} ({gpu.name}): {cause}; train with {remedy}, "
             "and report the output of scripts/check-gpu"
         ) from error
     _PASSED.add(gpu)

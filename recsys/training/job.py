@@ -2,99 +2,127 @@
 
 import contextlib
 import os
-import pkgutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from recsys.config.run import Settings
+from recsys.data.batch import Batch
+from recsys.data.sharing import in_vocabularies_of
 from recsys.data.splits import Splits
 from recsys.distribute.communicator import Communicator
-from recsys.evaluation.metrics import Metrics
-from recsys.evaluation.ranking import Ranking
+from recsys.errors import RecsysError
+from recsys.evaluation.metrics import Metrics, merged
+from recsys.models.sharing import with_shared_vocabularies
 from recsys.runs.checkpoint import Manifest
+from recsys.runs.checkpoints import Checkpoints
+from recsys.runs.digest import weights_digest
 from recsys.runs.folder import RunFolder
+from recsys.runs.resuming import inherited_encoding
+from recsys.runs.warm_start import warm_start
 from recsys.runtime.compiled import plain_errors
 from recsys.runtime.memory import peak_memory_bytes
 from recsys.runtime.signals import Interrupted
+from recsys.tasks import task_of
 from recsys.tracking.mlflow_link import SWEEP_VARIABLE
-from recsys.tracking.provenance import model_warning
 from recsys.tracking.recorder import Recorder
 from recsys.tracking.terminal import Terminal
 from recsys.training import overview
-from recsys.training.checkpoints import Checkpoints
-from recsys.training.digest import weights_digest
+from recsys.training.agreement import check_same_model
 from recsys.training.diverged import Diverged
 from recsys.training.early_stopping import Evaluation
+from recsys.training.evaluating import evaluate
+from recsys.training.gpu_check import prepare_gpu
 from recsys.training.loop import Loop
-from recsys.training.pipeline.step import PipelineStep
+from recsys.training.minibatch import MinibatchStepper
+from recsys.training.pipeline.stepper import PipelineStepper
 from recsys.training.progress import Progress
-from recsys.training.step import Step
-from recsys.training.warm_start import warm_start
+from recsys.training.stepper import Stepper
 
+_SCALE_ROWS = 1 << 22
 _PROGRESS = TypeAdapter(Progress)
-_STEPS: dict[str, type[Step]] = {"pipeline": PipelineStep}
-# By name, so that only L-BFGS waits for SciPy's import.
-_TRAINERS = {"minibatch": "recsys.training.trainer:Trainer", "lbfgs": "recsys.training.lbfgs.trainer:LbfgsTrainer"}
+
+
+def _stepper_class(settings: Settings) -> Callable[..., Stepper]:
+    if settings.trainer.kind == "lbfgs":
+        from recsys.training.lbfgs.stepper import LbfgsStepper  # SciPy is slow to import
+
+        return LbfgsStepper
+    return PipelineStepper if settings.strategy.kind == "pipeline" else MinibatchStepper
+
+
+def _for_model(data: Splits, settings: Settings, folder: RunFolder, terminal: Terminal) -> Splits:
+    """Features that share a table get one vocabulary, unless a run's weights have fixed their rows already."""
+    if folder.stored_encoding():
+        return in_vocabularies_of(folder.path, data)
+    return data if inherited_encoding(settings) else with_shared_vocabularies(data, settings, terminal.say)
 
 
 class Job:
-    """It writes nothing to the folder until `begin`, which the chief calls."""
+    """Each rank starts up here, whatever the strategy. It writes nothing to the folder until `begin`."""
 
     def __init__(
         self, settings: Settings, data: Splits, folder: RunFolder, terminal: Terminal, peers: Communicator
     ) -> None:
+        data = _for_model(data, settings, folder, terminal)
         self._settings, self._data, self._folder, self._terminal = settings, data, folder, terminal
-        self._peers, self._chief = peers, peers.rank == 0
+        self._peers, self._chief, self._task = peers, peers.rank == 0, task_of(settings.tasks)
         self._recorder = Recorder(folder.path if self._chief else None, terminal)
-        with plain_errors():
-            self.step = _STEPS.get(settings.strategy.kind, Step)(settings, data.schema, peers)
-        self.checkpoints = Checkpoints(folder, self.step, settings.trainer.keep_checkpoints, terminal.say)
         self._progress = Progress(settings.trainer.total_steps(data.datasets["train"].rows))
         self._origin: dict[str, str] = {}
         self._metrics_bytes = 0
-        self.trainer = self._create_trainer()
-
-    def restore(self) -> None:
+        prepare_gpu(settings.embedding.kind, settings.fused_ops)
         with plain_errors():
+            self.stepper = _stepper_class(settings)(settings, data.schema, self._task, peers)
+            self._fit_scales()
+            check_same_model(state := self.stepper.state)
+            self.checkpoints = Checkpoints(folder, state, settings.trainer.keep_checkpoints, terminal.say)
             if manifest := self.checkpoints.restore():
                 self._resume(manifest)
-            elif source := self._settings.init_from:
-                taken = warm_start(source, self.step, self._data.encoding, self.checkpoints, self._terminal.say)
-                self._origin = {"starts from": taken}
-        self.trainer = self._create_trainer()
+            elif source := settings.init_from:
+                self._origin = {"starts from": warm_start(source, state, data.encoding, self.checkpoints, terminal.say)}
+        self.loop = Loop(settings, self.stepper, self._task, data, self._progress, self._recorder, self.save)
+
+    def _fit_scales(self) -> None:
+        """Sizes each regression's output to its training labels. A checkpoint or a warm start then brings its own."""
+        if (outputs := self.stepper.state.model.task_outputs) and outputs.scales:
+            train = self._data.datasets["train"]
+            rows = Batch.concatenate([*train.labelled_chunks(1 + train.rows // _SCALE_ROWS)])
+            weights = np.ones(rows.rows, np.float32) if rows.weights is None else rows.weights
+            for name, scale in self._task.fit_scale(rows.labels, weights).items():
+                outputs.scales[name].assign(scale)
 
     def _resume(self, manifest: Manifest) -> None:
         self._progress, self._metrics_bytes = _PROGRESS.validate_python(manifest.trainer), manifest.metrics_bytes
         self._origin = {"resumes": f"after step {manifest.step:,}"}
-        if warning := model_warning(self._folder.provenance, self._settings):
-            self._terminal.say(warning)
         stopping = self._progress.stopping
         if self._settings.trainer.keep_best and manifest.best_step is None:  # there is none yet, or it was damaged
             scored_here = stopping.latest and stopping.latest.step == manifest.step
             stopping.best = stopping.latest if scored_here else None
 
-    def begin(self) -> None:
-        self._folder.begin(self._settings, self._data, self._metrics_bytes, self.checkpoints.origin)
-
-    def _create_trainer(self) -> Loop:
-        trainer: type[Loop] = pkgutil.resolve_name(_TRAINERS[self._settings.trainer.kind])
-        return trainer(self._settings, self.step, self._data, self._progress, self._recorder, self.save)
+    def begin(self, begun: Callable[[], object] = lambda: None) -> None:
+        """Creates the folder, or readies it to go on, and then calls `begun`."""
+        self._peers.share()  # a run that some rank cannot start leaves no folder
+        if self._chief:
+            self._folder.begin(self._settings, self._data, self._metrics_bytes, self.checkpoints.origin)
+        begun()
+        self._peers.share()
+        if not self._folder.has_run:
+            raise RecsysError(f"cannot see {self._folder.path}; put run_dir on a file system that all hosts share")
 
     def run(self) -> dict[str, Any]:
         """The chief gets the result."""
         self._terminal.facts(self._facts())
-        trainer = self.trainer
         with self._faults_recorded():
-            with self._terminal.progress(trainer.total_steps):
-                reason = trainer.fit()
-            digest, test = weights_digest(self.step), self._test()
+            with self._terminal.progress(self.loop.total_steps):
+                reason = self.loop.fit()
+            digest, test = weights_digest(self.stepper.state), self._test()
             peak = max(self._peers.share(peak_memory_bytes()))
             result = self._finish("finished", reason, weights_digest=digest, test=test, peak_memory_bytes=peak)
         if self._chief:
-            self._terminal.summary(result, self._folder.path)
+            self._terminal.summary(result, self._task, self._folder.path)
         return result
 
     def save(self) -> None:
@@ -124,19 +152,19 @@ class Job:
             raise
 
     def _facts(self) -> dict[str, str]:
-        settings, data, step = self._settings, self._data, self.step
+        settings, data, state = self._settings, self._data, self.stepper.state
         rows = data.datasets["train"].rows
         return {
             "data": f"{settings.data.kind}: {data.describe()}",
-            **overview.of_work(settings, step.model, step.plan, rows, self._progress.schedule_steps),
-            **step.facts(),
+            **overview.of_work(settings, state.model, state.plan, rows, self._progress.schedule_steps),
+            **self.stepper.facts,
             "runs on": overview.of_machine(settings),
             "run_dir": str(self._folder.path),
             **self._origin,
         }
 
     def _kept(self) -> Evaluation | None:
-        """Of the weights that the run gives."""
+        """Returns the evaluation of the weights that the run gives."""
         stopping = self._progress.stopping
         return stopping.best if self._settings.trainer.keep_best else stopping.latest
 
@@ -145,16 +173,16 @@ class Job:
             return None
         if kept.step != self._progress.steps:
             self.checkpoints.load_weights(self._folder, kept.step)
-        metrics = self.trainer.evaluate(self._data.datasets["test"])
-        self._recorder.evaluated(kept.step, "test", metrics.scalars())
+        size = self._settings.trainer.global_batch_size
+        metrics = evaluate(self.stepper, self._task, self._data.datasets["test"], size, self._progress.steps)
+        self._recorder.evaluated(kept.step, "test", metrics)
         return self._scores("test", metrics)
 
-    def _scores(self, split: str, metrics: Metrics) -> dict[str, Any]:
-        scores = metrics.as_dict()
+    def _scores(self, split: str, metrics: Metrics) -> Metrics:
         if self._chief and (path := self._data.true_logits.get(split)):
-            clicked = self._data.datasets[split].truth().clicked
-            scores["best_possible_auc"] = Ranking(clicked, np.fromfile(path, np.float32)).auc()[0]
-        return scores
+            labels = self._data.datasets[split].labelled(self._task.label_dtype).labels
+            return merged(metrics, self._task.best_possible(labels, np.fromfile(path, np.float32)))
+        return metrics
 
     def _finish(self, status: str, stop_reason: str, **more: Any) -> dict[str, Any]:
         if not self._chief:
@@ -167,7 +195,7 @@ class Job:
             steps=self._progress.steps,
             rehearsal=self._settings.rehearsal is True,
             workers=self._peers.size,
-            seconds=self.trainer.seconds,
+            seconds=self.loop.seconds,
             rows_per_second=self._progress.whole_run.rows_per_second,
             weights_step=kept and kept.step,
             valid=kept and self._scores("valid", kept.metrics),

@@ -1,128 +1,117 @@
-"""What every trainer shares: when to evaluate, to save and to stop."""
+"""The one training loop: when to log, to evaluate, to save and to stop. A stepper makes the steps."""
 
-import abc
+import contextlib
+import copy
 import math
 import time
 from collections.abc import Callable
 
-import numpy as np
-
 from recsys.config.run import Settings
 from recsys.data.batches import Batches
-from recsys.data.dataset import Dataset
 from recsys.data.splits import Splits
-from recsys.evaluation.metrics import Metrics, measure
 from recsys.runtime.signals import Interrupted
+from recsys.tasks.task import Task
 from recsys.tracking.profiler import Profiler
 from recsys.tracking.recorder import Recorder
 from recsys.training.diverged import Diverged
 from recsys.training.early_stopping import EarlyStopping, Evaluation
-from recsys.training.progress import Progress
-from recsys.training.step import Step, Wishes
+from recsys.training.evaluating import evaluate
+from recsys.training.progress import Progress, Tally
+from recsys.training.schedules import create_schedules
+from recsys.training.stepper import StepInputs, Stepper, StepResult, StopRequests
 
-_BATCHES_BETWEEN_SIGNALS = 32  # of an evaluation
 
-
-class Loop(abc.ABC):
-    """Goes on from wherever `progress` stands. `save()` writes a checkpoint. A trainer supplies `train`."""
+class Loop:
+    """Goes on from wherever `progress` stands. `save()` writes a checkpoint."""
 
     def __init__(
         self,
         settings: Settings,
-        step: Step,
+        stepper: Stepper,
+        task: Task,
         data: Splits,
         progress: Progress,
         recorder: Recorder,
         save: Callable[[], None],
     ) -> None:
-        self._settings, self._step, self._data = settings.trainer, step, data
+        self._settings, self._stepper, self._task, self._valid = settings.trainer, stepper, task, data.datasets["valid"]
         self._progress, self._recorder, self._save = progress, recorder, save
-        self._profiler = Profiler(settings.tracking, recorder.run_dir, recorder.terminal)
-        self.total_steps = self._settings.total_steps(data.datasets["train"].rows)
+        train, seed = data.datasets["train"], settings.seed if settings.data.shuffle else None
+        self.total_steps = self._settings.total_steps(train.rows)
+        self._batches = Batches(train, self._settings.global_batch_size, seed, *stepper.state.share_of_batch)
+        self._schedules = create_schedules(settings, progress.schedule_steps, progress.plateaus)
         self._stopping = EarlyStopping(self._settings, progress.stopping)
+        self._profiler = Profiler(settings.tracking, recorder.run_dir, recorder.terminal)
+        self._first_step, self._earlier_counts = progress.steps + 1, copy.deepcopy(progress.hash_counts)
         self._saved_at = time.perf_counter()
         self._started_at = self._saved_at - progress.seconds
-        self._set_up(settings)
-
-    @abc.abstractmethod
-    def _set_up(self, settings: Settings) -> None:
-        """The trainer's own parts."""
-
-    @abc.abstractmethod
-    def train(self, steps: int) -> Wishes:
-        """Takes this many steps, or stops after one that any rank began with a wish. The Step then has the weights."""
 
     @property
     def seconds(self) -> float:
-        """Over all of the run's starts, less what a kill has lost."""
+        """The time over all of the run's starts, less what a kill has lost."""
         return time.perf_counter() - self._started_at
 
     def fit(self) -> str:
         """Trains until something says stop, and returns what did. However it ends but by a fault, it has saved."""
-        try:
-            return self._fit()
-        except Interrupted:
-            self._checkpoint()
-            raise
-        finally:
-            self._profiler.close()
+        self._warn_of_spent_schedule()
+        with contextlib.closing(self._profiler), contextlib.closing(self._stepper):
+            try:
+                reason = self._fit()
+            except Interrupted:
+                self._checkpoint()
+                raise
+        self._report_skipped_steps()
+        return reason
 
     def _fit(self) -> str:
         settings, progress = self._settings, self._progress
-        per_epoch = self._batches_of(self._data.datasets["train"], None).per_epoch
-        evaluations = per_epoch if settings.eval_every_steps is None else settings.eval_every_steps
+        evaluations = self._batches.per_epoch if settings.eval_every_steps is None else settings.eval_every_steps
         saves = evaluations if settings.checkpoint_every_steps is None else settings.checkpoint_every_steps
-        wishes = Wishes(late=progress.seconds >= (settings.max_seconds or math.inf))
+        requests = StopRequests(late=progress.seconds >= (settings.max_seconds or math.inf))
         while True:
-            reason, is_best = self._stopping.reason() or self._limit(wishes.late), False
+            reason, is_best = self._stopping.reason() or self._stepper.ending or self._limit(requests.late), False
             evaluated = progress.stopping.latest and progress.stopping.latest.step == progress.steps
             if not evaluated and (reason or self._is_due(evaluations)):
                 is_best = self._validate(counts=self._is_due(evaluations))
                 reason = self._stopping.reason() or reason
-            if reason or wishes.save or self._is_due(saves) or (is_best and settings.keep_best):
+            if reason or requests.save or self._is_due(saves) or (is_best and settings.keep_best):
                 self._checkpoint()
             if reason:
                 return reason
             ahead = [every - progress.steps % every for every in (evaluations, saves) if every]
-            wishes = self.train(min([*ahead, self.total_steps - progress.steps]))
-            if wishes.interrupt:
+            requests = self.train(min([*ahead, self.total_steps - progress.steps]))
+            if requests.interrupt:
                 raise Interrupted
 
-    def evaluate(self, dataset: Dataset) -> Metrics:
-        """The chief alone keeps the scores and measures them, so every rank decides on the very same numbers."""
-        peers, batches, at = self._step.peers, self._batches_of(dataset, None), 0
-        kept = dataset.rows if peers.rank == 0 else 0
-        logits = np.empty(kept, np.float32)
-        # A ReLU can turn NaN into 0, so finite scores alone do not prove finite weights.
-        finite = all(np.isfinite(values).all() for values in self._step.variables.values())
-        for number, batch in enumerate(batches.stream(0, batches.per_epoch), 1):
-            if number % _BATCHES_BETWEEN_SIGNALS == 0 and any(peers.share(peers.signalled())):
-                raise Interrupted
-            scores = self._step.score(batch)
-            finite &= bool(np.isfinite(scores).all())
-            if kept:
-                logits[at : at + len(scores)] = scores
-            at += len(scores)
-        if not all(peers.share(finite)):
-            raise Diverged("the weights or their scores are not finite", self._progress.steps)
-        measured = None
-        if kept:
-            clicked, weights, groups = dataset.truth()
-            measured = measure(clicked, logits, weights, groups).as_dict()
-        return Metrics(**peers.share(measured)[0])
+    def train(self, count: int) -> StopRequests:
+        """Takes this many steps, or stops after one at which any rank had a request."""
+        progress, clock, requests = self._progress, time.perf_counter(), StopRequests()
+        steps = range(progress.steps + 1, progress.steps + count + 1)
+        with contextlib.closing(self._stepper.train(self._batches, steps, self._inputs, self._profiler)) as results:
+            for result in results:
+                progress.steps, requests = progress.steps + 1, result.requests
+                if not math.isfinite(result.loss):
+                    narrow = " (float16 ends at 65,504)" * (self._settings.precision == "mixed_float16")
+                    raise Diverged(f"the loss is {result.loss}{narrow}", progress.steps)
+                before, clock = clock, time.perf_counter()
+                self._count(result, clock - before)
+                if self._is_due(self._stepper.log_every_steps):
+                    self._log()
+        return requests
 
-    def _batches_of(self, dataset: Dataset, seed: int | None) -> Batches:
-        return Batches(dataset, self._settings.global_batch_size, seed, *self._step.share_of_batch)
+    def _inputs(self, step: int) -> StepInputs:
+        clock, (schedule, table_schedule) = time.perf_counter(), self._schedules
+        requests = StopRequests(
+            late=clock - self._started_at >= (self._settings.max_seconds or math.inf),
+            save=clock - self._saved_at >= (self._settings.checkpoint_every_seconds or math.inf),
+            interrupt=self._stepper.state.peers.signalled(),
+        )
+        return StepInputs(
+            step, schedule.rate(step), table_schedule.rate(step), step / self._batches.per_epoch, requests
+        )
 
     def _is_due(self, every: int) -> bool:
         return bool(every and self._progress.steps) and self._progress.steps % every == 0
-
-    def _wishes(self, clock: float) -> Wishes:
-        return Wishes(
-            late=clock - self._started_at >= (self._settings.max_seconds or math.inf),
-            save=clock - self._saved_at >= (self._settings.checkpoint_every_seconds or math.inf),
-            interrupt=self._step.peers.signalled(),
-        )
 
     def _limit(self, late: bool) -> str | None:
         if self._progress.steps >= self.total_steps:
@@ -134,18 +123,57 @@ class Loop(abc.ABC):
 
         So a run that is continued takes the same steps as one that had the higher limit from the start.
         """
+        step = self._progress.steps
+        if self._progress.since_log.rows:
+            self._log()
         with self._profiler.range("evaluation"):
-            evaluation = Evaluation(self._progress.steps, self.evaluate(self._data.datasets["valid"]))
-        is_best = self._stopping.observe(evaluation)
+            metrics = evaluate(self._stepper, self._task, self._valid, self._settings.global_batch_size, step)
+        is_best = self._stopping.observe(evaluation := Evaluation(step, metrics))
         if counts:
-            self._observe(self._stopping.count(evaluation))
-        self._recorder.evaluated(evaluation.step, "valid", evaluation.metrics.scalars(), is_best)
+            gained = self._stopping.count(evaluation)
+            for schedule in self._schedules:
+                schedule.observe(gained)
+        self._recorder.evaluated(step, "valid", metrics)
+        self._recorder.terminal.validated(step, self._task.headline(metrics, "  ", self._settings.monitor), is_best)
         return is_best
 
-    def _observe(self, gained: bool) -> None:  # noqa: B027
-        """Learns whether an evaluation that counts was a gain."""
-
     def _checkpoint(self) -> None:
-        self._progress.seconds = self.seconds
+        self._progress.hash_counts, self._progress.seconds = self._hash_counts(), self.seconds
         self._save()
         self._saved_at = time.perf_counter()
+
+    def _hash_counts(self) -> dict[str, dict[str, int]]:
+        """The tables count from this start."""
+        counts = self._stepper.state.tables.hash_counts()
+        for name in counts.keys() & self._earlier_counts:
+            own, earlier = counts[name], self._earlier_counts[name]
+            own |= {key: own[key] + earlier[key] for key in ("admissions", "evictions")}
+        return counts
+
+    def _count(self, result: StepResult, seconds: float) -> None:
+        progress, recent = self._progress, self._progress.since_log
+        for tally in (progress.whole_run, recent):
+            tally.add(result.rows, result.loss, seconds if progress.steps > self._first_step else None)  # it compiles
+        self._recorder.terminal.advance(progress.steps, recent.loss / recent.rows, progress.whole_run.rows_per_second)
+
+    def _log(self) -> None:
+        steps, tally, self._progress.since_log = self._progress.steps, self._progress.since_log, Tally()
+        gauges = self._stepper.gauges(self._inputs(steps))
+        values = {"loss": tally.loss / tally.rows, **gauges, "rows_per_second": tally.rows_per_second}
+        self._recorder.trained(steps, values, self._hash_counts())
+
+    def _warn_of_spent_schedule(self) -> None:
+        last_rate = self._stepper.gauges(self._inputs(self.total_steps)).get("lr")
+        if self.total_steps > self._progress.schedule_steps and last_rate == 0:
+            self._recorder.terminal.say(
+                "warning: the schedule keeps its first length, and its rate has decayed to 0 by the end, where steps "
+                f"change nothing; a new run with init_from={self._recorder.run_dir} has a schedule of its own"
+            )
+
+    def _report_skipped_steps(self) -> None:
+        steps = self._progress.steps
+        if (skipped := int(self._stepper.gauges(self._inputs(steps)).get("skipped_steps", 0))) == steps:
+            raise Diverged("every step has overflowed float16", steps, "use a lower or dynamic trainer.loss_scale")
+        if skipped:
+            warning = "warning: " * (skipped > steps / 10)
+            self._recorder.terminal.say(f"{warning}{skipped:,} of {steps:,} steps overflowed float16 and were skipped")

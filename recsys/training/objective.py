@@ -1,50 +1,30 @@
 """The dense part of a step: from vectors to the loss and back, in the run's precision, and under XLA if asked."""
 
-import functools
+import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import tensorflow as tf
 
 from recsys.config.run import Settings
+from recsys.data.batch import Batch
 from recsys.distribute.communicator import Communicator
 from recsys.errors import RecsysError
 from recsys.models.block import Context
 from recsys.models.model import Model
+from recsys.tasks.task import Task
 from recsys.tracking.phases import Phases
 from recsys.training.update import Update
 
 _DTYPES = {"float32": tf.float32, "mixed_float16": tf.float16, "mixed_bfloat16": tf.bfloat16}
 
 
-class Rows(NamedTuple):
-    """A rank's slice of a batch, in a graph."""
-
-    labels: tf.Tensor
-    dense: tf.Tensor
-    ids: tf.Tensor
-    mask: tf.Tensor
-    weights: tf.Tensor | None
-    offsets: tf.Tensor | None
-
-
-def with_offsets(logits: tf.Tensor, offsets: tf.Tensor | None) -> tf.Tensor:
-    return logits if offsets is None else logits + offsets
-
-
-def log_loss(logits: tf.Tensor, rows: Rows, global_rows: tf.Tensor) -> tf.Tensor:
-    """These rows' share of the global batch's mean."""
-    losses = tf.nn.sigmoid_cross_entropy_with_logits(rows.labels, with_offsets(logits, rows.offsets))
-    return tf.reduce_sum((rows.mask if rows.weights is None else rows.weights) * losses) / global_rows
-
-
 class Objective:
     """`peers` are the ranks that share a batch."""
 
-    def __init__(self, settings: Settings, model: Model, peers: Communicator, update: Update) -> None:
-        self._model, self._peers, self._update = model, peers, update
+    def __init__(self, settings: Settings, model: Model, task: Task, peers: Communicator, update: Update) -> None:
+        self._model, self._task, self._peers, self._update = model, task, peers, update
         self._xla, self._dtype = settings.trainer.xla, _DTYPES[settings.trainer.precision]
-        self._stock_ops = settings.embedding.kind == "tf" or self._xla
+        self._stock_ops = not settings.fused_ops or self._xla
 
     def context(self, training: bool, step: tf.Tensor, mask: tf.Tensor) -> Context:
         """Scoring is always in float32, so that `evaluate`, `predict` and the export give the run's own figures."""
@@ -60,31 +40,44 @@ class Objective:
         return gradients if scale is None else [gradient / scale for gradient in gradients]
 
     def logits(self, dense: tf.Tensor, vectors: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        """With `tasks`, the weights that any gates give their experts follow a row's logits."""
+
         def forward(dense: tf.Tensor, vectors: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-            return self._model(dense, vectors, context=self.context(False, tf.constant(1, tf.int64), mask))
+            gates: dict[str, tf.Tensor] = {}
+            context = dataclasses.replace(self.context(False, tf.constant(1, tf.int64), mask), gates=gates)
+            logits = self._model(dense, vectors, context=context)
+            return tf.concat([logits, *gates.values()], axis=1) if self._task.shape and gates else logits
 
         compiled = tf.function(forward, jit_compile=True, autograph=False) if self._xla else forward
         return compiled(dense, vectors, mask)
 
+    def loss(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
+        """Returns these rows' share of the global batch's mean loss."""
+        outputs = self._model.task_outputs
+        losses = self._task.losses(batch.labels, batch.offset(logits), outputs and outputs.scales)
+        return tf.reduce_sum((batch.mask if batch.weights is None else batch.weights) * losses) / batch.global_rows
+
     def differentiate(
-        self, vectors: tf.Tensor, rows: Rows, global_rows: tf.Tensor, step: tf.Tensor, phase: Phases
+        self, vectors: tf.Tensor, batch: Batch, step: tf.Tensor, phase: Phases
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        """The loss, and the gradients of the weights and lastly of the vectors. All are float32, and unscaled."""
+        """Returns the loss, and the gradients of the weights and lastly of the vectors, in float32 and unscaled."""
         if not self._xla:
-            return self._differentiate(vectors, rows, global_rows, step, phase)
-        unmarked = functools.partial(self._differentiate, phase=Phases(None, global_rows))
+            return self._differentiate(vectors, batch, step, phase)
+
+        def unmarked(vectors: tf.Tensor, fields: dict[str, tf.Tensor], step: tf.Tensor) -> object:
+            return self._differentiate(vectors, Batch(**fields), step, Phases(None, step))
+
         with phase("forward and backward"):
             compiled = tf.function(unmarked, jit_compile=True, autograph=False)
-            loss, gradients = compiled(vectors, rows._replace(ids=None), global_rows, step)
+            loss, gradients = compiled(vectors, vars(batch) | {"ids": None}, step)
         return loss, gradients
 
     def _differentiate(
-        self, vectors: tf.Tensor, rows: Rows, global_rows: tf.Tensor, step: tf.Tensor, phase: Phases
+        self, vectors: tf.Tensor, batch: Batch, step: tf.Tensor, phase: Phases
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         with phase("forward"), tf.GradientTape() as tape:
             tape.watch(vectors)
-            logits = self._model(rows.dense, vectors, context=self.context(True, step, rows.mask))
-            loss = log_loss(logits, rows, global_rows)
+            loss = self.loss(self._model(batch.dense, vectors, context=self.context(True, step, batch.mask)), batch)
         with phase("backward"):
             scale = self.scale()
             found = tape.gradient(loss, [*self._update.weights, vectors], scale, unconnected_gradients="zero")

@@ -4,8 +4,9 @@ import math
 import os
 
 from recsys.config.run import Settings
+from recsys.config.tasks import TaskSettings
 from recsys.config.trainer import Lbfgs
-from recsys.embedding.placing import why_on_host
+from recsys.embedding.placing import describe_memory
 from recsys.embedding.plan import Plan
 from recsys.errors import counted
 from recsys.models.model import Model
@@ -32,6 +33,8 @@ def of_work(
         "for tables": f"{table_optimizer}, {table_schedule.describe()}",
         "length": f"{steps:,} steps of {settings.trainer.global_batch_size:,} rows",
     }
+    if settings.tasks:
+        facts["tasks"] = "; ".join(_task(name, task) for name, task in settings.tasks.items())
     if unread := model.unread():
         facts["warning"] = f"no block reads {', '.join(unread)}"
     if isinstance(trainer := settings.trainer, Lbfgs):
@@ -55,23 +58,30 @@ def of_work(
         facts["strategy"] = (
             f"{settings.strategy.kind}: {plan.ranks} ranks of {plan.rows_per_rank:,} rows; tables {placed}"
         )
-    if placement.current().gpu:
-        reason = why_on_host(settings.embedding, plan.layout)
-        facts["tables in"] = f"the host's memory: {reason}" if reason else "the GPU's memory"
+    if where := describe_memory(settings.embedding, plan.layout):
+        facts["tables in"] = where
     return facts
+
+
+def _task(name: str, task: TaskSettings) -> str:
+    keys = task.model_dump(exclude_defaults=True, exclude={"label"})
+    return f"{name}: " + ", ".join([task.label, *(f"{key}={value}" for key, value in keys.items())])
 
 
 def of_machine(settings: Settings) -> str:
     place, count, kind = placement.current(), len(os.sched_getaffinity(0)), settings.strategy.kind
     cores = f"{counted(count, 'core')}{'' if kind in ('single', 'mirrored') else ' for rank 0'}"
-    fused = settings.embedding.kind == "sok"
-    if place.gpu is None:
-        engine = f"our kernels ({kernels.instruction_set()})" if fused else "stock ops"
-        return f"the CPU, {cores}, with {engine}" + (f"; {place.why_no_gpu}" if place.why_no_gpu else "")
-    engine = "stock ops"
-    if fused:
+    if settings.embedding.kind == "tf" and not settings.fused_ops:
+        engine = "stock ops"
+    elif place.gpu is None:
+        engine = f"our kernels ({kernels.instruction_set()})"
+    else:
         lack = kernels.why_not_on_gpu()
         engine = f"stock ops there, since {lack}" if lack else "our CUDA kernels, which passed their check"
+    if (fused := settings.fused_ops and not settings.trainer.xla) != (settings.embedding.kind == "sok"):
+        engine += f", and stock ops for the {'tables' if fused else 'dense layers'}"
+    if place.gpu is None:
+        return f"the CPU, {cores}, with {engine}" + (f"; {place.why_no_gpu}" if place.why_no_gpu else "")
     others = "" if kind == "single" else f"; a GPU for each rank, over {_gpu_transport(kind)}"
     return f"GPU {place.gpu.number} ({place.gpu.name}) and {cores}, with {engine}{others}"
 

@@ -1,69 +1,44 @@
-"""The `plan` command: what a run would hold and send, for any number of workers, without its hardware or its data."""
+"""The tables that `plan` prints."""
 
 import statistics
 
 from recsys.config.run import Settings
 from recsys.config.strategy import DataParallel
 from recsys.data.schema import Schema
-from recsys.data.sources import data_shape
-from recsys.distribute.cluster import find_cluster
-from recsys.runtime.machine import start_tensorflow
+from recsys.embedding.planner import plan_tables
+from recsys.embedding.rule import Rule
+from recsys.models.factory import create_model, declare_model
+from recsys.models.model import layout_of
 from recsys.runtime.memory import format_bytes
 from recsys.tracking.terminal import Terminal
-from recsys.training.rehearsal import is_rehearsal
-from recsys.training.resuming import inherited_encoding
-from recsys.training.run import check_model_module
+from recsys.training import overview
+from recsys.training.pipeline.cuts import choose_cuts
+from recsys.training.pipeline.overview import describe, table
 
 
-def print_plan(settings: Settings) -> None:
-    terminal, strategy = Terminal(), settings.strategy
-    check_model_module(settings.model.target)
-    schema, rows = data_shape(settings.data, settings.expected_data, terminal.say, inherited_encoding(settings))
-    ranks = 1 if strategy.kind == "single" else strategy.workers or find_cluster(strategy).size
-    start_tensorflow()
-    source = "as expected_data describes them" if settings.lacks_data else f"of {settings.data.kind}"
-    facts = {"data": f"{rows:,} training rows {source}"}
-    (_print_stages if strategy.kind == "pipeline" else _print_ranks)(settings, schema, rows, ranks, facts, terminal)
-    terminal.say("Memory includes optimizer state and counts hash tables as full. Activations come on top.")
-    if is_rehearsal(settings):
-        terminal.say("This is the real run. With these settings `train` would only rehearse it.")
-
-
-def _print_stages(
+def print_stages(
     settings: Settings, schema: Schema, rows: int, ranks: int, facts: dict[str, str], terminal: Terminal
 ) -> None:
-    from recsys.models.factory import declare_model
-    from recsys.training import overview
-    from recsys.training.pipeline.cuts import choose_cuts
-    from recsys.training.pipeline.overview import describe, table
-    from recsys.training.step import plan_tables
-
-    cuts, model = choose_cuts(settings, schema, ranks), declare_model(settings.model, schema, settings.seed)
-    plan = plan_tables(settings, model, 1).held_by_first_of(ranks)
+    cuts, model = (
+        choose_cuts(settings, schema, ranks),
+        declare_model(settings.model, schema, settings.seed, settings.tasks),
+    )
+    plan = plan_tables(settings, layout_of(model, settings.embedding), 1).held_by_first_of(ranks)
     terminal.facts(facts | overview.of_work(settings, model, plan, rows) | describe(settings, model, cuts))
     terminal.table(*table(settings, cuts, plan))
 
 
-def _print_ranks(
+def print_ranks(
     settings: Settings, schema: Schema, rows: int, ranks: int, facts: dict[str, str], terminal: Terminal
 ) -> None:
-    from recsys.embedding.rule import Rule
-    from recsys.models.factory import create_model
-    from recsys.training import overview
-    from recsys.training.step import plan_tables
-
-    model = create_model(settings.model, schema, settings.seed)
-    plan = plan_tables(settings, model, ranks)
+    model = create_model(settings.model, schema, settings.seed, settings.tasks)
+    plan = plan_tables(settings, layout_of(model, settings.embedding), ranks)
     terminal.facts(facts | overview.of_work(settings, model, plan, rows))
 
     def placement(name: str) -> str:
-        return (
-            f"rank {plan.owners[name]}"
-            if name in plan.owners
-            else "row_wise"
-            if name in plan.row_wise
-            else "replicated"
-        )
+        if name in plan.owners:
+            return f"rank {plan.owners[name]}"
+        return "row_wise" if name in plan.row_wise else "replicated"
 
     tables = [
         [

@@ -1,4 +1,4 @@
-"""All that a Trainer knows besides the weights. A checkpoint holds it, so fields may be added but never changed."""
+"""All that the loop knows besides the weights. A checkpoint holds it, so fields may be added but never changed."""
 
 from dataclasses import dataclass, field
 
@@ -12,6 +12,11 @@ class Tally:
     loss: float = 0.0
     timed_rows: int = 0
     seconds: float = 0.0
+
+    def add(self, rows: int, mean_loss: float, seconds: float | None) -> None:
+        self.rows, self.loss = self.rows + rows, self.loss + mean_loss * rows
+        if seconds is not None:
+            self.timed_rows, self.seconds = self.timed_rows + rows, self.seconds + seconds
 
     @property
     def rows_per_second(self) -> float | None:

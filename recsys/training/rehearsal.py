@@ -23,7 +23,7 @@ def resolve(settings: Settings, say: Callable[[str], None]) -> tuple[Settings, s
     if not is_rehearsal(settings):
         return settings.replace(rehearsal=False), None
     trainer = settings.trainer
-    schema, rows = data_shape(settings.data, settings.expected_data, say)
+    schema, rows = data_shape(settings, say)
     batch = min(trainer.global_batch_size, MOST_BATCH_ROWS)
     real_steps = trainer.total_steps(rows)
     steps = min(real_steps, MOST_STEPS)
@@ -38,6 +38,7 @@ def resolve(settings: Settings, say: Callable[[str], None]) -> tuple[Settings, s
     )
     values = settings.as_dict()
     values.update(rehearsal=True, init_from=None, expected_data=None, data=data.model_dump())
+    values["trainer"]["monitor"] = trainer.monitor.replace("gauc", "auc")  # generated rows have no groups
     if settings.strategy.device == "gpu":
         values["strategy"]["device"] = "auto"
     interval = 0 if trainer.eval_every_steps == 0 else -(-steps // 3)

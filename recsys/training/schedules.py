@@ -29,22 +29,11 @@ class Schedule:
         return f"constant {self._peak:g}"
 
 
-def decay_phases(settings: WarmupPoly | Cosine, total_steps: int, batch_size: int) -> tuple[int, int, int]:
-    """In the run's own steps: the length of the warm-up, the start of the decay, and its length."""
-
-    def rescaled(steps: int) -> int:
-        return steps * (settings.reference_batch_size or batch_size) // batch_size
-
-    warmup = rescaled(settings.warmup_steps)
-    start = warmup if settings.decay_start_step is None else rescaled(settings.decay_start_step)
-    return warmup, start, max(1, rescaled(settings.decay_steps) if settings.decay_steps else total_steps - start)
-
-
 class _WarmupDecay(Schedule):
     def __init__(self, settings: WarmupPoly | Cosine, peak: float, total_steps: int, batch_size: int) -> None:
         super().__init__(peak)
         self._settings, self._total_steps = settings, total_steps
-        self._warmup, self._start, self._length = decay_phases(settings, total_steps, batch_size)
+        self._warmup, self._start, self._length = settings.phases(total_steps, batch_size)
 
     def rate(self, step: int) -> float:
         done = min(max(step - self._start, 0) / self._length, 1)
@@ -83,7 +72,7 @@ class _Plateau(Schedule):
 def create_schedules(
     settings: Settings, total_steps: int, states: tuple[PlateauState | None, PlateauState | None] = (None, None)
 ) -> tuple[Schedule, Schedule]:
-    """Of the dense weights, and of the tables."""
+    """Returns the schedule of the dense weights, and that of the tables."""
     length = total_steps, settings.trainer.global_batch_size
     return (
         create_schedule(settings.schedule, settings.optimizer.lr, *length, states[0]),

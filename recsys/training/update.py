@@ -6,20 +6,20 @@ from typing import Any
 import tensorflow as tf
 
 from recsys.config.run import Settings
-from recsys.embedding.backend import Backend
-from recsys.embedding.sharded import ShardedTables
+from recsys.embedding.backend import Tables
 from recsys.training.dense_optimizer import DenseOptimizer
+from recsys.training.gradient_stepper import StepTensors
 from recsys.training.loss_scale import LossScale
 
 
 class Update:
-    """Of the `weights` among these variables, and of the tables. Its `state` is checkpointed."""
+    """Updates the `weights` among these variables, and the tables. Its `state` is checkpointed."""
 
-    def __init__(self, settings: Settings, variables: Mapping[str, tf.Variable], tables: Backend | ShardedTables):
+    def __init__(self, settings: Settings, variables: Mapping[str, tf.Variable], tables: Tables):
         trained = {name: variable for name, variable in variables.items() if variable.trainable}
         self.weights, self._tables = list(trained.values()), tables
         self._statistics = [variable for variable in variables.values() if not variable.trainable]
-        self._optimizer = DenseOptimizer(settings.optimizer, self.weights, settings.embedding.kind == "tf")
+        self._optimizer = DenseOptimizer(settings.optimizer, self.weights, not settings.fused_ops)
         slots = zip(trained, self._optimizer.state, strict=True)
         self.state = {f"{name}/{i}": slot for name, own in slots for i, slot in enumerate(own)}
         trainer = settings.trainer
@@ -45,19 +45,18 @@ class Update:
         gradients: list[tf.Tensor],
         row_gradients: Any,
         squared_norm: tf.Tensor | None,
-        step: tf.Tensor,
-        rates: tuple[tf.Tensor, tf.Tensor],
+        inputs: StepTensors,
         statistics: list[tf.Tensor],
     ) -> None:
         """`squared_norm` covers all ranks, so they all clip alike and all skip the same steps."""
         scale = None
         if self._clip_norm:
             scale = tf.cast(self._clip_norm / tf.maximum(tf.sqrt(squared_norm), self._clip_norm), tf.float32)
-        number = step - self.loss_scale.skipped if self.loss_scale else step  # Adam counts updates
+        number = inputs.step - self.loss_scale.skipped if self.loss_scale else inputs.step  # Adam counts updates
 
         def update() -> None:
-            self._optimizer.apply(gradients, number, rates[0], scale)
-            self._tables.apply(row_gradients, number, rates[1], scale)
+            self._optimizer.apply(gradients, number, inputs.rate, scale)
+            self._tables.apply(row_gradients, number, inputs.table_rate, scale)
 
         def skip() -> None:
             for variable, before in zip(self._statistics, statistics, strict=True):

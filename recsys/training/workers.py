@@ -16,12 +16,12 @@ from recsys.distribute.launcher import launch
 from recsys.distribute.rank import serve
 from recsys.errors import RecsysError
 from recsys.runs.folder import RunFolder
+from recsys.runs.resuming import inherited_encoding
 from recsys.runtime.signals import Interrupted
 from recsys.tracking import run_files
 from recsys.tracking.mlflow_link import MlflowLink
 from recsys.tracking.terminal import Terminal
-from recsys.training.agreement import check_agreement, check_same_model
-from recsys.training.resuming import inherited_encoding
+from recsys.training.agreement import check_agreement
 
 if TYPE_CHECKING:
     from recsys.distribute.communicator import Communicator
@@ -34,7 +34,9 @@ def run_workers(settings: Settings, cluster: Cluster, folder: RunFolder, mlflow:
     assert settings.strategy.kind != "single"
     with tempfile.TemporaryDirectory(prefix="recsys-") as name:
         handover = Path(name)
-        (handover / run_files.CONFIG).write_text(yaml.safe_dump(settings.as_dict() | {"run_dir": str(folder.path)}))
+        (handover / run_files.CONFIG).write_text(
+            yaml.safe_dump(settings.as_dict() | {"run_dir": str(folder.path)}, sort_keys=False)
+        )
         if sys.stdout.isatty() and not cluster.source:  # mpirun makes a terminal of any output
             (handover / _LIVE).touch()
 
@@ -62,26 +64,16 @@ def run_workers(settings: Settings, cluster: Cluster, folder: RunFolder, mlflow:
 
 
 def train_rank(handover: Path, peers: "Communicator") -> None:
-    from recsys.training.gpu_check import prepare_gpu
     from recsys.training.job import Job
 
     settings = parse_settings(yaml.safe_load((handover / run_files.CONFIG).read_bytes()))
-    data = open_data(settings.data, lambda _: None, inherited_encoding(settings))
+    data = open_data(settings.data, lambda _: None, inherited_encoding(settings), settings.tasks)
     check_agreement(settings, data, peers)
-    prepare_gpu(settings.embedding.kind)
     own = RunFolder(settings.run_dir)
     chief_path = peers.share(str(own.path.resolve()))[0]
     folder = own if peers.rank == 0 else RunFolder(chief_path)
     job = Job(settings, data, folder, Terminal(peers.rank > 0, (handover / _LIVE).exists()), peers)
-    check_same_model(job.step)
-    job.restore()
-    peers.share()  # a run that some rank cannot start leaves no folder
-    if peers.rank == 0:
-        job.begin()
-    (handover / _STARTED).touch()
-    peers.share()
-    if not (folder.path / run_files.CONFIG).exists():
-        raise RecsysError(f"cannot see {folder.path}; put run_dir on a file system that all hosts share")
+    job.begin((handover / _STARTED).touch)
     try:
         job.run()
     except Interrupted:

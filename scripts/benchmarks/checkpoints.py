@@ -15,10 +15,10 @@ from spread import spread
 
 from recsys.composition import compose
 from recsys.data.sources import open_data
-from recsys.evaluation.metrics import measure
 from recsys.runs.folder import RunFolder
 from recsys.runtime.machine import start_tensorflow
 from recsys.runtime.memory import peak_memory_bytes, reset_peak_memory
+from recsys.tasks import BINARY
 from recsys.tracking.terminal import Terminal
 
 
@@ -35,7 +35,7 @@ def time_metrics(rows: int) -> None:
     for start in range(0, rows, 1 << 20):
         part = logits[start : start + (1 << 20)]
         clicked[start : start + len(part)] = random.logistic(1, size=len(part)) < part
-    seconds = timed(lambda: measure(clicked, logits))
+    seconds = timed(lambda: BINARY.measure(clicked, logits))
     print(f"All metrics of {rows:,} scores: {seconds:.1f} s, peak memory {peak_memory_bytes() / 2**30:.2f} GiB")
 
 
@@ -49,12 +49,11 @@ def time_checkpoints(folder: Path, rounds: int) -> None:
     run.path.mkdir()
     reset_peak_memory()
     job = Job(settings, data, run, Terminal(quiet=True), SingleCommunicator())
-    trainer = job.trainer
-    trainer.train(20)
+    job.loop.train(20)
     training = peak_memory_bytes()
     seconds: dict[str, list[float]] = {name: [] for name in ("save", "restore", "copy", "copy and sync")}
     for _ in range(rounds):
-        trainer.train(1)
+        job.loop.train(1)
         seconds["save"].append(timed(job.save))
         seconds["restore"].append(timed(job.checkpoints.restore))
         saved = run.checkpoint(run.checkpoint_steps()[0])

@@ -9,8 +9,8 @@ import time
 from spread import spread
 
 from recsys.composition import compose
-from recsys.distribute.board import FOLDER_VARIABLE
 from recsys.distribute.cluster import find_cluster
+from recsys.distribute.heartbeats import FOLDER_VARIABLE
 from recsys.distribute.launcher import check_engine, launch
 from recsys.distribute.rank import serve
 from recsys.runtime.memory import format_bytes

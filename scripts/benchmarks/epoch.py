@@ -17,7 +17,9 @@ import tensorflow as tf  # noqa: E402
 
 from recsys.distribute.single import SingleCommunicator  # noqa: E402
 from recsys.runs.folder import RunFolder  # noqa: E402
+from recsys.tasks import BINARY  # noqa: E402
 from recsys.tracking.terminal import Terminal  # noqa: E402
+from recsys.training.evaluating import evaluate  # noqa: E402
 from recsys.training.job import Job  # noqa: E402
 
 
@@ -65,8 +67,12 @@ def main() -> None:
         job = Job(settings, data, RunFolder(f"{folder}/run"), Terminal(quiet=True), SingleCommunicator())
         job.begin()
         train, valid, size = data.datasets["train"], data.datasets["valid"], settings.trainer.global_batch_size
-        layers = [list(weight.shape) for name, weight in job.step.variables.items() if name.endswith("kernel")]
-        epoch = lambda: job.trainer.train(-(-train.rows // size)), lambda: job.trainer.evaluate(valid), job.save
+        layers = [list(weight.shape) for name, weight in job.stepper.state.variables.items() if name.endswith("kernel")]
+        epoch = (
+            lambda: job.loop.train(-(-train.rows // size)),
+            lambda: evaluate(job.stepper, BINARY, valid, size, 1),
+            job.save,
+        )
         products = floor(layers, train.rows, size, training=True), floor(layers, valid.rows, size, training=False)
         rounds = [(seconds(*epoch), seconds(*products)) for _ in range(arguments.rounds + 1)][1:]
     print("epoch, s          ", spread([ours for ours, _ in rounds], 2))

@@ -13,13 +13,14 @@ def create(workload: Workload, system: str) -> dict[str, Measure]:
     import numpy as np
     import tensorflow as tf
 
-    from recsys.data.batches import Batch
+    from recsys.data.batch import Batch
     from recsys.data.sources import open_data
     from recsys.distribute.single import SingleCommunicator
     from recsys.runs.folder import RunFolder
     from recsys.runtime.compiled import Compiled
     from recsys.tracking.terminal import Terminal
     from recsys.training.job import Job
+    from recsys.training.stepper import StepInputs
 
     sizes = [max(1, size // 100) for size in workload.table_sizes]
     variant = {
@@ -33,13 +34,12 @@ def create(workload: Workload, system: str) -> dict[str, Measure]:
     data, folder = open_data(settings.data, print), RunFolder(str(workload.folder / f"run-{system}"))
     job = Job(settings, data, folder, Terminal(), SingleCommunicator())
     folder.path.mkdir(exist_ok=True)
-    rows = workload.batches()
+    rows = [Batch(labels=labels, dense=dense, ids=ids) for labels, dense, ids in workload.batches()]
     if system == "sok_small":
         numbers = np.arange(len(rows) * workload.batch_size).reshape(len(rows), -1)
         rows = [data.datasets["train"].take(batch) for batch in numbers]
-    mask = np.ones(workload.batch_size, np.float32)
-    batches = [Batch(*map(tf.constant, (*batch[:3], mask)), workload.batch_size) for batch in rows]
-    tables = job.step.tables
+    batches = [batch.padded(batch.rows).map(tf.constant).replace(global_rows=batch.rows) for batch in rows]
+    tables = job.stepper.state.tables
     gradients = tf.random.stateless_normal([workload.batch_size, sum(tables.layout.widths)], [0, 0], stddev=1e-4)
 
     updates = tf.Variable(0, dtype=tf.int64)
@@ -55,13 +55,13 @@ def create(workload: Workload, system: str) -> dict[str, Measure]:
         lookup_and_update(batch.ids)
 
     def step(number: int) -> None:
-        job.step.train(batches[number % len(batches)], number + 1, workload.lr, workload.lr)
+        job.stepper.step(batches[number % len(batches)], StepInputs(number + 1, workload.lr, workload.lr))
 
     def embeddings(number: int) -> None:
         lookup_and_update(batches[number % len(batches)].ids)
 
     def trainer(_: int) -> int:
-        job.trainer.train(_TRAINER_STEPS)
+        job.loop.train(_TRAINER_STEPS)
         return _TRAINER_STEPS
 
     if "hash" in system:

@@ -59,7 +59,7 @@ def test_every_key_has_a_role_and_a_description():
         ("optimizer.lr=nan", "optimizer.lr must be a finite number"),
         ("trainer.epochs=1.5", "trainer.epochs must be an integer, got 1.5"),
         ("trainer.epochs=true", "trainer.epochs must be an integer, got True"),
-        ("trainer.monitor=f1", "trainer.monitor must be 'auc' or 'logloss', got 'f1'"),
+        ("trainer.monitor=f1", "trainer.monitor: there is no metric f1; choose from auc, logloss"),
         ("trainer.target_auc=80", "trainer.target_auc must be less than or equal to 1, got 80"),
         ("model.top_hidden=[8,0]", "model.top_hidden must be greater than or equal to 1, got 0"),
         ("model.top_hidden=[8,1]", "the logit is implied; write [8]"),
@@ -119,7 +119,7 @@ def test_counts_may_be_written_with_an_exponent():
 
 @pytest.mark.parametrize(
     ("module", "absent"),
-    [("recsys.config.parse", {"hydra", "numpy"}), ("recsys.training.run", {"tensorflow", "mlflow", "polars"})],
+    [("recsys.config.parse", {"hydra", "numpy"}), ("recsys.commands.train", {"tensorflow", "mlflow", "polars"})],
 )
 def test_checking_the_input_needs_no_slow_import(module, absent):
     code = f"import sys, {module}; print(*sys.modules)"

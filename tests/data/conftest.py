@@ -12,6 +12,6 @@ def divide(monkeypatch):
         monkeypatch.setattr(fields, "SPAN_BYTES", span)
         monkeypatch.setattr(streams, "CHUNK_CHARACTERS", chunk)
         monkeypatch.setattr(parquet, "CHUNK_VALUES", chunk // 10)
-        monkeypatch.setattr(pieces, "RUN_BYTES", run)
+        monkeypatch.setattr(pieces, "GROUP_BYTES", run)
 
     return divide

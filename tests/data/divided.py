@@ -1,20 +1,20 @@
-"""`python -m tests.data.divided ...` is recsys with small shards. With STALL=NAME it hangs in that task's folder."""
+"""`python -m tests.data.divided ...` is recsys with small shards. With STALL=NAME it hangs in that job's folder."""
 
 import os
 import time
 from pathlib import Path
 
 from recsys import cli
-from recsys.data.preparing import pieces, tasks
+from recsys.data.preparing import pieces, work
 from recsys.data.reading import fields, streams
 
-fields.SPAN_BYTES, streams.CHUNK_CHARACTERS, pieces.RUN_BYTES = 20_000, 8000, 9000
-remembered = tasks.Ticket.remembered
+fields.SPAN_BYTES, streams.CHUNK_CHARACTERS, pieces.GROUP_BYTES = 20_000, 8000, 9000
+remembered = work.WorkContext.remembered
 
 
-def logged(ticket, name, kind, work):
+def logged(context, name, kind, compute):
     def work_and_log():
-        result, step = work(), f"{ticket.folder.name}/{name}"
+        result, step = compute(), f"{context.folder.name}/{name}"
         if step == os.environ.get("STALL"):
             Path("stalled").touch()
             time.sleep(600)
@@ -22,9 +22,9 @@ def logged(ticket, name, kind, work):
             file.write(step + "\n")
         return result
 
-    return remembered(ticket, name, kind, work_and_log)
+    return remembered(context, name, kind, work_and_log)
 
 
 if __name__ == "__main__":
-    tasks.Ticket.remembered = logged
+    work.WorkContext.remembered = logged
     cli.main()

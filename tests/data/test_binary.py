@@ -106,4 +106,4 @@ def test_a_root_is_read_by_its_folders_whatever_files_lie_beside_them(stray):
     opened, _ = load("data=binary", f"data.path={generated.folder}")
     assert opened.datasets.keys() == generated.datasets.keys()
     for split, dataset in generated.datasets.items():
-        np.testing.assert_equal(all_rows(opened.datasets[split]), all_rows(dataset))
+        np.testing.assert_equal(vars(all_rows(opened.datasets[split])), vars(all_rows(dataset)))

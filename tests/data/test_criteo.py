@@ -92,8 +92,7 @@ def test_files_as_people_save_them_give_the_same_rows(form):
     clean, _ = read(as_text(ROWS), name="clean.tsv")
     saved = (gzip.compress(as_text(ROWS).encode()), "day_0.gz") if form == "gzip" else (FORMS[form], "log.txt")
     rows, warnings = read(saved[0], name=saved[1])
-    for found, expected in zip(rows, clean, strict=True):
-        np.testing.assert_array_equal(found, expected)
+    np.testing.assert_equal(vars(rows), vars(clean))
     short = sum(row[-1] == "" for row in ROWS)
     assert {re.search(r"(\d+) rows", w)[1] for w in warnings} == ({str(short)} if form == "stripped tabs" else set())
 

@@ -108,8 +108,7 @@ def test_a_cache_with_bags_and_extras_opens_as_binary_data():
     data, _ = load("data=table", "data.path=t.csv", "data.label=y", "data.weight=w", "data.group=w")
     again, _ = load("data=binary", f"data.path={data.folder}")
     assert again.schema == data.schema
-    for found, expected in zip(all_rows(again.datasets["valid"]), all_rows(data.datasets["valid"]), strict=True):
-        np.testing.assert_array_equal(found, expected)
+    np.testing.assert_equal(vars(all_rows(again.datasets["valid"])), vars(all_rows(data.datasets["valid"])))
 
 
 def test_every_setting_that_can_change_the_bytes_names_the_folder():

@@ -15,6 +15,9 @@ import pytest
 import yaml
 
 from recsys import RecsysError
+from recsys.config.sources import Table
+from recsys.data.reading.fields import Span, Wanted
+from recsys.data.reading.table import open_table
 from tests.toys import all_rows, as_text, load
 
 HEADER = ["click", "price", "user_id", "site", "tags", "city"]
@@ -82,6 +85,17 @@ FORMS = {
     "semicolons and decimal commas": (table(column(1, lambda price: price.replace(".", ",")), ";"),),
     "quoted decimal commas": (quoted([HEADER, *column(1, lambda x: x.replace(".", ","))]), "data.decimal_comma=true"),
     "another delimiter": (table(ROWS, "^"), "data.delimiter='^'"),
+    "two colons": (table(ROWS, "::"), "data.delimiter=::"),
+    "two colons, unannounced": (table(ROWS, "::"),),
+    "two colons and quotes": (quoted(NOTES).replace(",", "::"), "data.delimiter=::"),
+    "ctrl-a": (table(ROWS, "\x01"), "data.delimiter=\x01"),
+    "ctrl-a, escaped": (table(ROWS, "\x01"), r"data.delimiter=\001"),
+    "ctrl-a, unannounced": (as_text([[one or r"\N" for one in row] for row in ROWS], "\x01"), f"data.columns={HEADER}"),
+    "a delimiter of two bytes": (table(ROWS, "§"), "data.delimiter=§"),
+    "a mark for one column": (
+        table([[*row[:1], row[1] or "-1", *row[2:5], row[5] or "a"] for row in ROWS]),
+        *("+data.features.price.missing_values=-1", "+data.features.city.missing_values=[a]"),
+    ),
     "bom and crlf": ("\ufeff" + table(ROWS, end="\r\n"),),
     "cr": (table(ROWS, end="\r"),),
     "spaces": (table(ROWS, " , "),),
@@ -126,8 +140,7 @@ def test_a_table_as_people_save_it_gives_the_same_rows(form):
     clean, _ = read(CLEAN, name="clean.csv")
     data, said = read(*FORMS[form], name=form if form.startswith("t.") else "t.csv")
     assert (data.schema, data.fingerprint) == (clean.schema, clean.fingerprint)
-    for found, expected in zip(all_rows(data.datasets["train"]), all_rows(clean.datasets["train"]), strict=True):
-        np.testing.assert_array_equal(found, expected)
+    np.testing.assert_equal(vars(all_rows(data.datasets["train"])), vars(all_rows(clean.datasets["train"])))
     assert any(line.startswith("warning") for line in said) == (form in ("title", "stripped tabs"))
 
 
@@ -161,6 +174,22 @@ def test_what_is_inferred_is_printed_as_config_that_gives_the_same_rows():
     )
     assert again.fingerprint == data.fingerprint
     assert said[-1] == "Columns that are not declared, and so not read: row"
+
+
+def test_a_column_may_have_its_own_marks_of_missing_values():
+    text = "click,country,city,since,price\n" + "1,NA,NA,1970-01-01 00:00:00,0\n0,DE,0,2024-01-02,2.5\n" * 5
+    marks = {"country": "[]", "since": "[1970-01-01]", "price": "[0]"}
+    data, _ = read(text, *(f"+data.features.{name}.missing_values={own}" for name, own in marks.items()))
+    rows = all_rows(data.datasets["train"])
+    assert (rows.ids[:2] > 0).tolist() == [[True, False, False], [True, True, True]]
+    assert data.encoding.numbers[0].mean == 2.5
+
+
+def test_a_delimiter_within_quotes_and_a_backslash_outside_them_are_text():
+    Path("t.csv").write_text('click::a::b\n1::"x::y"::\\N\n0::"\\""::c:\\d\n')
+    file = open_table(Path("t.csv"), Table(delimiter="::", quotes="backslash"), "click", print)
+    (chunk,) = file.chunks(Span(), Wanted(["a", "b"], ["\\N"]))
+    assert chunk.split().table.select("c0", "c1").rows() == [("x::y", None), ('"', "c:\\d")]
 
 
 def test_columns_are_found_by_name_in_each_file():
@@ -233,6 +262,7 @@ FAULTS = {
     ", line 122: 3 fields, expected 6, and the file ends here": (table([*WHOLE, WHOLE[0][:3]])[:-1],),
     ", line 52: 5 fields, expected 6": (table([*ROWS[:50], WHOLE[0][:5], WHOLE[1][:5], *ROWS[50:]]),),
     ", line 91: a quote is not closed": (changed(91, 5, '"Lima'),),
+    ", line 1: a quote is not closed": (table(ROWS * 400).replace("city", '"city'),),
     ", line 7: a quote joins 9 lines": (
         table([[*row[:5], {5: '"a', 13: '12"'}.get(i, "x")] for i, row in enumerate(WHOLE)]),
     ),

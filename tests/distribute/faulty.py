@@ -6,22 +6,25 @@ Naming `Model` as the run's model installs it in each worker.
 import os
 import signal
 import time
+from pathlib import Path
 
 from recsys.models import DCN as Model  # noqa: F401
-from recsys.training.trainer import Trainer
+from recsys.training import loop
 
-_evaluate = Trainer.evaluate
+_evaluate = loop.evaluate
 
 
-def _evaluate_with_fault(trainer, dataset):
+def _evaluate_with_fault(stepper, *arguments):
     kind, rank = os.environ["FAULT"].split(":")
-    if trainer._step.peers.rank == int(rank):
+    stepper.state.peers.share()  # or the fault could break a peer's last step
+    if stepper.state.peers.rank == int(rank):
+        Path("struck").touch()  # for impatient.py
         if kind == "raises":
             raise ZeroDivisionError("the planted fault")
         if kind == "hangs":
             time.sleep(1000)
         os.kill(os.getpid(), signal.Signals[kind])
-    return _evaluate(trainer, dataset)
+    return _evaluate(stepper, *arguments)
 
 
-Trainer.evaluate = _evaluate_with_fault
+loop.evaluate = _evaluate_with_fault

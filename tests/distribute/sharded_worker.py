@@ -14,10 +14,10 @@ def compare(peers):
     import tensorflow as tf
 
     from recsys.config.strategy import Mirrored
+    from recsys.embedding.placing import create_backend
     from recsys.embedding.planner import make_plan
     from recsys.embedding.rule import Rule
     from recsys.embedding.sharded import ShardedTables
-    from recsys.embedding.tables import create_backend
     from tests.reference import KEYS, OPTIMIZERS, contents, random_layout
 
     for seed in range(36):
@@ -53,7 +53,8 @@ def count_collectives(peers):
 
     from recsys.composition import compose
     from recsys.data.schema import Schema
-    from recsys.training.step import Step
+    from recsys.tasks import BINARY
+    from recsys.training.minibatch import MinibatchStepper
 
     counts = []
     for copies in (1, 5):
@@ -62,10 +63,13 @@ def count_collectives(peers):
             settings = compose(
                 ["strategy=mirrored", "strategy.sharding=replicated", f"+strategy.table_sharding={{{wishes}}}"]
             )
-        step = Step(settings, Schema.numbered(2, [(50, 1), (50, 2), (5, 1), (70000, 1)] * copies), peers)
-        shapes = [([7], "float64"), ([8], "float32"), ([8, 2], "float32"), ([8, 5 * copies], "int32"), ([8], "float32")]
-        specs = [tf.TensorSpec(*shape) for shape in shapes]
-        graph = tf.function(step._train, autograph=False).get_concrete_function(*specs, None, None).graph
+        step = MinibatchStepper(
+            settings, Schema.numbered(2, [(50, 1), (50, 2), (5, 1), (70000, 1)] * copies), BINARY, peers
+        )
+        rows = np.ones(8, np.float32)
+        batch = {"labels": rows, "dense": np.ones((8, 2), np.float32), "ids": np.ones((8, 5 * copies), np.int32)}
+        tensors = [tf.constant(values) for values in (np.ones(7), *batch.values(), rows)]
+        graph = step._compiled_train(None)._trace(tensors, 1, [*batch, "mask"]).graph
         counts.append(sorted(op.type for op in graph.get_operations() if op.type.startswith("Collective")))
     expected = ["CollectiveAllToAllV2"] * 3 + ["CollectiveGatherV2"] * 2 + ["CollectiveReduceV2"] * 2
     assert counts == [expected, expected], counts
@@ -75,27 +79,36 @@ def skip_when_one_rank_overflows(peers):
     import numpy as np
 
     from recsys.composition import compose
-    from recsys.data.batches import Batch
+    from recsys.data.batch import Batch
     from recsys.data.schema import Schema
-    from recsys.training.step import Step
+    from recsys.tasks import BINARY
+    from recsys.training.minibatch import MinibatchStepper
+    from recsys.training.stepper import StepInputs
 
     with COMPOSING:
         sharding = "+strategy.table_sharding={C1:row_wise,C2:table_wise,C3:replicated}"
         settings = compose(["strategy=mirrored", sharding, "model.batch_norm=true", "trainer.precision=mixed_float16"])
-    step, random = Step(settings, Schema.numbered(2, [(50, 1)] * 3), peers), np.random.default_rng(peers.rank)
-    rows = np.float32([0, 1] * 4), random.random((8, 2), np.float32), random.integers(50, size=(8, 3), dtype=np.int32)
+    step, random = (
+        MinibatchStepper(settings, Schema.numbered(2, [(50, 1)] * 3), BINARY, peers),
+        np.random.default_rng(peers.rank),
+    )
+    dense, ids = random.random((8, 2), np.float32), random.integers(50, size=(8, 3), dtype=np.int32)
+    batch = Batch(labels=np.float32([0, 1] * 4), dense=dense, ids=ids, global_rows=8 * peers.size).padded(8)
 
     def state():
-        held = [part for name in step.plan.layout.tables for rows in step.tables.read(name, True) for part in rows[1:]]
-        return [*held, *(variable.numpy() for variable in step.variables.values())]
+        held = [
+            part
+            for name in step.state.plan.layout.tables
+            for rows in step.state.tables.read(name, True)
+            for part in rows[1:]
+        ]
+        return [*held, *(variable.numpy() for variable in step.state.variables.values())]
 
     for number, weight in enumerate([1e9 if peers.rank == 1 else 1e-3, 1e-3], 1):
         before = state()
-        step.train(
-            Batch(*rows, np.ones(8, np.float32), 8 * peers.size, np.full(8, weight, np.float32)), number, 0.1, 0.1
-        )
+        step.step(batch.replace(weights=np.full(8, weight, np.float32)), inputs := StepInputs(number, 0.1, 0.1))
         assert all(map(np.array_equal, before, state())) == (number == 1)
-        assert step.gauges() == {"loss_scale": 2**14, "skipped_steps": 1}
+        assert step.gauges(inputs).items() >= {"loss_scale": 2**14, "skipped_steps": 1}.items()
 
 
 def share_long_values_and_sum_mixed_types(peers):

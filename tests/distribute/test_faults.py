@@ -16,6 +16,7 @@ from recsys import RecsysError
 from recsys.config.strategy import Horovod
 from recsys.distribute.cluster import Cluster
 from recsys.distribute.launcher import launch, loopback_environment
+from tests.forking import AFRESH
 from tests.toys import TOY, as_text, criteo_rows, result_of, wait_for
 
 RUN = [*TOY, "model=dcn", "run_dir=run"]
@@ -61,7 +62,10 @@ def tf_configs(count):
     ],
 )
 def test_a_faulty_rank_is_named_and_ends_the_run(recsys, processes, strategy, fault, message):
-    done = recsys(*FAULTY, f"strategy={strategy}", SOON, FAULT=fault)
+    options = [*FAULTY, f"strategy={strategy}", "strategy.timeout_seconds=60"]
+    waits = fault.startswith(("hangs", "SIGSTOP"))
+    ties = AFRESH if fault.startswith("SIG") or strategy == "horovod" else {}  # the launcher and mpirun go by pids
+    done = recsys(*options, module="tests.distribute.impatient" if waits else "recsys", FAULT=fault, **ties)
     assert done.returncode == 1
     assert f"error: {message}" in done.stderr
     assert not processes()
@@ -72,6 +76,7 @@ def test_a_faulty_rank_is_named_and_ends_the_run(recsys, processes, strategy, fa
 
 @pytest.mark.parametrize("strategy", ["multiworker", "horovod"])
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.afresh
 def test_workers_listen_on_loopback_and_end_with_the_launcher(start, processes, strategy, ending):
     launcher = start(
         *RUN, f"strategy={strategy}", "trainer.epochs=100000", under=["setsid", "env", "--default-signal=INT"]
@@ -158,6 +163,7 @@ def test_a_rank_that_never_starts_is_named(recsys):
 
 
 @pytest.mark.parametrize("fault", ["SIGKILL:2", "SIGSTOP:2"])
+@pytest.mark.afresh
 def test_on_a_cluster_every_rank_names_the_one_that_failed(start, processes, fault):
     commands = [start(*FAULTY, "strategy=multiworker", SOON, TF_CONFIG=config, FAULT=fault) for config in tf_configs(3)]
     for _, stderr, code in finish(commands):

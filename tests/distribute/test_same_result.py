@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.runtime.gpus import EMULATE_VARIABLE
-from recsys.training import run
 from tests.toys import TOY, curve, result_of, saved_weights, train_in_one_launch, write_binary
 
 # 100 rows do not divide by 3, and the 950 of an epoch leave a last batch in which one rank has no row.
@@ -40,6 +40,10 @@ CASES = {
         "model=dcn trainer.keep_best=true trainer.max_steps=90 trainer.patience_evals=1 data.rows=200",
         MIXED,
     ),
+    "own tables": (
+        "model._target_=tests.models.custom.Apart +model.hashed=true data.ids_per_row=[2,3,1,2] trainer.clip_norm=0.3",
+        "+strategy.table_sharding={pair:replicated,rest:row_wise}",
+    ),
     "sorted labels": ("", "strategy.sharding=row_wise"),
     "out of time": ("trainer.max_seconds=1e-9", ""),
     "xla, profiled": ("trainer.xla=true model.batch_norm=false", f"{MIXED} tracking.profile_steps=[3,5]"),
@@ -55,7 +59,7 @@ LAUNCHES = {
     ("multiworker", 1): ["bags"],
     ("multiworker", 12): ["bags"],
     ("mirrored", 11): ["bags"],
-    ("multiworker on GPUs", 2): ["bags", "hash tables", "one table"],
+    ("multiworker on GPUs", 2): ["bags", "hash tables", "one table", "own tables"],
     ("mirrored on GPUs", 2): ["true adam", "stock ops"],
 }
 
@@ -78,7 +82,7 @@ def runs(tmp_path_factory):
 
     @functools.cache
     def alone(case):
-        run.train(settings(case, "single"))
+        train_run(settings(case, "single"))
 
     @functools.cache
     def together(kind, workers):

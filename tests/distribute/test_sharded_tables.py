@@ -19,6 +19,7 @@ def test_the_assertions_of_a_check_hold_on_every_rank(check):
     on_three_ranks(check)
 
 
+@pytest.mark.afresh
 def test_a_worker_that_cannot_start_is_not_taken_for_a_success():
     with pytest.raises(RecsysError, match="ranks 0, 1, 2 ended early with exit status 1"):
         on_three_ranks("no_such_check")

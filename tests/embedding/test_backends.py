@@ -6,11 +6,13 @@ import tensorflow as tf
 from scipy import stats
 
 from recsys import RecsysError, config
-from recsys.embedding import tables as backends
+from recsys.embedding import placing
 from recsys.embedding.backend import TableRows
 from recsys.embedding.initial_values import initial_values
 from recsys.embedding.on_gpu import GpuBackend
 from recsys.embedding.spec import Layout, Lookup, TableSpec
+from recsys.runtime.gpus import Gpu
+from recsys.runtime.placement import Placement
 from tests import reference
 from tests.reference import KEYS, OPTIMIZERS, contents, name_of, random_layout
 
@@ -19,7 +21,12 @@ ONE = tf.constant(1, tf.int64)
 
 
 def create_backend(name, *arguments):
-    return GpuBackend(*arguments) if name == "gpu" else backends.create_backend(name, *arguments)
+    if name != "gpu":
+        return placing.create_backend(name, *arguments)
+    with Placement(gpu=Gpu(0, "emulated", "0", 1 << 34, 9, emulated=True)).entered():
+        backend = placing.create_backend("sok", *arguments)
+    assert isinstance(backend, GpuBackend)
+    return backend
 
 
 def single(table, length=1, pooling="sum"):

@@ -7,10 +7,10 @@ import tensorflow as tf
 from recsys import RecsysError, config
 from recsys.config.strategy import Multiworker
 from recsys.embedding import HashPolicy
+from recsys.embedding.placing import create_backend
 from recsys.embedding.planner import make_plan
 from recsys.embedding.rule import Rule
 from recsys.embedding.spec import Layout, Lookup, Part, TableSpec
-from recsys.embedding.tables import create_backend
 
 SGD = config.Sgd(lr=0.1)
 

@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.python.framework import kernels as registry
 
 from recsys.composition import compose
 from recsys.data.batches import Batches
@@ -14,7 +13,10 @@ from recsys.distribute.communicator import GPU_TYPES
 from recsys.runtime import kernels
 from recsys.runtime.compiled import Compiled
 from recsys.runtime.gpu_coverage import ops_without_gpu_kernel
-from recsys.training.step import Step
+from recsys.runtime.tf_internals import registered_kernels
+from recsys.tasks import BINARY
+from recsys.training.minibatch import MinibatchStepper
+from recsys.training.stepper import StepInputs
 from tests.toys import TOY, TOY_DATA, load
 
 SHARDED = (
@@ -49,20 +51,20 @@ class Recorded(Exception):
 
 
 def graphs(overrides, monkeypatch):
-    """Of training and of scoring, with the arguments that `Step` itself passes."""
+    """Returns the graphs of training and of scoring, with the arguments that the stepper itself passes."""
     base = [*TOY_DATA, "model.embedding_dim=4"] if overrides.startswith("model=") else TOY
     settings, data = compose([*base, *overrides.split()]), load(*base, *overrides.split())[0]
     peers = Traced(settings.strategy.workers)
-    step, found = Step(settings, data.schema, peers), []
+    step, found = MinibatchStepper(settings, data.schema, BINARY, peers), []
     batch = Batches(data.datasets["train"], 16, seed=0)[0]
 
-    def record(self, *arrays):
-        specs = [None if array is None else tf.TensorSpec(array.shape, array.dtype) for array in arrays]
-        found.append(self._function.get_concrete_function(*specs).graph)
+    def record(self, *arrays, **named):
+        specs = [tf.TensorSpec(array.shape, array.dtype) for array in (*arrays, *named.values())]
+        found.append(self._trace(specs, len(arrays), list(named)).graph)
         raise Recorded
 
     monkeypatch.setattr(Compiled, "__call__", record)
-    for call in (lambda: step.train(batch, 1, 0.1, 0.1), lambda: step.score(batch)):
+    for call in (lambda: step.step(batch, StepInputs(1, 0.1, 0.1)), lambda: step.score(batch)):
         with pytest.raises(Recorded):
             call()
     return found
@@ -87,7 +89,7 @@ def waits(graph):
     """Inputs that an op needs in the host's memory, although the GPU computes them from the batch or the weights."""
     computed, found = set(), []
     for op in graph.get_operations():
-        registered = registry.get_registered_kernels_for_op(op.type).kernel
+        registered = registered_kernels(op.type)
         fitting = [
             kernel
             for kernel in registered

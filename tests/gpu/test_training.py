@@ -11,14 +11,17 @@ from recsys.composition import compose
 from recsys.distribute.single import SingleCommunicator
 from recsys.embedding import on_gpu
 from recsys.embedding.backend import TableRows
+from recsys.embedding.placing import create_backend
 from recsys.embedding.spec import Layout, Lookup, TableSpec
-from recsys.embedding.tables import create_backend
 from recsys.runtime import kernels
 from recsys.runtime.gpus import EMULATE_VARIABLE
+from recsys.tasks import BINARY
 from recsys.training import gpu_check, overview
-from recsys.training.step import Step
+from recsys.training.minibatch import MinibatchStepper
+from recsys.training.stepper import StepInputs
 from tests.reference import contents
 from tests.toys import TOY, load, result_of, saved_weights, train
+from tests.training.test_step import ADAGRAD, create, weights
 
 ONE = tf.constant(1, tf.int64)
 
@@ -81,10 +84,29 @@ def test_start_up_says_where_the_tables_are(gpu, monkeypatch, overrides, card, b
     monkeypatch.setattr(kernels, "has_cuda", lambda: built)
     settings = compose([*TOY, *overrides.split()])
     with dataclasses.replace(gpu, gpu=gpu.gpu._replace(**card)).entered():
-        step = Step(settings, load(*TOY)[0].schema, SingleCommunicator())
-        assert overview.of_work(settings, step.model, step.plan, 1000)["tables in"].startswith(said)
+        step = MinibatchStepper(settings, load(*TOY)[0].schema, BINARY, SingleCommunicator())
+        assert overview.of_work(settings, step.state.model, step.state.plan, 1000)["tables in"].startswith(said)
         assert ("our CUDA kernels, which passed" in overview.of_machine(settings)) == (not card)
-    assert isinstance(step.tables, on_gpu.GpuBackend) == (said == "the GPU's memory")
+    assert isinstance(step.state.tables, on_gpu.GpuBackend) == (said == "the GPU's memory")
+
+
+def test_each_table_gets_its_own_device_and_the_step_is_that_of_the_host(gpu):
+    overrides = "model._target_=tests.models.custom.Apart +model.hashed=true data.ids_per_row=[2,3,1,2]"
+    overrides += f" {ADAGRAD} trainer.clip_norm=0.1"
+    split, batches = create(overrides)
+    said = overview.of_work(compose([*TOY, *overrides.split()]), split.state.model, split.state.plan, 1000)
+    assert said["tables in"] == "the GPU's memory, but for 1 hash table in the host's"
+    assert isinstance(split.state.tables._holders["pair"], on_gpu.GpuBackend)
+    first = contents(split.state.tables, "pair")[1]
+    losses = [split.step(batches[i], StepInputs(i + 1, 0.1, 0.5)).loss for i in range(5)]
+    with gpu.on_host():
+        whole, _ = create(overrides)
+        assert [whole.step(batches[i], StepInputs(i + 1, 0.1, 0.5)).loss for i in range(5)] == pytest.approx(losses)
+        expected, counts = weights(whole), whole.state.tables.hash_counts()
+    for name, values in weights(split).items():
+        np.testing.assert_allclose(values, expected[name], atol=1e-6, err_msg=name)
+    assert split.state.tables.hash_counts() == counts
+    assert not np.allclose(first, expected["table pair"])
 
 
 def test_a_kernel_that_disagrees_with_stock_ops_stops_the_run(gpu, monkeypatch):
@@ -92,7 +114,7 @@ def test_a_kernel_that_disagrees_with_stock_ops_stops_the_run(gpu, monkeypatch):
     monkeypatch.setattr(on_gpu, "describe_tables", lambda *given: describe(*given) | {"initial_accumulator": 0.11})
     monkeypatch.setattr(tf.config.experimental, "enable_op_determinism", lambda: None)  # it would outlast the test
     with pytest.raises(RecsysError, match=r"on GPU 0 .* under sgd differs from stock ops by .*embedding=tf"):
-        gpu_check.prepare_gpu("sok")
+        gpu_check.prepare_gpu("sok", fused_ops=True)
 
 
 def test_a_run_moves_from_a_cpu_to_a_gpu_and_ends_as_it_would_have(recsys):

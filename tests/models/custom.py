@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from recsys.embedding import HashPolicy
 from recsys.models import MLP, Block, Concatenate, Dense, DotInteraction, Model
 
 
@@ -17,6 +18,21 @@ class TwoWidths(Model):
         self.add("dots", DotInteraction(embedding_dim))
         self.add("x", Concatenate(), "wide", "dots", "dense")
         self.add("top", MLP(top_hidden, dropout, batch_norm))
+        self.add("logit", Dense(1))
+
+
+class Apart(Model):
+    """Tables declared apart from their lookups. The first two features share one, which is also read unpooled."""
+
+    def __init__(self, schema, hashed=False, **unused):
+        super().__init__(schema)
+        first, second, *others = schema.bag_lengths
+        self.add_table("pair", 4)
+        self.add_table("rest", 3, hash=HashPolicy() if hashed else None)
+        self.add_lookup("pooled", {**dict.fromkeys(others, "rest"), second: "pair"}, "mean")
+        self.add_lookup("each", {first: "pair"}, "none")
+        self.add("x", Concatenate(), "pooled", "each", "dense")
+        self.add("top", MLP([8]))
         self.add("logit", Dense(1))
 
 
@@ -86,3 +102,24 @@ class Tied(Model):
 class OwnCall(TwoWidths):
     def call(self, dense, vectors, *, context):
         return 2 * super().call(dense, vectors, context=context)
+
+
+class _Sum(Block):
+    def call(self, x, *, context):
+        return tf.reduce_sum(x, axis=1, keepdims=True)
+
+
+class SummedFilms(Model):
+    """Its logit does not tell in which column an id stood."""
+
+    def __init__(self, schema, **unused):
+        super().__init__(schema)
+        self.embed(2, shared=True)
+        self.add("logit", _Sum())
+
+
+class OwnLogits(Model):
+    def __init__(self, schema, **unused):
+        super().__init__(schema)
+        self.embed(2)
+        self.add("logits", Dense(len(schema.tasks)))

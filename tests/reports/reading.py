@@ -6,9 +6,10 @@ from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
+from recsys.commands.report import report
 from recsys.config.parse import parse_section
 from recsys.config.report import Report
-from recsys.reports.report import gather, report
+from recsys.reports.report import gather
 
 
 def write(**keys):

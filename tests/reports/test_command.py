@@ -55,7 +55,7 @@ def test_the_command_on_real_runs(real, recsys):
 
 
 def test_a_run_of_format_1():
-    write(input=str(ROOT / "tests/runs/format-1"), output="out")
+    write(input=str(ROOT / "tests/runs/format-1/run"), output="out")
     (row,) = records("out/report.csv")
     assert [row[key] for key in ("model", "n", "valid_auc", "valid_auc_std", "test_auc")] == [
         *("dcnv2", "1", "0.75", "", "0.65625")
@@ -99,7 +99,7 @@ def test_the_report_of_a_glob_goes_beside_its_matches(copy):
         ({"input": "runs/b"}, r"no run in runs/b can be reported \(1 interrupted\)"),
         ({"output": "runs/a/result.json"}, "output: runs/a/result.json is a file"),
         ({"output": "runs/a/result.json/x"}, "output: cannot write to"),
-        ({"metric": "accuracy"}, "metric must be 'auc' or 'logloss'"),
+        ({"metric": "f1"}, "metric must be one such as auc"),
     ],
 )
 def test_bad_input_is_named(copy, keys, message):

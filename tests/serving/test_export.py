@@ -12,12 +12,12 @@ import tensorflow as tf
 from mlflow.pyfunc import PythonModelContext
 
 from recsys import RecsysError
+from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.data.encoding import Category, Encoding
 from recsys.data.reading import keys
 from recsys.data.reading.fields import bare
 from recsys.serving import graph_encoding
-from recsys.training import run
 from tests.toys import TOY_DATA, TOY_MODEL, as_text, click_table, command, criteo_rows
 
 COMMON = [*TOY_MODEL, "optimizer.lr=0.03", "trainer.max_steps=5", "tracking.mlflow=false", "run_dir=run"]
@@ -37,22 +37,23 @@ def _files(_in_a_fresh_folder):
         "data=criteo_tsv data.path=log data.hash_buckets=7 data.multi_hot=2 +data.features.I1.buckets=4",
         "data=table data.path=t.pq data.label=click data.offset=price data.encoding=raw embedding.hash_tables=true "
         "embedding.hash.admit_after=12 embedding.dtype=bfloat16 model=dcnv2 model.pooling=mean",
-        f"{TABLE} model=dense_demo +data.features={{user:{{encoding:rows}},tags:{{keep_first:2}}}} data.min_count=999",
+        f"{TABLE} model=dense_demo +data.features={{tags:{{keep_first:2}}}} data.min_count=20",
+        f"{TABLE} +data.features={{user:{{encoding:rows}},age:{{missing_values:[8]}}}} data.min_count=999",
         " ".join(
             [*TOY_DATA, "data.ids_per_row=[1,3,1,2] model._target_=tests.models.custom.WithKeras +model.layer=ReLU"]
         ),
     ],
-    ids=["criteo", "hash tables", "unpooled", "keras"],
+    ids=["criteo", "hash tables", "unpooled", "rows", "keras"],
 )
 def test_an_export_checks_itself(capsys, overrides):
-    run.train(compose([*overrides.split(), *COMMON]))
+    train_run(compose([*overrides.split(), *COMMON]))
     command("export", run_dir="run", output="model")
     assert float(re.search(r"within (\S+) of `predict`", capsys.readouterr().out)[1]) < 1e-5
     assert b"Recsys" not in Path("model/saved_model.pb").read_bytes()
 
 
 def test_an_export_that_differs_is_not_kept(monkeypatch):
-    run.train(compose([*TABLE.split(), *COMMON]))
+    train_run(compose([*TABLE.split(), *COMMON]))
     monkeypatch.setattr(graph_encoding, "UNSEEN_ROW", 0)
     with pytest.raises(RecsysError, match="scores differ from those of `predict`"):
         command("export", run_dir="run", output="model")
@@ -68,11 +69,11 @@ def test_a_dataframe_scores_as_its_parquet_file_does_whatever_the_types():
     frame["day"], frame["flag"] = pd.to_datetime(n % 4, unit="D"), n % 2 == 0
     frame.to_parquet("t.parquet")
     columns = ["data.dense=price", "data.categorical=[user,small,bytes,day,flag]", "data.missing_values=[-999]"]
-    run.train(compose([*TABLE.split(), "data.path=t.parquet", *columns, *COMMON]))
+    train_run(compose([*TABLE.split(), "data.path=t.parquet", *columns, *COMMON]))
     assert Encoding.read(Path("run")).numbers[0].mean > 0
     command("export", run_dir="run", output="model")
     command("predict", run_dir="run", input="t.parquet", output="scores.csv")
-    model = runpy.run_module("recsys.serving.mlflow_wrapper")["Model"]()
+    model = runpy.run_module("recsys.serving.mlflow_wrapper")["ExportedModel"]()
     model.load_context(PythonModelContext({"saved_model": "model"}, None))
     np.testing.assert_allclose(model.predict(None, frame)["score"], pl.read_csv("scores.csv")["score"], atol=1e-5)
 
@@ -83,7 +84,7 @@ sys.modules["recsys"] = None
 import mlflow, pandas as pd, tensorflow as tf
 mlflow.set_tracking_uri("sqlite:///outputs/mlflow.db")
 model = mlflow.pyfunc.load_model(sys.argv[1])
-assert model.metadata.get_input_schema().input_names() == ["price", "user", "ad slot", "tags", "age"]
+assert model.metadata.get_input_schema().input_names() == ["price", "age", "user", "ad slot", "tags"]
 frame = pd.read_csv("new.csv")
 pd.concat([model.predict(frame), model.predict(frame[:1])]).to_csv("pyfunc.csv")
 """
@@ -128,7 +129,7 @@ def test_the_graph_makes_the_same_keys_of_any_text(form):
         "|",
     ]
     texts = pl.Series(["".join(random.choice(parts, random.integers(5))) for _ in range(3000)])
-    for category in (Category("c", form), Category("c", form, True, "|", 2)):
+    for category in (Category("c", form), Category("c", form, True, "|", 2, respelt=True)):
         text = pl.select(bare(pl.lit(texts), ["NA"])).to_series()
         expected = keys.bag_keys(text, category, ["NA"]) if category.is_bag else keys.keys_of(text, category)
         bags = [bag if category.is_bag else [bag] for bag in expected.to_list()]

@@ -11,11 +11,11 @@ import pytest
 from sklearn.metrics import log_loss
 
 from recsys import RecsysError
+from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.data.reading import streams
 from recsys.data.sources import open_data
-from recsys.training import run
-from tests.toys import TOY_MODEL, as_text, click_table, command, criteo_rows, write_binary
+from tests.toys import TOY_MODEL, as_text, click_table, command, criteo_rows, result_of, train, write_binary
 
 HEADER, *ROWS = click_table(200, 1)
 COMMON = [*TOY_MODEL, "optimizer.lr=0.03", "trainer.epochs=3", "tracking.mlflow=false", "run_dir=run"]
@@ -27,7 +27,7 @@ def table_run():
     Path("test.csv").write_text(as_text([HEADER, *ROWS], ","))
     data = ["data=table", "data.path=train.csv", "data.test_path=test.csv", "data.label=click", "data.group=user"]
     settings = compose([*data, *COMMON, "model.pooling=mean", "model.batch_norm=true"])
-    return settings, run.train(settings)
+    return settings, train_run(settings)
 
 
 def scores(input, output="scores.csv", **keys):
@@ -115,7 +115,7 @@ def test_criteo_rows_without_a_label_or_of_one_class():
         "zeros": [["0", *row[1:]] for row in rows],
     }.items():
         Path(name).write_text(as_text(own))
-    run.train(compose(["data=criteo_tsv", "data.path=log", "data.hash_buckets=11", "data.multi_hot=2", *COMMON]))
+    train_run(compose(["data=criteo_tsv", "data.path=log", "data.hash_buckets=11", "data.multi_hot=2", *COMMON]))
     np.testing.assert_array_equal(scores("unlabelled"), scores("log"))
     with pytest.raises(RecsysError, match="the label is missing"):
         command("evaluate", run_dir="run", input="unlabelled")
@@ -132,7 +132,7 @@ def test_binary_rows():
             *(random.integers(high, size=(99, n), dtype=np.int32) for high, n in ((2, 1), (9, 13), (5, 2))),
             **metadata,
         )
-    result = run.train(compose(["data=binary", "data.path=set", *COMMON]))
+    result = train_run(compose(["data=binary", "data.path=set", *COMMON]))
     assert command("evaluate", run_dir="run", input="set/test")["logloss"] == pytest.approx(result["test"]["logloss"])
     assert len(scores("set/test")) == 99
     Path("log").write_text(as_text(criteo_rows(5)))
@@ -167,9 +167,73 @@ def test_an_edited_model_file_is_named_when_scoring_and_when_resuming(monkeypatc
     source.write_text("from recsys.models import MLPModel\n\nclass Own(MLPModel):\n    pass\n")
     Path("t.csv").write_text(as_text(click_table(300), ","))
     options = "data=table data.path=t.csv data.label=click model=mlp model._target_=edited.Own tracking.mlflow=false"
-    run.train(settings := compose([*options.split(), "run_dir=run", "trainer.max_steps=2"]))
+    train_run(settings := compose([*options.split(), "run_dir=run", "trainer.max_steps=2"]))
     for steps, warnings in ((3, 0), (4, 2)):
         command("predict", run_dir="run", input="t.csv", output="scores.csv")
-        run.train(settings.replace(trainer={"max_steps": steps}))
+        train_run(settings.replace(trainer={"max_steps": steps}))
         assert "".join(capsys.readouterr()).count("edited.py has changed since the run began") == warnings
         source.write_text(source.read_text() + "# edited\n")
+
+
+def test_a_run_stores_its_models_source_with_what_that_imports(recsys):
+    files = {
+        "mine/__init__.py": "",
+        "mine/net.py": "import numpy, recsys.models as m\nfrom .parts import base\nclass Own(m.MLPModel): ...\n",
+        "mine/parts/base.py": "from sizes import WIDTH\n",
+        "sizes.py": "WIDTH = 1\n",
+    }
+    for name, text in (files | {"mine/unused.py": "", "t.csv": as_text(click_table(99), ",")}).items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    keys = "data=table data.path=t.csv data.label=click model=mlp model._target_=mine.net.Own tracking.mlflow=false"
+    assert recsys(*keys.split(), "run_dir=run").returncode == 0
+    copy = Path("run/model-source")
+    assert {str(path.relative_to(copy)): path.read_text() for path in copy.rglob("*.*")} == files
+
+    Path("sizes.py").write_text("WIDTH = 22\n")
+    predict = "predict", "run_dir=run", "input=t.csv", "output=scores.csv"
+    for arguments in (predict, ("rerun", "run_dir=run")):
+        done = recsys(*arguments)
+        assert "sizes.py has changed since the run began (run/model-source/sizes.py" in done.stdout + done.stderr
+    shutil.rmtree("mine")
+    Path("sizes.py").unlink()
+    assert "set PYTHONPATH=run/model-source" in recsys(*predict).stderr
+    done = recsys(*predict, PYTHONPATH=str(copy))
+    assert (done.returncode, "warning" in done.stderr) == (0, False), done.stderr
+
+
+def test_a_runs_own_held_out_rows_are_scored_from_any_folder(table_run, monkeypatch):
+    _, result = table_run
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    for split in ("valid", "test"):
+        found = command("evaluate", run_dir="../run", split=split)
+        for key in ("rows", "auc", "gauc", "logloss"):
+            assert found[key] == pytest.approx(result[split][key], abs=1e-6)
+        shutil.rmtree("../outputs", ignore_errors=True)  # the second split is prepared again
+    Path("../test.csv").write_text(as_text([HEADER, *ROWS[1:]], ","))
+    for keys, message in [
+        ({}, "input is not set; give input=FILE, or split=test"),
+        ({"split": "test", "input": "x"}, "input and split are both set"),
+        ({"split": "test", "group": "age"}, "group is for input=FILE"),
+        ({"split": "test"}, "the run's data has changed"),
+    ]:
+        with pytest.raises(RecsysError, match=message):
+            command("evaluate", run_dir="../run", **keys)
+
+
+def test_a_split_of_generated_rows_or_none():
+    result = train("run_dir=run", "data.test_rows=0")
+    assert command("evaluate", run_dir="run", split="valid")["auc"] == pytest.approx(result["valid"]["auc"], abs=1e-6)
+    with pytest.raises(RecsysError, match="run has no test rows"):
+        command("evaluate", run_dir="run", split="test")
+
+
+@pytest.mark.usefixtures("table_run")
+def test_a_report_shows_grouped_auc(capsys):
+    gauc = result_of("run")["test"]["gauc"]
+    capsys.readouterr()
+    command("report", input="run", output="report")
+    for text in (capsys.readouterr().out, *(Path(f"report/report.{end}").read_text() for end in ("md", "tex", "html"))):
+        assert ("GAUC" in text, f"{gauc:.4f}" in text) == (True, True)
+    assert [pl.read_csv(f"report/{name}.csv")["test_gauc"].item() for name in ("report", "runs")] == [gauc] * 2

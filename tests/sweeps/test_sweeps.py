@@ -10,6 +10,7 @@ import pytest
 import yaml
 from mlflow import MlflowClient
 
+from tests.forking import AFRESH
 from tests.toys import TOY, TOY_DATA, TOY_MODEL, as_text, click_table, curve, result_of, wait_for
 
 
@@ -81,7 +82,7 @@ def test_faults_are_recorded_and_the_sweep_goes_on(recsys):
 def test_the_same_command_skips_finished_trials_and_resumes_the_partial_one(start, recsys, ending):
     options = [*TOY, "trainer.eval_every_steps=100", "tracking.log_every_steps=100"]
     command = ["-m", *options, "trainer.max_steps=3,3000,4", "run_dir=sweep"]
-    process = start(*command)
+    process = start(*command, **AFRESH)
     wait_for(lambda: list(Path().glob("sweep/*3000*/checkpoints/step-*00")))
     children = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(ending)
@@ -119,6 +120,7 @@ def test_a_folder_that_a_trial_named_is_never_given_to_another(recsys):
     assert result_of("runs/0") == result
 
 
+@pytest.mark.afresh
 def test_a_killed_trial_is_recorded(start):
     process = start("-m", *TOY, "trainer.epochs=1000000,1", "run_dir=sweep")
     wait_for(lambda: list(Path().glob("sweep/*/metrics.jsonl")))

@@ -66,6 +66,7 @@ def test_a_tracker_that_is_down_does_not_stop_the_run(recsys, silent):
     assert "hunter2" not in done.stdout + done.stderr + "".join(path.read_text() for path in Path("run").glob("*.*"))
 
 
+@pytest.mark.afresh
 def test_a_server_that_comes_up_late_gets_the_whole_run_and_its_interruption(start):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -109,6 +110,7 @@ def test_a_server_that_comes_up_late_gets_the_whole_run_and_its_interruption(sta
         server.wait()
 
 
+@pytest.mark.afresh
 def test_a_killed_trainer_leaves_no_run_marked_as_running(start):
     process = start(*ENDLESS, "trainer.eval_every_steps=0")
     wait_for(Path("run/metrics.jsonl").exists)

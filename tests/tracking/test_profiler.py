@@ -3,6 +3,7 @@ import re
 import subprocess
 from pathlib import Path
 
+from recsys.training.stepper import StepInputs
 from tests.toys import TOY, result_of, train
 from tests.training.test_precision import graph_of
 from tests.training.test_step import create
@@ -38,8 +39,8 @@ def test_each_op_lies_between_the_marks_of_its_phase():
         begin = end = staticmethod(lambda name: None)
 
     step, batches = create("model=mlp")
-    step.train(batches[0], 1, 0.1, 0.1, profiler=(profiler := Silent()))
-    (function,) = step._compiled_train[profiler]._graphs.values()
+    step.step(batches[0], StepInputs(1, 0.1, 0.1), profiler=(profiler := Silent()))
+    (function,) = step._compiled_train(profiler)._graphs.values()
     ops = function.graph.get_operations()
 
     @functools.cache

@@ -4,13 +4,13 @@ import os
 import signal
 
 from recsys.models import DCN as Model  # noqa: F401
+from recsys.runs import checkpoints, saving
 from recsys.runs.checkpoint import Manifest
-from recsys.training import checkpoints, saving
-from recsys.training.step import Step
+from recsys.training.gradient_stepper import GradientStepper
 
 _PLACES = {
-    "step": (Step, "train"),
-    "scoring": (Step, "score"),
+    "step": (GradientStepper, "step"),
+    "scoring": (GradientStepper, "score"),
     "piece": (saving, "_save_piece"),
     "manifest": (Manifest, "write"),
     "pruning": (checkpoints, "remove"),
@@ -21,7 +21,7 @@ if os.environ.get("DIE"):
     _original, _calls = getattr(*_PLACES[_place]), []
 
     def _counted(*arguments):
-        if not _rank or arguments[0].peers.rank == int(_rank[0]):
+        if not _rank or getattr(arguments[0], "state", arguments[0]).peers.rank == int(_rank[0]):
             _calls.append(None)
             if len(_calls) == int(_count):
                 os.kill(os.getpid(), signal.Signals[_signal])

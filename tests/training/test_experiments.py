@@ -9,11 +9,12 @@ import yaml
 from mlflow import MlflowClient
 
 from recsys import RecsysError
+from recsys.commands.plan import plan as print_plan
+from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.config.options import CONF
 from recsys.config.parse import parse_settings
-from recsys.training import rehearsal, run
-from recsys.training.planning import print_plan
+from recsys.training import rehearsal
 from recsys.training.schedules import create_schedules
 from tests.toys import TOY_MODEL, result_of, write_binary
 
@@ -27,7 +28,7 @@ def test_every_experiment_runs_at_toy_size_and_stores_what_it_ran(experiment):
     settings = compose(
         [f"+experiment={experiment}", *ALONE, *small, "trainer.max_steps=3", "rehearsal=true", "run_dir=run"]
     )
-    assert run.train(settings)["steps"] == 3
+    assert train_run(settings)["steps"] == 3
     stored = parse_settings(yaml.safe_load(Path("run/config.yaml").read_text()))
     assert stored == rehearsal.resolve(settings, print)[0] == rehearsal.resolve(stored, print)[0]
 
@@ -63,9 +64,9 @@ def test_with_data_nothing_is_scaled_down():
     )
     overrides = ["+experiment=dlrm_8gpu", "data.path=set", "tracking.mlflow=false", "strategy.workers=2"]
     with pytest.raises(RecsysError, match=r"strategy\.device=cpu"):
-        run.train(compose(overrides))
+        train_run(compose(overrides))
     with pytest.raises(RecsysError, match=r"^the tables and their optimizer state need 1,024\.0 GiB on"):
-        run.train(compose([*overrides, "strategy.device=cpu"]))
+        train_run(compose([*overrides, "strategy.device=cpu"]))
 
 
 @pytest.mark.parametrize(("workers", "experiment", "size"), [(8, "dlrm_8gpu", 89.5), (64, "dlrm_dcnv2_8gpu", 194.7)])

@@ -11,9 +11,9 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from recsys import RecsysError
+from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.data.sources import open_data
-from recsys.training import run
 from tests.toys import all_rows, command, curve, result_of, saved_weights, wait_for, write_binary
 
 LBFGS = ["model=logistic", "trainer=lbfgs", "tracking.mlflow=false"]
@@ -56,7 +56,7 @@ def coefficients(run_dir):
 
 @pytest.mark.parametrize(("more", "c"), [("", 1), ("data.weight=w trainer.l2=0.01 model.pooling=mean", 100 / ROWS)])
 def test_the_coefficients_are_those_of_scikit_learn(more, c):
-    result = run.train(settings := compose([*OPTIONS, *more.split(), "run_dir=run"]))
+    result = train_run(settings := compose([*OPTIONS, *more.split(), "run_dir=run"]))
     matrix, rows = design(settings)
     peer = LogisticRegression(C=c, solver="newton-cholesky", tol=1e-12).fit(matrix, rows.labels, rows.weights)
     np.testing.assert_allclose(coefficients("run"), [*peer.coef_[0], *peer.intercept_], atol=1e-4, rtol=0)
@@ -69,7 +69,7 @@ def test_the_coefficients_are_those_of_scikit_learn(more, c):
 @pytest.mark.parametrize("penalize_bias", [False, True])
 def test_offsets_and_the_penalty_on_the_bias_give_newtons_solution(penalize_bias):
     more = ["data.offset=o", "data.weight=w", "trainer.l2=0.05", f"trainer.penalize_bias={penalize_bias}"]
-    run.train(settings := compose([*OPTIONS, *more, "run_dir=run"]))
+    train_run(settings := compose([*OPTIONS, *more, "run_dir=run"]))
     matrix, rows = design(settings)
     matrix = np.hstack([matrix, np.ones((ROWS, 1))])
     penalty, w = np.diag([0.05] * (matrix.shape[1] - 1) + [0.05 * penalize_bias]), np.zeros(matrix.shape[1])
@@ -85,8 +85,8 @@ def test_offsets_and_the_penalty_on_the_bias_give_newtons_solution(penalize_bias
 )
 def test_several_workers_go_on_from_one_and_agree_with_it(recsys, strategy):
     options = [*OPTIONS, "data.weight=w"]
-    run.train(compose([*options, "run_dir=one"]))
-    run.train(compose([*options, "run_dir=several", "trainer.max_steps=8"]))
+    train_run(compose([*options, "run_dir=one"]))
+    train_run(compose([*options, "run_dir=several", "trainer.max_steps=8"]))
     done = recsys(*options, *strategy.split(), "run_dir=several")
     assert (done.returncode, done.stderr) == (0, "")
     np.testing.assert_allclose(coefficients("several"), coefficients("one"), atol=1e-4, rtol=0)
@@ -101,13 +101,13 @@ def test_an_interrupted_run_restarts_from_its_last_coefficients(start):
     process.send_signal(signal.SIGTERM)
     assert process.wait(100) == 130
     steps = result_of("run")["steps"]
-    run.train(compose([*options, "trainer.l2=1e-9", f"trainer.max_steps={steps + 1}"]))
+    train_run(compose([*options, "trainer.l2=1e-9", f"trainer.max_steps={steps + 1}"]))
     objectives = curve("run", "train/objective")
     assert objectives[steps + 1] < objectives[steps]
 
 
 def test_the_result_is_evaluated_predicted_and_exported(capsys):
-    run.train(compose([*OPTIONS, "run_dir=run"]))
+    train_run(compose([*OPTIONS, "run_dir=run"]))
     pl.read_csv("t.csv")[-110:].write_csv("test.csv")
     capsys.readouterr()
     command("evaluate", run_dir="run", input="test.csv")
@@ -124,7 +124,7 @@ def test_an_id_outside_its_table_is_named():
         "set", np.int32([0, 1] * 50), np.zeros((100, 13), np.int32), np.full(100, 7, np.int32), vocab_sizes=[5]
     )
     with pytest.raises(RecsysError, match=r"feature C1.* 7 "):
-        run.train(compose([*LBFGS, "data=binary", "data.path=set"]))
+        train_run(compose([*LBFGS, "data=binary", "data.path=set"]))
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 from recsys import RecsysError
+from recsys.commands.plan import plan as print_plan
+from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.data.schema import Schema
 from recsys.models.factory import declare_model
-from recsys.training import run
 from recsys.training.pipeline.cuts import balanced_starts, choose_cuts
 from recsys.training.pipeline.stage import Stage
-from recsys.training.planning import print_plan
 from tests.toys import TOY, curve, result_of, saved_weights, train_in_one_launch
 
 SCHEMA = Schema.numbered(2, [(5, 1), (5, 3), (5, 1)])
@@ -51,7 +51,7 @@ def runs(tmp_path_factory):
 
     @functools.cache
     def alone(case):
-        run.train(settings(case, f"run_dir='{root}/1/{case}'"))
+        train_run(settings(case, f"run_dir='{root}/1/{case}'"))
 
     @functools.cache
     def staged(stages):
@@ -59,7 +59,7 @@ def runs(tmp_path_factory):
         for case in LAUNCHES[stages]:
             folder = f"run_dir='{root}/{stages}/{case}'"
             if case == "batch norm":
-                run.train(settings(case, folder, "trainer.max_steps=10"))
+                train_run(settings(case, folder, "trainer.max_steps=10"))
             strategy = ["strategy=pipeline", f"strategy.workers={stages}", *CASES[case][1].split()]
             launched.append(settings(case, folder, *strategy))
         train_in_one_launch(*launched)
@@ -93,9 +93,9 @@ def test_stages_give_the_result_of_one_process(runs, stages, case):
 def test_its_checkpoint_has_the_digest_and_the_optimizer_that_one_process_goes_on_with(runs):
     staged, _ = runs(3, "dlrm")
     digest = result_of(staged)["weights_digest"]
-    assert run.train(settings("dlrm", f"run_dir='{staged}'", "trainer.epochs=2"))["weights_digest"] == digest
-    run.train(settings("dlrm", f"run_dir='{staged}'", "trainer.max_steps=25"))
-    run.train(settings("dlrm", "run_dir=one", "trainer.max_steps=25"))
+    assert train_run(settings("dlrm", f"run_dir='{staged}'", "trainer.epochs=2"))["weights_digest"] == digest
+    train_run(settings("dlrm", f"run_dir='{staged}'", "trainer.max_steps=25"))
+    train_run(settings("dlrm", "run_dir=one", "trainer.max_steps=25"))
     assert_same_weights(staged, "one")
 
 

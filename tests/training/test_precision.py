@@ -7,6 +7,7 @@ import tensorflow as tf
 from recsys import RecsysError
 from recsys.composition import compose
 from recsys.training import loss_scale
+from recsys.training.stepper import StepInputs
 from tests.toys import curve, result_of, train
 from tests.training.test_step import ADAGRAD, create, weights
 
@@ -15,8 +16,8 @@ LEARNS = ["data.rows=20000", "data.valid_rows=4000", "optimizer.lr=0.01", "model
 
 
 def graph_of(step, batch):
-    step.train(batch, 1, 0.0, 0.0)
-    (function,) = step._compiled_train[None]._graphs.values()
+    step.step(batch, StepInputs(1, 0.0, 0.0))
+    (function,) = step._compiled_train(None)._graphs.values()
     return function.graph
 
 
@@ -51,17 +52,17 @@ def test_an_overflow_changes_nothing_but_the_scale_and_the_next_step_is_adams_fi
     (step, batches), (unbroken, _) = create(options), create(options)
 
     def state(one):
-        own = {name: slot.numpy() for name, slot in one.optimizer_state.items() if "loss scale" not in name}
+        own = {name: slot.numpy() for name, slot in one.state.optimizer_state.items() if "loss scale" not in name}
         return weights(one) | own
 
     before, batch = state(step), batches[0]
-    step.train(batch._replace(weights=np.float32([1e9] + [1] * 127)), 1, 0.1, 0.1)
+    step.step(batch.replace(weights=np.float32([1e9] + [1] * 127)), StepInputs(1, 0.1, 0.1))
     np.testing.assert_equal(state(step), before)
-    assert step.gauges() == {"loss_scale": 2**14, "skipped_steps": 1}
+    assert step.gauges(StepInputs(1, 0.1, 0.1)).items() >= {"loss_scale": 2**14, "skipped_steps": 1}.items()
 
-    unbroken.optimizer_state["loss scale/value"].assign(2**14)
-    step.train(batch, 2, 0.1, 0.1)
-    unbroken.train(batch, 1, 0.1, 0.1)
+    unbroken.state.optimizer_state["loss scale/value"].assign(2**14)
+    step.step(batch, StepInputs(2, 0.1, 0.1))
+    unbroken.step(batch, StepInputs(1, 0.1, 0.1))
     np.testing.assert_equal(state(step), state(unbroken))
     assert not np.array_equal(state(step)["table C1"], before["table C1"])
 
@@ -80,7 +81,7 @@ def test_the_scale_grows_is_checkpointed_and_rescues_small_gradients(monkeypatch
     def moved(scale):
         step, batches = create(f"{HALF} trainer.loss_scale={scale} optimizer=sgd")
         before = weights(step)["table C1"]
-        step.train(batches[0]._replace(weights=np.full(128, 1e-6, np.float32)), 1, 1e6, 1e6)
+        step.step(batches[0].replace(weights=np.full(128, 1e-6, np.float32)), StepInputs(1, 1e6, 1e6))
         return np.abs(weights(step)["table C1"] - before).max()
 
     assert moved(1) == 0 < moved(2**20)
@@ -99,7 +100,7 @@ def test_xla_compiles_the_dense_part_alone_and_changes_only_rounding():
     (plain, batches), (compiled, _) = create(options), create(f"{options} trainer.xla=true")
     for number in range(1, 21):
         for step in (plain, compiled):
-            step.train(batches[number - 1], number, 0.05, 0.05)
+            step.step(batches[number - 1], StepInputs(number, 0.05, 0.05))
     for name, values in weights(compiled).items():
         np.testing.assert_allclose(values, weights(plain)[name], atol=1e-4, err_msg=name)
     np.testing.assert_allclose(compiled.score(batches[0]), plain.score(batches[0]), atol=1e-4)

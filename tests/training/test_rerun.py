@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from recsys import RecsysError
+from recsys.commands.rerun import rerun
 from recsys.config.commands import Rerun
 from recsys.config.parse import parse_section
 from recsys.runtime.machine import THREADS_VARIABLE
-from recsys.training.rerun import rerun
 from tests.toys import TOY_MODEL, as_text, click_table, result_of, train
 
 

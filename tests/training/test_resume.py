@@ -119,6 +119,7 @@ def test_after_kills_at_every_stage_the_run_its_log_and_its_mlflow_run_are_those
 
 
 @pytest.mark.parametrize(("die", "steps"), [("step:5:SIGINT", 6), ("step:7:SIGTERM", 8), ("scoring:3:SIGHUP", 4)])
+@pytest.mark.afresh
 def test_a_signal_saves_and_exits(recsys, die, steps):
     options = [*DYING, "data.valid_rows=5000"]
     train(*options, "run_dir=whole")
@@ -223,6 +224,7 @@ def test_without_an_intact_checkpoint_or_with_a_newer_one_nothing_is_touched():
     assert (manifest.exists(), result_of("run")["status"]) == (True, "finished")
 
 
+@pytest.mark.afresh
 def test_a_disk_that_takes_no_more_leaves_the_last_good_checkpoint(recsys):
     options = ["data.table_sizes=[5,50000]", "trainer.max_steps=16"]
     train(*options, "run_dir=run", "trainer.max_steps=8")

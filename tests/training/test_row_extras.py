@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from recsys.commands.train import train as train_run
 from recsys.composition import compose
-from recsys.training import run
 from tests.toys import TOY_MODEL, as_text, curve, result_of, saved_weights
 
 TABLE = ["data=table", "data.label=y", "data.categorical=[a,tags]", "+data.features.tags.separator='|'"]
@@ -26,7 +26,7 @@ def arguments(name, rows):
 def test_a_weight_counts_as_that_many_copies_of_the_row_on_any_number_of_workers(recsys):
     copies = [row for row in ROWS for _ in range(int(row[3]))]
     # The loss is divided by the number of rows, which the copies double.
-    copied = run.train(compose([*arguments("copies", copies), "optimizer.lr=0.2"]))
+    copied = train_run(compose([*arguments("copies", copies), "optimizer.lr=0.2"]))
     done = recsys(
         *arguments("weighted", ROWS), "optimizer.lr=0.1", "data.weight=w", "strategy=mirrored", "strategy.workers=2"
     )
@@ -39,7 +39,7 @@ def test_a_weight_counts_as_that_many_copies_of_the_row_on_any_number_of_workers
 
 
 def test_an_offset_joins_the_logit_in_training_and_scoring_and_groups_give_gauc():
-    result = run.train(compose([*arguments("t", ROWS), "optimizer.lr=1e-9", "data.offset=o", "data.group=a"]))
+    result = train_run(compose([*arguments("t", ROWS), "optimizer.lr=1e-9", "data.offset=o", "data.group=a"]))
     within = np.mean([roc_auc_score(LABELS[i::3], OFFSETS[i::3]) for i in range(3)])
     assert (result["valid"]["auc"], result["valid"]["gauc"]) == pytest.approx(
         (roc_auc_score(LABELS, OFFSETS), within), abs=0.02

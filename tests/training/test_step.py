@@ -5,8 +5,10 @@ import tensorflow as tf
 from recsys.composition import compose
 from recsys.data.batches import Batches
 from recsys.distribute.single import SingleCommunicator
+from recsys.tasks import BINARY
 from recsys.training.dense_optimizer import DenseOptimizer
-from recsys.training.step import Step
+from recsys.training.minibatch import MinibatchStepper
+from recsys.training.stepper import StepInputs
 from tests import reference
 from tests.reference import OPTIMIZERS, contents, name_of
 from tests.toys import TOY, load
@@ -18,12 +20,12 @@ def create(overrides):
     overrides = [*TOY, *overrides.split()]
     settings, data = compose(overrides), load(*overrides)[0]
     batches = Batches(data.datasets["train"], settings.trainer.global_batch_size, seed=0)
-    return Step(settings, data.schema, SingleCommunicator()), batches
+    return MinibatchStepper(settings, data.schema, BINARY, SingleCommunicator()), batches
 
 
 def weights(step):
-    tables = {f"table {name}": contents(step.tables, name)[1] for name in step.tables.layout.tables}
-    return tables | {name: variable.numpy() for name, variable in step.variables.items()}
+    tables = {f"table {name}": contents(step.state.tables, name)[1] for name in step.state.tables.layout.tables}
+    return tables | {name: variable.numpy() for name, variable in step.state.variables.items()}
 
 
 @pytest.mark.parametrize(
@@ -40,10 +42,12 @@ def test_the_backends_agree_after_50_steps_on_heavily_repeated_ids(overrides):
     (sok, batches), (stock, _) = create(f"{overrides} embedding=sok"), create(f"{overrides} embedding=tf")
     first = weights(sok)
     for number in range(1, 51):
-        losses = [step.train(batches[number - 1], number, 0.02, 0.1).loss for step in (sok, stock)]
+        losses = [step.step(batches[number - 1], StepInputs(number, 0.02, 0.1)).loss for step in (sok, stock)]
         assert losses[0] == pytest.approx(losses[1], abs=1e-4)
     ids, one = tf.constant(batches[0].ids), tf.constant(1, tf.int64)
-    np.testing.assert_allclose(*(step.tables.lookup(ids, one, False)[0] for step in (sok, stock)), atol=1e-4, rtol=0)
+    np.testing.assert_allclose(
+        *(step.state.tables.lookup(ids, one, False)[0] for step in (sok, stock)), atol=1e-4, rtol=0
+    )
     found, expected = weights(sok), weights(stock)
     for name, values in found.items():
         np.testing.assert_allclose(values, expected[name], atol=1e-4, rtol=0, err_msg=name)
@@ -55,7 +59,7 @@ def test_clipping_scales_dense_and_table_gradients_by_their_joint_norm(backend):
     def moves(clipping):
         step, batches = create(f"embedding={backend} optimizer=sgd model=dcn {clipping}")
         before = weights(step)
-        step.train(batches[0], 1, 1.0, 1.0)
+        step.step(batches[0], StepInputs(1, 1.0, 1.0))
         return np.concatenate([(values - before[name]).ravel() for name, values in weights(step).items()])
 
     gradient = moves("")
@@ -67,7 +71,7 @@ def test_the_padding_of_a_short_batch_changes_nothing():
     results = []
     for size in (1000, 1700):
         step, batches = create(f"optimizer=sgd model=dcnv2 model.batch_norm=true trainer.global_batch_size={size}")
-        loss = step.train(batches[0], 1, 1.0, 1.0).loss
+        loss = step.step(batches[0], StepInputs(1, 1.0, 1.0)).loss
         results.append({"loss": loss, "scores": step.score(batches[0]), **weights(step)})
     for name, values in results[0].items():
         np.testing.assert_allclose(values, results[1][name], atol=1e-5, err_msg=name)
@@ -91,3 +95,15 @@ def test_dense_weights_follow_the_same_formulas(optimizer, stock_ops):
     for variable, values in zip(variables, expected, strict=True):
         np.testing.assert_allclose(variable.numpy(), values, atol=1e-5)
     np.testing.assert_array_equal(earlier_read, first)
+
+
+@pytest.mark.parametrize("backend", ["sok", "tf"])
+@pytest.mark.parametrize("fused", ["null", "true", "false"])
+def test_fused_ops_decides_the_dense_layers_ops_whatever_holds_the_tables(backend, fused):
+    step, batches = create(f"embedding={backend} trainer.fused_ops={fused} model.batch_norm=true")
+    step.step(batches[0], StepInputs(1, 0.1, 0.1))
+    (function,) = step._compiled_train(None)._graphs.values()
+    ours = {op.type for op in function.graph.get_operations()}
+    dense = {"RecsysDot", "RecsysNorm", "RecsysUpdateDense"}
+    assert ours & dense == (dense if fused == "true" or (fused, backend) == ("null", "sok") else set())
+    assert ("RecsysLookup" in ours) == (backend == "sok")

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 from recsys import RecsysError
+from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.config.trainer import TrainerSettings
-from recsys.evaluation.metrics import Metrics
-from recsys.training import run
 from recsys.training.early_stopping import EarlyStopping, Evaluation, StoppingState
 from tests.toys import TOY, TOY_MODEL, as_text, criteo_rows, curve, saved_weights, train, write_binary
 
@@ -63,7 +62,7 @@ def test_gains_smaller_than_min_delta_make_a_best_but_count_only_together():
     )
     seen = []
     for auc in (0.5, 0.56, 0.62, 0.62, 0.63):
-        evaluation = Evaluation(1, Metrics(1, auc, 0, 0, 0, 0, 0))
+        evaluation = Evaluation(1, {"auc": auc})
         seen.append((stopping.observe(evaluation), stopping.count(evaluation), stopping.reason()))
     assert seen == [(1, 1, None), (1, 0, None), (1, 1, None), (0, 0, None), (1, 0, "patience")]
 
@@ -103,7 +102,7 @@ def test_criteo_text_trains_and_its_encoding_stays_with_the_run(encoding):
     Path("log.tsv").write_text(as_text(criteo_rows(3000)))
     data = ["data=criteo_tsv", "data.path=log.tsv", f"data.encoding={encoding}", "data.hash_buckets=101"]
     rest = [f"embedding.hash_tables={encoding == 'raw'}", "model=dcn", "optimizer.lr=0.01", "trainer.epochs=4"]
-    assert run.train(compose([*data, *rest, *TOY_MODEL, "tracking.mlflow=false", "run_dir=run"]))["test"]["auc"] > 0.65
+    assert train_run(compose([*data, *rest, *TOY_MODEL, "tracking.mlflow=false", "run_dir=run"]))["test"]["auc"] > 0.65
     stored = json.loads(Path("run/encoding/encoding.json").read_text())
     assert (stored["id_kinds"][0], stored["schema"]["features"][0]["size"]) == (
         encoding,
@@ -126,7 +125,7 @@ def test_one_class_is_refused_before_training(clicks, message):
     zeros = np.zeros((100, 13), np.int32)
     write_binary("set", np.int32(np.arange(100) < clicks), zeros, zeros, vocab_sizes=[1] * 13)
     with pytest.raises(RecsysError, match=message):
-        run.train(compose(["data=binary", "data.path=set", "run_dir=run"]))
+        train_run(compose(["data=binary", "data.path=set", "run_dir=run"]))
     assert not Path("run").exists()
 
 
@@ -171,5 +170,5 @@ def test_keras_layers_in_a_users_block_train_repeatably():
 )
 def test_a_model_that_cannot_be_built_leaves_no_run_folder(overrides, message):
     with pytest.raises(RecsysError, match=message):
-        run.train(compose([*TOY, "run_dir=run", *overrides.split()]))
+        train_run(compose([*TOY, "run_dir=run", *overrides.split()]))
     assert not Path("run").exists()

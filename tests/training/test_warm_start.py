@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from recsys import RecsysError
+from recsys.commands.train import train as train_run
 from recsys.composition import compose
-from recsys.training import run
+from recsys.runs.folder import RunFolder
 from tests.toys import TOY_MODEL, as_text, click_table, command, result_of, saved_weights
 
 FROZEN = ["optimizer=sgd", "optimizer.lr=1e-30"]
@@ -14,7 +15,7 @@ FROZEN = ["optimizer=sgd", "optimizer.lr=1e-30"]
 
 def train_on(day, *overrides):
     data = ["data=table", f"data.path={day}", f"data.valid_path={day}", "data.label=click"]
-    return run.train(compose([*data, *TOY_MODEL, "trainer.max_steps=6", "tracking.mlflow=false", *overrides]))
+    return train_run(compose([*data, *TOY_MODEL, "trainer.max_steps=6", "tracking.mlflow=false", *overrides]))
 
 
 @pytest.fixture
@@ -57,3 +58,37 @@ def test_data_may_move_but_not_change():
     Path("moved").write_text(as_text(click_table(400, 2)))
     with pytest.raises(RecsysError, match="holds a run on other rows"):
         train_on("moved", "run_dir=first", "optimizer.lr=0.05")
+
+
+@pytest.mark.usefixtures("_monday")
+def test_a_data_setting_that_the_kept_encoding_would_ignore_is_refused():
+    for override, message in {
+        "data.min_count=5": r"data.min_count=5 \(it has 1\)",
+        "data.encoding=hash": r"data.encoding=hash \(it has vocabulary\)",
+        "data.standardize=false": "data.standardize=False",
+        "data.missing_values=[x]": "data.missing_values",
+        "+data.features.tags.keep_first=1": "data.features.tags.keep_first=1",
+        "+data.features.usr.min_count=1": r"data.features.usr \(it has no such feature\)",
+        "data.dense=user": r"user in data.dense \(there it is categorical\)",
+        "data.ignore=price": r"price in data.ignore \(there it is dense\)",
+        "data.categorical=user": "data.categorical and data.dense without ad slot",
+    }.items():
+        with pytest.raises(RecsysError, match=f"init_from keeps the encoding of first, so it cannot take {message}"):
+            train_on("tuesday", "run_dir=second", "init_from=first", override)
+    same = ["data.categorical=[user,ad slot,tags]", "data.dense=[price,age]", "+data.features.tags.separator='|'"]
+    assert train_on("tuesday", "init_from=first", *same, "data.encoding=vocabulary", "data.ignore=id")["steps"] == 6
+
+
+def test_a_warm_start_records_the_data_settings_that_it_used(capsys):
+    Path("monday").write_text(as_text(click_table(400)))
+    train_on(
+        "monday",
+        "run_dir=first",
+        "data.min_count=20",
+        "+data.features.tags.keep_first=1",
+        one := "+data.features.user.min_count=2",
+    )
+    for steps in (3, 6):
+        train_on("monday", "run_dir=second", "init_from=first", one, f"trainer.max_steps={steps}")
+        assert RunFolder("second").read_settings().data == RunFolder("first").read_settings().data
+    assert "the run keeps its data.min_count, data.features" in capsys.readouterr().out

@@ -65,7 +65,7 @@ class _FeatureSpec(Description):
 
 
 def open_feature_spec(path: Path) -> dict[str, Shard]:
-    """By split."""
+    """Returns the shard of each split."""
     spec = _FeatureSpec.read(path)
     channels = spec.channel_spec
     if unknown := {*channels.label, *channels.numerical, *channels.categorical} - set(spec.feature_spec):

@@ -10,7 +10,7 @@ from recsys.errors import RecsysError
 
 
 def find_shards(settings: Binary) -> tuple[str, dict[str, list[Shard]]]:
-    """The layout, and the shards of each split that is given."""
+    """Returns the layout, and the shards of each split that is given."""
     paths = named_paths(settings, lambda entries: _possible_splits(entries, settings.layout))
     layout = settings.layout or _layout_of(paths["train"][0])
     if layout == "feature_spec":
@@ -57,7 +57,7 @@ def _layout_of(path: Path) -> str:
 
 
 def _units(layout: str, paths: list[Path], key: str) -> list[Path]:
-    """What each shard is made from."""
+    """Returns the file, day or folder that each shard is made from."""
     if layout in records.PRODUCERS:
         return files_of(paths, key)
     if layout in torchrec.IDS:

@@ -4,6 +4,7 @@ A folder holds label.bin, dense.bin and category.bin, row-major and without head
 """
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -12,8 +13,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from recsys.config.data import CRITEO_DENSE
 from recsys.config.features import MAX_BAG_LENGTH
+from recsys.data.batch import Batch
 from recsys.data.layouts.description import Description
-from recsys.data.schema import Feature, Rows, Schema
+from recsys.data.schema import Feature, Schema
 from recsys.data.shard import Shard, Strip
 from recsys.errors import RecsysError
 
@@ -34,6 +36,7 @@ class Metadata(Description, extra="forbid"):
     names: list[str] | None = None
     padded: bool = False
     extras: list[Extra] = Field(default=[])
+    tasks: list[str] = Field(default=[])  # label.bin then has a value for each, and NaN for a missing one
 
     @model_validator(mode="after")
     def _lists_fit(self) -> Self:
@@ -45,7 +48,9 @@ class Metadata(Description, extra="forbid"):
         return self
 
     @classmethod
-    def of_encoded(cls, schema: Schema, padded: bool = False, extras: tuple[Extra, ...] = ()) -> "Metadata":
+    def of_encoded(
+        cls, schema: Schema, padded: bool = False, extras: tuple[Extra, ...] = (), tasks: Sequence[str] = ()
+    ) -> "Metadata":
         sizes, names = [feature.size or 0 for feature in schema.features], list(schema.bag_lengths)
         return cls(
             vocab_sizes=sizes,
@@ -58,13 +63,14 @@ class Metadata(Description, extra="forbid"):
             names=None if names == _numbered(len(names)) else names,
             padded=padded,
             extras=list(extras),
+            tasks=list(tasks),
         )
 
     def files(self) -> dict[str, tuple[str, np.dtype, int]]:
-        """The name, type and width of the file of each field of Rows."""
+        """Returns the name, type and width of the file of each field of Batch."""
         id_columns = sum(self.hotness_per_table or [len(self.vocab_sizes)])
         files: dict[str, tuple[str, str, int]] = {
-            "labels": ("label.bin", self.label_raw_type, 1),
+            "labels": ("label.bin", self.label_raw_type, len(self.tasks) or 1),
             "dense": ("dense.bin", self.dense_raw_type, self.dense_features),
             "ids": ("category.bin", self.category_raw_type, id_columns),
             **{str(name): (f"{name}.bin", _EXTRA_TYPES[name], 1) for name in self.extras},
@@ -77,9 +83,8 @@ class Metadata(Description, extra="forbid"):
 
     def schema_of(self) -> Schema:
         count = len(self.vocab_sizes)
-        shapes = zip(
-            self.names or _numbered(count), self.vocab_sizes, self.hotness_per_table or [1] * count, strict=True
-        )
+        names, lengths = self.names or _numbered(count), self.hotness_per_table or [1] * count
+        shapes = zip(names, self.vocab_sizes, lengths, strict=True)
         return Schema(self.dense_features, tuple(Feature(name, size or None, n) for name, size, n in shapes))
 
 
@@ -109,20 +114,23 @@ def _open_shard(folder: Path, metadata: Metadata) -> Shard:
         strip.check_size(rows, "metadata.json")
     labels, dense, ids = (strips.pop(field) for field in ("labels", "dense", "ids"))
     log_shift = 3 if metadata.dense_log else None
-    return Shard(metadata.schema_of(), rows, labels, dense, (ids,), log_shift, padded=metadata.padded, extras=strips)
+    options = {"padded": metadata.padded, "extras": strips, "tasks": tuple(metadata.tasks)}
+    return Shard(metadata.schema_of(), rows, labels, dense, (ids,), log_shift, **options)  # type: ignore[arg-type]
 
 
 def create_folder(folder: Path, metadata: Metadata) -> None:
-    """For `write_rows` to fill. What is there already stays."""
+    """Creates the files for `write_rows` to fill. What is there already stays."""
     folder.mkdir(exist_ok=True)
     for name, _, _ in metadata.files().values():
         (folder / name).touch()
-    unused = {"dense_features", "names", "padded", "extras"} - metadata.model_dump(exclude_defaults=True).keys()
+    unused = {"dense_features", "names", "padded", "extras", "tasks"} - metadata.model_dump(
+        exclude_defaults=True
+    ).keys()
     (folder / "metadata.json").write_text(metadata.model_dump_json(exclude=unused), "utf-8")
 
 
-def write_rows(folder: Path, metadata: Metadata, first: int, rows: Rows) -> None:
-    """At row `first`. Many writers may fill one folder at once."""
+def write_rows(folder: Path, metadata: Metadata, first: int, rows: Batch) -> None:
+    """Writes the rows from row `first` on. Many writers may fill one folder at once."""
     for field, (name, dtype, width) in metadata.files().items():
         with (folder / name).open("r+b") as file:
             file.seek(first * width * dtype.itemsize)

@@ -18,11 +18,10 @@ _ZIP_HEADER = struct.Struct("<26xHH")  # up to the lengths of a member's name an
 
 
 def days_of(paths: list[Path]) -> list[Path]:
-    """The prefixes. Any one file of a day stands for the day."""
-    files = (
-        file for path in paths for file in (sorted(path.iterdir(), key=natural_order) if path.is_dir() else [path])
-    )
-    return list(dict.fromkeys(Path(_ENDING.sub("", str(file))) for file in files if _ENDING.search(file.name)))
+    """Returns the prefix of each day's files. Any one file of a day stands for the day."""
+    listings = (sorted(path.iterdir(), key=natural_order) if path.is_dir() else [path] for path in paths)
+    files = (file for listing in listings for file in listing if _ENDING.search(file.name))
+    return list(dict.fromkeys(Path(_ENDING.sub("", str(file))) for file in files))
 
 
 def open_day(day: Path, layout: str) -> Shard:
@@ -59,7 +58,7 @@ def _id_arrays(path: Path) -> list[tuple[Strip, int]]:
 
 
 def _array(path: Path, start: int = 0, size: int | None = None) -> tuple[Strip, int]:
-    """The .npy at byte `start`, and its number of rows."""
+    """Describes the .npy at byte `start`, and returns its number of rows too."""
     with path.open("rb") as file:
         file.seek(start)
         try:

@@ -1,1 +1,1 @@
-"""From the files of a text source to the cache, in tasks that are small, independent and remembered."""
+"""From the files of a text source to the cache, in jobs that are small, independent and remembered."""

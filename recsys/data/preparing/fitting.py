@@ -1,6 +1,6 @@
 """The second stage: what an encoding learns from the training rows, and from those alone.
 
-Each run of pieces counts its own keys. DuckDB then adds up one feature's counts at a time, spilling to the disk, so
+Each group of pieces counts its own keys. DuckDB then adds up one feature's counts at a time, spilling to the disk, so
 memory grows with the vocabulary that is kept and not with the ids that occur.
 """
 
@@ -21,8 +21,8 @@ from recsys.config.sources import CriteoTsv, Table
 from recsys.data.cuts import Cut
 from recsys.data.encoding import FOLDER, Columns, Encoding, NumberCode, vocabulary_path
 from recsys.data.preparing.parsing import Parsed
-from recsys.data.preparing.pieces import Run
-from recsys.data.preparing.tasks import Tasks, Ticket
+from recsys.data.preparing.pieces import PieceGroup
+from recsys.data.preparing.work import WorkContext, WorkQueue
 from recsys.data.schema import Feature, Schema
 from recsys.errors import RecsysError
 from recsys.files import whole_or_absent
@@ -39,7 +39,7 @@ _MOST_FREQUENT = _VOCABULARY + "ORDER BY sum(count) DESC, key LIMIT $size"
 
 @dataclass(frozen=True)
 class _CountJob:
-    run: Run
+    group: PieceGroup
     train: Cut
     counted: list[int]  # categories
     sampled: list[int]  # numbers
@@ -63,11 +63,11 @@ class _NumberJob:
 
 
 def fit(
-    tasks: Tasks,
+    queue: WorkQueue,
     settings: CriteoTsv | Table,
     columns: Columns,
     parsed: list[Parsed],
-    runs: list[Run],
+    groups: list[PieceGroup],
     train: Cut,
     folder: Path,
 ) -> Encoding:
@@ -76,18 +76,18 @@ def fit(
     counted = [i for i, own in enumerate(ids) if own.encoding == "vocabulary"]
     sampled = [i for i, own in enumerate(numbers) if own.standardize or own.buckets]
     lowest_of = [i for i, own in enumerate(numbers) if own.dense_transform == "log_from_min"]
-    jobs = [_CountJob(run, train, counted, sampled, lowest_of) for run in runs if run.meets(train)]
+    jobs = [_CountJob(group, train, counted, sampled, lowest_of) for group in groups if group.meets(train)]
     jobs = jobs if counted or sampled or lowest_of else []
-    minimum = min(tasks.run("Counting", _count, jobs), default=0.0)
-    folders = [tasks.folder_of("Counting", i) for i in range(len(jobs))]
+    minimum = min(queue.run("Counting", _count, jobs), default=0.0)
+    folders = [queue.folder_of("Counting", i) for i in range(len(jobs))]
 
     (folder / FOLDER).mkdir(exist_ok=True)
     counts = [one / "counts.parquet" for one in folders]
     merges = [_VocabularyJob(counts, i, ids[i], vocabulary_path(folder, i)) for i in counted]
-    kept = dict(zip(counted, tasks.run("Merging", _vocabulary, merges), strict=True))
+    kept = dict(zip(counted, queue.run("Merging", _vocabulary, merges), strict=True))
     samples = [one / "sample.parquet" for one in folders]
     measures = [_NumberJob(samples if i in sampled else [], i, own, minimum) for i, own in enumerate(numbers)]
-    codes = tuple(tasks.run("Measuring", _number_code, measures))
+    codes = tuple(queue.run("Measuring", _number_code, measures))
     for path in counts:
         path.unlink(missing_ok=True)
 
@@ -105,14 +105,16 @@ def fit(
     limits = [one.size if own.encoding == "rows" else None for one, own in zip(features, ids, strict=True)]
     categories = (dataclasses.replace(one, limit=limit) for one, limit in zip(columns.categories, limits, strict=True))
     columns = dataclasses.replace(columns, categories=tuple(categories))
-    return Encoding(settings.kind, schema, columns, codes, tuple(own.encoding or settings.id_kind for own in ids))
+    kinds = tuple(own.encoding or settings.id_kind for own in ids)
+    needs_format_2 = isinstance(settings, Table) or columns.own_missing_values
+    return Encoding(settings.kind, schema, columns, codes, kinds, 2 if needs_format_2 else 1)
 
 
-def _count(ticket: Ticket, job: _CountJob) -> float:
-    """Also samples the numbers, and returns the lowest of those that need it. A missing one counts as 0."""
-    first, rows = job.run.select(job.run.load(), job.train)
+def _count(context: WorkContext, job: _CountJob) -> float:
+    """Counts keys and samples numbers. Returns the lowest number in `lowest_of`, where a missing one counts as 0."""
+    first, rows = job.group.select(job.group.load(), job.train)
     with (
-        whole_or_absent(ticket.folder / "counts.parquet") as path,
+        whole_or_absent(context.folder / "counts.parquet") as path,
         pq.ParquetWriter(path, _COUNTS, compression="none", use_dictionary=False) as writer,
     ):
         for category in job.counted:
@@ -122,10 +124,8 @@ def _count(ticket: Ticket, job: _CountJob) -> float:
             writer.write_table(counts.to_arrow().cast(_COUNTS))
     if job.sampled:
         stride = math.ceil(job.train.rows / SAMPLE_ROWS)
-        sample = rows.select(pl.col(f"n{i}").cast(pl.Float64) for i in job.sampled).gather_every(
-            stride, -first % stride
-        )
-        with whole_or_absent(ticket.folder / "sample.parquet") as path:
+        sample = rows.select(f"n{i}" for i in job.sampled).gather_every(stride, -first % stride).cast(pl.Float64)
+        with whole_or_absent(context.folder / "sample.parquet") as path:
             pq.write_table(sample.to_arrow(), path)
     lowest = (
         rows[f"n{i}"].cast(pl.Float64).fill_null(0).to_numpy().min(initial=np.finfo(np.float32).max)
@@ -134,14 +134,14 @@ def _count(ticket: Ticket, job: _CountJob) -> float:
     return float(min(lowest, default=0.0))
 
 
-def _vocabulary(ticket: Ticket, job: _VocabularyJob) -> int:
-    """The keys seen `min_count` times; past the largest size, the most frequent, and of equals the lowest."""
+def _vocabulary(context: WorkContext, job: _VocabularyJob) -> int:
+    """Saves the keys seen `min_count` times; past the largest size, the most frequent, and of equals the lowest."""
     import duckdb  # only vocabularies wait for its import
 
     size = job.settings.max_vocabulary_size
     options = {
         "memory_limit": _DUCKDB_MEMORY,
-        "temp_directory": str(ticket.folder / "spill"),
+        "temp_directory": str(context.folder / "spill"),
         "threads": 1,
         "preserve_insertion_order": False,
         "autoinstall_known_extensions": False,
@@ -164,10 +164,10 @@ def _vocabulary(ticket: Ticket, job: _VocabularyJob) -> int:
     return len(keys)
 
 
-def _number_code(ticket: Ticket, job: _NumberJob) -> NumberCode:
+def _number_code(context: WorkContext, job: _NumberJob) -> NumberCode:
     own = job.settings
     if own.boundaries:
-        return NumberCode(boundaries=own.boundaries)
+        return NumberCode(boundaries=tuple(min(_with_float32_twin(one)) for one in own.boundaries))
     parts = (pq.ParquetFile(path).read([f"n{job.number}"])[0].drop_null().to_numpy() for path in job.samples)
     values = np.concatenate([np.empty(0), *parts])
     values = values if len(values) else np.zeros(1)
@@ -175,11 +175,21 @@ def _number_code(ticket: Ticket, job: _NumberJob) -> NumberCode:
         quantiles = np.quantile(values, np.arange(1, own.buckets) / own.buckets, method="higher")
         # A value that fills several quantiles, as 0 often does, gets a bucket to itself.
         distinct, counts = np.unique(quantiles, return_counts=True)
-        after = np.nextafter(distinct[(counts > 1) | (distinct == values.min())], np.inf)
-        return NumberCode(boundaries=tuple(np.union1d(distinct[distinct > values.min()], after).tolist()))
+        alone = [max(_with_float32_twin(one)) for one in distinct[(counts > 1) | (distinct == values.min())].tolist()]
+        starts = [min(_with_float32_twin(one)) for one in distinct[distinct > values.min()].tolist()]
+        return NumberCode(boundaries=tuple(np.union1d(starts, np.nextafter(alone, np.inf)).tolist()))
     code = NumberCode(own.dense_transform or "none", job.minimum * (own.dense_transform == "log_from_min"))
     if not own.standardize:
         return code
     values = code.transformed(values)
     deviation = float(values.std()) if values.min() < values.max() else 0.0
     return dataclasses.replace(code, mean=float(values.mean()), deviation=deviation or 1.0)
+
+
+def _with_float32_twin(value: float) -> tuple[float, ...]:
+    """A float32 of 0.7 arrives as 0.7 in text, and as 0.699999988 in memory. No boundary may part the two."""
+    if value % 1:
+        narrow = np.float32(value)
+        if value in (twins := (float(narrow), float(str(narrow)))):
+            return twins
+    return (value,)

@@ -7,10 +7,10 @@ from pathlib import Path
 import polars as pl
 
 from recsys.data.encoding import Columns
-from recsys.data.preparing.tasks import Ticket
+from recsys.data.preparing.work import WorkContext
 from recsys.data.reading.fields import BrokenFile, Chunk, Fields, SourceFile, Span, Wanted
 from recsys.data.reading.notes import Note, take_note
-from recsys.data.reading.values import convert
+from recsys.data.reading.values import check_bags, convert
 from recsys.files import whole_or_absent
 
 
@@ -30,7 +30,7 @@ class ParseJob:
     max_bad_rows: int
 
 
-def find_spans(ticket: Ticket, file: SourceFile) -> list[Span]:
+def find_spans(context: WorkContext, file: SourceFile) -> list[Span]:
     return file.spans()
 
 
@@ -38,16 +38,16 @@ def piece_path(folder: Path, number: int) -> Path:
     return folder / f"{number}.arrow"
 
 
-def parse_span(ticket: Ticket, job: ParseJob) -> list[Parsed]:
+def parse_span(context: WorkContext, job: ParseJob) -> list[Parsed]:
     """Faults come back in the notes: only the caller knows on which line the span starts."""
     pieces: list[Parsed] = []
     try:
         for number, chunk in enumerate(job.file.chunks(job.span, Wanted.of(job.columns))):
-            work = functools.partial(_parse_chunk, chunk, job, piece_path(ticket.folder, number))
-            pieces.append(ticket.remembered(str(number), Parsed, work))
+            work = functools.partial(_parse_chunk, chunk, job, piece_path(context.folder, number))
+            pieces.append(context.remembered(str(number), Parsed, work))
             if sum(piece.note.bad_rows for piece in pieces) > job.max_bad_rows:
                 break
-            ticket.advance(chunk.done)
+            context.advance(chunk.done)
     except BrokenFile as error:
         pieces.append(Parsed(Note(broken=error.fault)))
     return pieces
@@ -61,6 +61,8 @@ def _parse_chunk(chunk: Chunk, job: ParseJob, path: Path) -> Parsed:
 
 
 def make_piece(fields: Fields, file: SourceFile, columns: Columns) -> tuple[pl.DataFrame, Parsed]:
+    if not columns.reads_as_format_1:
+        check_bags(fields, columns, "+data.features.{}.separator")
     values = convert(fields, file, columns)
     piece = values.table.with_columns(short=pl.col("count") < len(file.names))
     piece = piece.drop("line", "count", "open_ended")

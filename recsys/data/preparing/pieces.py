@@ -1,4 +1,4 @@
-"""Runs of pieces, which are the shards of the stages after parsing."""
+"""Groups of parsed pieces, which are the shards of the stages after parsing."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,25 +8,25 @@ import polars as pl
 
 from recsys.data.cuts import Cut
 
-RUN_BYTES = 24 << 20
+GROUP_BYTES = 24 << 20
 
 
 @dataclass(frozen=True)
-class Piece:
-    path: Path
+class ParsedPiece:
+    path: Path  # an Arrow file of one chunk's values
     rows: int
     size: int
     keep_short: bool
 
 
 @dataclass(frozen=True)
-class Run:
-    """Rows [start, stop) of those given for the split `source`."""
+class PieceGroup:
+    """A group holds rows [start, stop) of those given for the split `source`."""
 
     source: str
     start: int
     stop: int
-    pieces: tuple[Piece, ...]
+    pieces: tuple[ParsedPiece, ...]
 
     def meets(self, cut: Cut) -> bool:
         return cut.source == self.source and cut.start < self.stop and self.start < cut.stop
@@ -38,20 +38,20 @@ class Run:
         return pl.concat(tables, how="vertical_relaxed")
 
     def select(self, table: pl.DataFrame, cut: Cut) -> tuple[int, pl.DataFrame]:
-        """The cut's rows of what was loaded, and the first one's number in the cut."""
+        """Returns the cut's rows of what was loaded, and the first one's number in the cut."""
         first, rows = cut.pick(self.start, self.stop)
         if cut.lottery or not len(rows):
             return first, table[rows - self.start]
         return first, table.slice(rows[0] - self.start, len(rows))
 
 
-def into_runs(source: str, pieces: Iterable[Piece]) -> list[Run]:
-    groups: list[list[Piece]] = []
+def into_groups(source: str, pieces: Iterable[ParsedPiece]) -> list[PieceGroup]:
+    groups: list[list[ParsedPiece]] = []
     for piece in pieces:
-        if not groups or sum(one.size for one in groups[-1]) >= RUN_BYTES:
+        if not groups or sum(one.size for one in groups[-1]) >= GROUP_BYTES:
             groups.append([])
         groups[-1].append(piece)
-    runs, start = [], 0
+    placed, start = [], 0
     for group in groups:
-        runs.append(Run(source, start, start := start + sum(piece.rows for piece in group), tuple(group)))
-    return runs
+        placed.append(PieceGroup(source, start, start := start + sum(piece.rows for piece in group), tuple(group)))
+    return placed

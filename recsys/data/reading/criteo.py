@@ -45,13 +45,13 @@ def open_criteo(path: Path, settings: CriteoTsv, needs_label: bool = True) -> Te
 
 
 def _lacks_label(head: list[Record]) -> bool:
-    """Unlike rows that have lost their last field, these have an id in the last count's place, or start oddly."""
+    """Rows without a label, unlike those that lost their last field, start oddly or have an id for the last count."""
     rows = [record.fields for record in head]
     shifted = any(row[0] not in ("0", "1") or len("".join(row[_FIRST_ID - 1 : _FIRST_ID])) == 8 for row in rows)
     return shifted and max(map(len, rows)) == len(_NAMES) - 1
 
 
 def _looks_preprocessed(head: list[Record]) -> bool:
-    """Such a file would parse as raw, and have its logarithms taken twice."""
+    """A preprocessed file would parse as raw, and have its logarithms taken twice."""
     fractions = any(re.search(r"\.\d*[1-9]", field) for record in head for field in record.fields[1:_FIRST_ID])
     return fractions and not any(re.search("[a-fA-F]", field) for record in head for field in record.fields[_FIRST_ID:])

@@ -10,15 +10,15 @@ from typing import ClassVar, NamedTuple
 import polars as pl
 
 from recsys.data.encoding import Columns
+from recsys.data.reading.typed import PADDING as PADDING
 from recsys.errors import RecsysError, did_you_mean
 
 MAX_COLUMNS = 4096
 SPAN_BYTES = 64 << 20
-PADDING = " \t\u00a0\ufeff"
 
 
 class Span(NamedTuple):
-    """Bytes of text, or row groups of Parquet. Without a `stop`, it is the whole file."""
+    """A span counts bytes of text, or row groups of Parquet. Without a `stop`, it is the whole file."""
 
     start: int = 0
     stop: int | None = None
@@ -53,11 +53,18 @@ class Wanted(NamedTuple):
     missing_values: Sequence[str]
     numbers: Sequence[str] = ()  # these may come as Int32, which is faster
     empty_rows: bool = False  # a line of separators alone is a row whose values are all missing
+    ids: Sequence[str] = ()
+    as_format_1: bool = False
 
     @classmethod
     def of(cls, columns: Columns) -> "Wanted":
+        """Asks for the marks of missing values that all columns share. `convert` applies the others."""
         numbers = [name for name in columns.numbers if name != columns.group]
-        return cls(columns.names, columns.missing_values, numbers, empty_rows=columns.label is None)
+        shared = [
+            one for one in columns.missing_values if all(one in own for own in columns.own_missing_values.values())
+        ]
+        ids = [category.name for category in columns.categories]
+        return cls(columns.names, shared, numbers, not columns.label_names, ids, columns.reads_as_format_1)
 
 
 class Chunk(NamedTuple):
@@ -72,6 +79,8 @@ class SourceFile(abc.ABC):
     first_line: int = field(default=1, kw_only=True)  # the number of the line that the first span starts on
     decimal_comma: bool = field(default=False, kw_only=True)
     is_empty: bool = field(default=False, kw_only=True)  # it has a header and no more
+    lists: frozenset[int] = field(default=frozenset(), kw_only=True)  # the places of columns that hold lists
+    fractions: frozenset[int] = field(default=frozenset(), kw_only=True)  # and of those typed as floats or decimals
     unit: ClassVar[str] = "line"
 
     def __post_init__(self) -> None:
@@ -80,7 +89,7 @@ class SourceFile(abc.ABC):
 
     @property
     def width(self) -> int:
-        """The fields that a row may have, without one that a last separator opens."""
+        """Returns how many fields a row may have, without one that a last separator opens."""
         return len(self.names)
 
     @abc.abstractmethod
@@ -88,7 +97,7 @@ class SourceFile(abc.ABC):
 
     @abc.abstractmethod
     def chunks(self, span: Span, wanted: Wanted) -> Iterator[Chunk]:
-        """The same ones each time. Passing one by costs less than splitting it."""
+        """Yields the same chunks each time. Passing one by costs less than splitting it."""
 
     def fault(self, line: int, what: str) -> RecsysError:
         return RecsysError(f"{self.path}, {self.unit} {line:,}: {what}")

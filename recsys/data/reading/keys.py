@@ -2,6 +2,7 @@
 
 import binascii
 import contextlib
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,14 +11,15 @@ from farmhash import Fingerprint64
 
 from recsys.data.encoding import Category
 from recsys.data.reading.fields import bare
+from recsys.data.reading.spelling import spelt
 
 LARGEST_KEY = 2**63 - 1
 # The patterns are also used by TensorFlow's RE2, so they keep to what both engines read alike.
-WHOLE_WITH_ZEROS = r"^(-?[0-9]+)\.0+$"
-CASELESS = r"^(?:[0-9A-Fa-f]{8,}|[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}|True|TRUE|False|FALSE)$"
 OWN_KEY = r"^[1-9][0-9]{0,17}$"
 # What a spreadsheet, R or Java makes of a long number.
 ROUNDED = r"^-?(?:[0-9]+(?:[.,][0-9]+)?[Ee]\+[0-9]+|[1-9]\.[0-9]+E[0-9]+)$"
+# What pandas or DuckDB makes of a list in a CSV file.
+PRINTED_LIST = r"""^\[(?:'.*'|".*"|[^\[\]|]*, [^\[\]|]*| *-?[0-9.]+(?:,? +-?[0-9.]+)+ *)\]$"""
 _VIEW = np.dtype([("length", "<u4"), ("text", "<u8"), ("rest", "<u4")])
 
 
@@ -31,8 +33,8 @@ def expectation(category: Category) -> str:
     )
 
 
-def keys_of(text: pl.Series, category: Category) -> pl.Series:
-    """Unsigned: 0 where the text is missing, and null where it is no id."""
+def keys_of(text: pl.Series, category: Category, missing_values: Sequence[str] = ()) -> pl.Series:
+    """Returns unsigned keys: 0 where the text is missing, and null where it is no id."""
     if category.form == "hexadecimal":
         with contextlib.suppress(binascii.Error):
             return _eight_digits(text)
@@ -41,18 +43,32 @@ def keys_of(text: pl.Series, category: Category) -> pl.Series:
         number = text.fill_null("0").cast(pl.Float64, strict=False)
         fits = (number == number.floor()) & number.is_between(0, category.limit or 2**31 - 2, "left")
         return number.cast(pl.UInt32, strict=False).set(~fits.fill_null(False), None)
-    return _fingerprints(text, category.form == "number_or_text")
+    return _fingerprints(text, category, missing_values)
 
 
 def bag_keys(bags: pl.Series, category: Category, missing_values: Sequence[str]) -> pl.Series:
-    """Lists of what `keys_of` gives, without the zeros."""
+    """Returns lists of what `keys_of` gives, without the zeros."""
+    items = bag_items(bags, category, missing_values)
+    present = pl.col("id").filter(pl.col("id").ne_missing(0)).head(category.keep_first or 2**31)
+    items = items.with_columns(id=keys_of(items["id"], category, missing_values))
+    return items.group_by("row", maintain_order=True).agg(present)["id"]
+
+
+def bag_items(bags: pl.Series, category: Category, missing_values: Sequence[str]) -> pl.DataFrame:
+    """Returns the `row` and the text, `id`, of each item."""
+    if bags.dtype != pl.String and category.separator and category.respelt:  # as it would reach the export
+        bags = bags.list.join(category.separator)
     if bags.dtype == pl.String:
         bags = bags.str.split(category.separator) if category.separator else bags_of_one(bags)
     # Every bag gets a missing id, so that none vanishes when they are laid end to end.
     filled = pl.DataFrame({"id": bags.fill_null([])}).select(pl.concat_list("id", pl.lit(None, pl.String)))
-    items = filled.with_row_index("row").explode("id").with_columns(id=bare(pl.col("id"), missing_values))
-    present = pl.col("id").filter(pl.col("id").ne_missing(0)).head(category.keep_first or 2**31)
-    return items.with_columns(id=keys_of(items["id"], category)).group_by("row", maintain_order=True).agg(present)["id"]
+    return filled.with_row_index("row").explode("id").with_columns(id=bare(pl.col("id"), missing_values))
+
+
+def spelt_marks(category: Category, missing_values: Sequence[str]) -> list[str]:
+    """Returns the one spelling of each mark of missing values that has several, as 1970-01-01 does."""
+    marks = spelt(pl.Series(list(missing_values) * category.respelt, dtype=pl.String), category)
+    return [mark for mark in marks if re.fullmatch("true|false|[-+.: 0-9a-f]+", mark)]
 
 
 def bags_of_one(text: pl.Series) -> pl.Series:
@@ -60,7 +76,7 @@ def bags_of_one(text: pl.Series) -> pl.Series:
 
 
 def _eight_digits(text: pl.Series) -> pl.Series:
-    """Criteo's usual ids, three times as fast. Arrow's string views hold short text in place, after its length."""
+    """Reads Criteo's usual ids three times as fast: Arrow's string views hold short text in place, after its length."""
     views = text.to_arrow(compat_level=pl.CompatLevel.newest())
     present = text.is_not_null().to_numpy()
     places = np.frombuffer(views.buffers()[1] or b"", _VIEW, len(views), views.offset * _VIEW.itemsize)
@@ -70,15 +86,14 @@ def _eight_digits(text: pl.Series) -> pl.Series:
     return pl.Series(np.frombuffer(binascii.a2b_hex(digits.data), ">u4").astype(np.uint32))
 
 
-def _fingerprints(values: pl.Series, numbers_are_keys: bool) -> pl.Series:
-    """1 + Fingerprint64 mod (2⁶³ − 1), which is 1 + `tf.strings.to_hash_bucket_fast`."""
+def _fingerprints(values: pl.Series, category: Category, missing_values: Sequence[str]) -> pl.Series:
+    """Returns 1 + Fingerprint64 mod (2⁶³ − 1), which is 1 + `tf.strings.to_hash_bucket_fast`."""
     distinct = values.unique().drop_nulls()
-    text = distinct.str.replace(WHOLE_WITH_ZEROS, "$1")
-    text = text.str.to_lowercase().zip_with(text.str.contains(CASELESS), text)
+    text = spelt(distinct, category)
     keys = pl.Series(list(map(Fingerprint64, text.to_list())), dtype=pl.UInt64) % LARGEST_KEY + 1
-    if numbers_are_keys:
+    if category.form == "number_or_text":
         keys = text.cast(pl.UInt64, strict=False).zip_with(text.str.contains(OWN_KEY), keys)
-    keys = keys.set(text.str.contains(ROUNDED), None)
+    keys = keys.set(text.str.contains(ROUNDED), None).set(text.is_in(spelt_marks(category, missing_values)), 0)
     if distinct.is_empty():
         return pl.zeros(len(values), pl.UInt64, eager=True)
     return values.replace_strict(distinct, keys, default=0, return_dtype=pl.UInt64)

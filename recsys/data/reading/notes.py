@@ -16,7 +16,7 @@ _CUT_OFF = "It looks cut off; fetch it again"
 
 @dataclass(frozen=True)
 class Note:
-    """Of one chunk. `rows` counts the short ones too, and not the bad ones."""
+    """A note says what one chunk held. `rows` counts the short ones too, and not the bad ones."""
 
     lines: int = 0
     rows: int = 0
@@ -29,6 +29,7 @@ class Note:
     unfinished_width: int | None = None  # of the one that does not
     open_ended: bool = False
     negatives: dict[str, int] = field(default_factory=dict)
+    task_negatives: dict[str, dict[str, int]] = field(default_factory=dict)
     broken: Fault | None = None
 
 
@@ -47,7 +48,8 @@ def take_note(fields: Fields, values: Values, file: SourceFile, columns: Columns
         short_rows=len(short),
         first_short=Fault(short[0, 0], f"{short[0, 1]} fields, expected {len(file.names)}") if len(short) else None,
         open_ended=table["open_ended"].any(),
-        negatives=values.negatives,
+        negatives=values.negatives.get("", {}),
+        task_negatives={task: own for task, own in values.negatives.items() if task},
         broken=_cut_id(fields.table, file, columns) if fields.unfinished else None,
     )
 
@@ -65,12 +67,13 @@ def _cut_id(table: pl.DataFrame, file: SourceFile, columns: Columns) -> Fault | 
     return None
 
 
-class SourceJudge:
+class SourceErrors:
     """Counts the bad rows of all files. With `positive_label`, any other word is no click, so they must agree on it."""
 
     def __init__(self, max_bad_rows: int, columns: Columns) -> None:
         self._most, self._count = max_bad_rows, 0
-        self.negatives: list[str] | None = None if columns.positive_label is None else []
+        named = {"": columns.positive_label} | {one.task: one.positive_label for one in columns.labels}
+        self.negatives: dict[str, list[str]] = {task: [] for task, positive in named.items() if positive is not None}
         self._examples: list[RecsysError] = []
 
     def add(self, count: int, examples: list[RecsysError]) -> None:
@@ -88,20 +91,20 @@ class SourceJudge:
             warn(f"skipped {counted(self._count, 'bad row')}" + "".join(f"\n  {one}" for one in self._examples))
 
 
-class FileJudge:
+class FileErrors:
     """Takes a file's notes in order.
 
     It tells a file whose trailing separators were stripped from a broken one. Stripping shortens every row that ends in
     missing values. So short rows are sound only when there are several, some row is whole, and none is open-ended.
     """
 
-    def __init__(self, file: SourceFile, source: SourceJudge) -> None:
+    def __init__(self, file: SourceFile, source: SourceErrors) -> None:
         self._file, self._source = file, source
         self._line, self._last_line = file.first_line, 0
         self._rows = self._short_rows = self._counted_short = 0
         self._first_short: Fault | None = None
         self._open_ended = False
-        self._negatives = [] if source.negatives is None else source.negatives
+        self._negatives = dict(source.negatives)
         self._short_widths: set[int] = set()
 
     def add(self, note: Note) -> None:
@@ -109,13 +112,15 @@ class FileJudge:
         self._source.add(note.bad_rows, [file.fault(start + line, what) for line, what in note.faults])
         if note.broken:
             raise file.fault(start + note.broken.line, note.broken.what)
-        for negative, line in note.negatives.items():
-            self._negatives[:] = self._negatives or [negative]
-            if self._negatives != [negative]:
-                what = f"the label is {negative!r} here and {self._negatives[0]!r} before, and neither is the click"
-                raise file.fault(
-                    start + line, f"{what}; there must be two classes, of which data.positive_label is one"
-                )
+        for task, negatives in ({"": note.negatives} | note.task_negatives).items():
+            first, key = self._negatives.setdefault(task, []), f"tasks.{task}" if task else "data"
+            for negative, line in negatives.items():
+                first[:] = first or [negative]
+                if first != [negative]:
+                    what = f"the label is {negative!r} here and {first[0]!r} before, and neither is the click"
+                    raise file.fault(
+                        start + line, f"{what}; there must be two classes, of which {key}.positive_label is one"
+                    )
         self._short_widths.update(note.short_widths)
         # Among stripped rows a cut one would pass, unless it is held to their widths.
         if note.unfinished_width and self._short_widths and note.unfinished_width not in self._short_widths:
@@ -131,7 +136,7 @@ class FileJudge:
             self._count_short_as_bad()
 
     def finish(self, warn: Callable[[str], None]) -> bool:
-        """Whether the short rows are to be kept."""
+        """Returns whether the short rows are to be kept."""
         if self._rows == 0:
             raise RecsysError(f"{self._file.path} holds no rows")
         if self._short_rows in (1, self._rows) or self._open_ended:

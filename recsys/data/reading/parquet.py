@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recsys.data.reading import fields
+from recsys.data.reading import fields, typed
 from recsys.data.reading.fields import PADDING, BrokenFile, Chunk, Fields, SourceFile, Span, Wanted, bare
 from recsys.errors import RecsysError
 
@@ -30,8 +30,12 @@ class ParquetFile(SourceFile):
     @classmethod
     def open(cls, path: Path) -> "ParquetFile":
         try:
-            names = tuple(name.strip(PADDING) for name in pq.read_schema(path).names)
-            return cls(path, names, is_empty=pq.read_metadata(path).num_rows == 0)
+            schema = pq.read_schema(path)
+            names = tuple(name.strip(PADDING) for name in schema.names)
+            lists = frozenset(i for i, kind in enumerate(schema.types) if typed.is_list(kind))
+            kinds = enumerate(getattr(kind, "value_type", kind) for kind in schema.types)
+            fractions = frozenset(i for i, kind in kinds if pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+            return cls(path, names, is_empty=pq.read_metadata(path).num_rows == 0, lists=lists, fractions=fractions)
         except (pa.ArrowException, OSError) as error:
             raise RecsysError(f"{path} is cut off, or is not Parquet: {error}") from None
 
@@ -56,19 +60,34 @@ class ParquetFile(SourceFile):
                     max(1, CHUNK_VALUES * rows // values), groups, list(dict.fromkeys(names))
                 ):
                     done += len(batch)
-                    yield Chunk(done / rows, functools.partial(self._split, batch, names, wanted.missing_values))
+                    yield Chunk(done / rows, functools.partial(self._split, batch, names, wanted))
             except (pa.ArrowException, OSError) as error:
                 raise BrokenFile(0, f"the Parquet data is damaged, here or later ({error})") from None
 
-    def _split(self, batch: pa.RecordBatch, names: list[str], missing_values: Sequence[str]) -> Fields:
-        table = pl.DataFrame(
-            {f"c{i}": _text(pl.Series(batch[name]), name, missing_values) for i, name in enumerate(names)}
-        )
+    def _split(self, batch: pa.RecordBatch, names: list[str], wanted: Wanted) -> Fields:
+        texts = (_text(batch[stored], name, wanted) for stored, name in zip(names, wanted.names, strict=True))
+        table = pl.DataFrame({f"c{i}": text for i, text in enumerate(texts)})
         line = pl.int_range(pl.len(), dtype=pl.UInt32)
         return Fields(table.with_columns(line=line, count=self.width, open_ended=False), len(table))
 
 
-def _text(values: pl.Series, name: str, missing_values: Sequence[str]) -> pl.Series:
+class UnreadableType(BrokenFile):
+    def __init__(self, name: str, holds: str) -> None:
+        super().__init__(0, f"{name} holds {holds}. To leave it out, name it in data.ignore")
+
+
+def _text(values: pa.Array, name: str, wanted: Wanted) -> pl.Series:
+    if wanted.as_format_1 and not pa.types.is_decimal256(values.type):
+        return _text_of_format_1(pl.Series(values), name, wanted.missing_values)
+    try:
+        text = pl.Series(typed.as_text(values, name in wanted.ids))
+    except ValueError as error:
+        raise UnreadableType(name, str(error)) from None
+    return text if text.dtype.is_nested() else pl.select(bare(pl.lit(text), wanted.missing_values)).to_series()
+
+
+def _text_of_format_1(values: pl.Series, name: str, missing_values: Sequence[str]) -> pl.Series:
+    """Returns the text whose keys an encoding of format 1 holds."""
     try:
         if isinstance(values.dtype, pl.List | pl.Array) and not values.dtype.inner.is_nested():
             return values.cast(pl.List(pl.String))
@@ -78,11 +97,10 @@ def _text(values: pl.Series, name: str, missing_values: Sequence[str]) -> pl.Ser
             return pl.select(bare(pl.lit(_inexact_marked(values)), missing_values)).to_series()
     except pl.exceptions.PolarsError:
         pass
-    raise BrokenFile(0, f"{name} holds {values.dtype}, not numbers, text or lists of them; name it in data.ignore")
+    raise UnreadableType(name, f"{values.dtype}, not numbers, text or lists of them")
 
 
 def _inexact_marked(values: pl.Series) -> pl.Series:
-    """A float too large to hold every whole number gets an exponent: it is the same number, but no longer an id."""
     text = values.cast(pl.String)
     if not values.dtype.is_float():
         return text

@@ -1,4 +1,4 @@
-"""A text file as runs of whole records, and the places where it can be cut."""
+"""A text file as chunks of whole records, and the places where it can be cut."""
 
 import io
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ class Stream:
         )
 
     def texts(self, span: Span, skip_lines: int = 0, characters: int | None = None) -> Iterator[tuple[str, float]]:
-        """Each with the share of the span that is read. Bytes that are not UTF-8 come as lone surrogates."""
+        """Yields whole records, and the share of the span that is read. Bytes that are not UTF-8 become surrogates."""
         size = (span.stop or self.path.stat().st_size) - span.start
         characters = characters or CHUNK_CHARACTERS
         # Small reads of packed data keep what lies before any damage, and so the number of its line.

@@ -1,11 +1,8 @@
-"""Delimited text to fields. Polars splits it, except where quotes occur: there Python's `csv` is the stricter."""
+"""Delimited text to fields. Polars splits it all; as its own quoting is too narrow, quotes are resolved beforehand."""
 
 import contextlib
-import csv
 import functools
-import io
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,9 +16,13 @@ from recsys.data.reading.streams import Stream
 from recsys.errors import RecsysError
 
 DELIMITERS = "\t,;"
+RARER_DELIMITERS = "::", "\x01"  # of MovieLens and of Hive
 _IF_PLAIN = "if quotes are plain text, set data.quotes=false"
+_UNCLOSED = f'a quote is not closed where a field ends; {_IF_PLAIN}, or if they are written \\", data.quotes=backslash'
 _SAVE_AS = "save it as UTF-8, either plain or packed and named .gz, .zst or .bz2"
 _HEAD_CHARACTERS, _HEAD_RECORDS = 1 << 16, 100
+_FIELD_END, _RECORD_END = "\0", "\r"  # checked text holds neither, so they need no quotes
+_STAND_IN = "\x1f"  # for a delimiter of several bytes, which Polars does not take
 
 
 class Record(NamedTuple):
@@ -36,41 +37,27 @@ class Dialect:
     stream: Stream
     delimiter: str
     padding: str = PADDING
-    escape: str | None = None
+    backslash: bool = False  # within quotes, it escapes the next character
 
-    def records(self, text: str, strict: bool = True) -> Iterator[Record]:
-        csv.field_size_limit(max(csv.field_size_limit(), self.stream.max_line_bytes))
-        reader = csv.reader(
-            io.StringIO(self._unpadded(text)),
-            escapechar=self.escape,
-            delimiter=self.delimiter,
-            quoting=csv.QUOTE_MINIMAL if self.stream.quotes else csv.QUOTE_NONE,
-            skipinitialspace=self.delimiter != " ",
-            strict=strict,
-        )
-        line = 0
-        try:
-            for record in reader:
-                yield Record(line, reader.line_num, record)
-                line = reader.line_num
-        except csv.Error as error:
-            what = f"a quote is not closed where a field ends ({error}); {_IF_PLAIN}"
-            raise BrokenFile(line, what + ', or if they are written \\", data.quotes=backslash') from None
-
-    def _unpadded(self, text: str) -> str:
-        """`csv` takes nothing between a field's quotes and its ends."""
-        text = text.replace("\n\ufeff", "\n")
-        if '" ' not in text or self.escape:
-            return text
-        return re.sub(rf'("[^"]*")(?: +(?=[\n{re.escape(self.delimiter)}]))?', r"\1", text)
+    @property
+    def separator(self) -> str:
+        """The one byte that parts the fields of what `lines` returns."""
+        return self.delimiter if len(self.delimiter.encode()) == 1 else _STAND_IN
 
     def head(self) -> list[Record]:
-        """The first records that hold something, stripped."""
+        """Returns the first records that hold something, stripped. A title may misplace quotes."""
         try:
-            text = next(self.stream.texts(Span(), characters=_HEAD_CHARACTERS), ("",))[0]
-            self.lines(text)
-            stripped = (r._replace(fields=[f.strip(self.padding) for f in r.fields]) for r in self.records(text, False))
-            found = list(itertools.islice((record for record in stripped if any(record.fields)), _HEAD_RECORDS))
+            data, lines = self.lines(next(self.stream.texts(Span(), characters=_HEAD_CHARACTERS), ("",))[0])
+            texts, delimiter = (self.unquote(data)[1], _FIELD_END) if self.stream.quotes else (lines, self.separator)
+            ends = (texts.str.count_matches("\n") + 1).cum_sum().to_list()
+            fields = (text.split(delimiter) for text in texts)
+            stripped = (
+                [one.replace(self.separator, self.delimiter).strip(self.padding) for one in own] for own in fields
+            )
+            records = map(Record, [0, *ends], ends, stripped)
+            found = list(itertools.islice((record for record in records if any(record.fields)), _HEAD_RECORDS))
+            if long := [one.line for one in found if max(map(len, one.fields)) > self.stream.max_line_bytes]:
+                raise BrokenFile(long[0], _UNCLOSED)
         except BrokenFile as error:
             raise RecsysError(f"{self.path}, line {error.fault.line + 1:,}: {error.fault.what}") from None
         if not found:
@@ -79,6 +66,11 @@ class Dialect:
 
     def lines(self, text: str, header: bytes = b"-") -> tuple[bytes, pl.Series]:
         """Checks the text, and returns it under a header, and its lines."""
+        if self.separator != self.delimiter:
+            if (at := text.find(_STAND_IN)) >= 0:
+                what = f"there is a Ctrl-_ character, which cannot be read beside the delimiter {self.delimiter!r}"
+                raise BrokenFile(text.count("\n", 0, at), what)
+            text = text.replace(self.delimiter, _STAND_IN)
         try:
             data = b"\n".join([header, text.encode()])
         except UnicodeEncodeError as error:
@@ -90,6 +82,35 @@ class Dialect:
         if len(long := (lines.str.len_bytes() > limit).arg_true()):
             raise BrokenFile(long[0], f"the line is longer than the limit of {limit:,} bytes")
         return data, lines
+
+    def unquote(self, data: bytes, as_format_1: bool = False) -> tuple[bytes, pl.Series, list[int]]:
+        """Returns the data with unquoted fields and new separators, its records, and the first that is not closed.
+
+        Format 1 took a backslash for an escape outside quotes too, but only in chunks that had a quote.
+        """
+        text = pl.Series([data.replace("\n\ufeff".encode(), b"\n")]).cast(pl.String)
+        ends, indent = rf"\n\x{ord(self.separator):02x}", "" if self.separator == " " else " *"
+        if not self.backslash and text.str.contains(f'" +[{ends}]').item():  # spaces after a closing quote
+            text = text.str.replace_all(f'("[^"]*")(?: +([{ends}]))?', "$1$2")
+        # A part is a series of quoted fields, or of plain ones. A quote opens a field only at its start.
+        escaped = r"\\(?s:.)|" * self.backslash
+        quoted = f'{indent}"(?:{escaped}""|"[{ends}]"|[^"])*(?:"[{ends}]?)?'
+        escaped *= as_format_1
+        plain = f'{indent}(?:(?:{escaped}[^" {ends}])(?:{escaped}[^{ends}])*)?(?:[{ends}]|$)'
+        text = text if data.endswith(b"\n") else text + "\n"
+        parts = text.str.extract_all(f"{quoted}|(?:{plain})+").explode().str.strip_chars_start(indent[:1])
+        escapes = {f"\\{one}": one for one in (*'\\"\n', self.separator, "")} if self.backslash else {}
+        separators = {self.separator: _FIELD_END, "\n": _RECORD_END}
+        closings = {f'"{old}{opening}': new for opening in ('"', "") for old, new in separators.items()}
+        is_quoted, quotes = parts.str.starts_with('"'), closings | {'""': '"', '"': ""}
+        done = parts.set(~is_quoted, None).str.slice(1).str.replace_many(escapes | quotes, leftmost=True)
+        separators |= escapes if as_format_1 else {}
+        done = done.fill_null(parts.set(is_quoted, None).str.replace_many(separators, leftmost=True))
+        cut_short = (parts.str.ends_with('"') | ~done.str.contains(f"[{_FIELD_END}{_RECORD_END}]$")).arg_true()
+        unclosed = [done[: at + 1].str.join("").item().count(_RECORD_END) - 1 for at in cut_short[:1]]
+        text = done.str.join("")
+        records = text.str.strip_suffix(_RECORD_END).str.split(_RECORD_END).explode()[1:]
+        return text.cast(pl.Binary).item(), records, unclosed
 
 
 @dataclass(frozen=True)
@@ -107,7 +128,7 @@ class TextFile(SourceFile):
         has_header: bool,
         decimal_comma: bool | None = None,
     ) -> "TextFile":
-        """`head` starts at the header, or without one at the first row."""
+        """Returns the file with these `names`. `head` starts at the header, or without one at the first row."""
         rows = head[has_header:]
         if not names[-1] and not any("".join(record[len(names) - 1 :]) for _, _, record in head):
             names = names[:-1]
@@ -129,7 +150,7 @@ class TextFile(SourceFile):
 
     @property
     def _numbers(self) -> list[str]:
-        """Names that mean nothing special to Polars."""
+        """Returns column names that mean nothing special to Polars."""
         return [f"f{i}" for i in range(len(self.names))]
 
     def spans(self) -> list[Span]:
@@ -141,68 +162,63 @@ class TextFile(SourceFile):
 
     def _split(self, text: str, wanted: Wanted) -> Fields:
         dialect, positions = self.dialect, [self.position(name) for name in wanted.names]
-        data, lines = dialect.lines(text, dialect.delimiter.join(self._numbers).encode())
-        occurs = functools.cache(text.__contains__)
-        quoted = dialect.stream.quotes and occurs('"')
-        padded = any(map(occurs, dialect.padding.replace(dialect.delimiter, "")))
-        if quoted:
-            table = self._split_quoted(text, lines, positions, wanted.empty_rows)
-        else:
-            # Polars compares every field with every marker, which would double its time.
-            markers = [marker for marker in wanted.missing_values if all(map(occurs, marker))]
-            every = self._parse(data, markers, [] if padded else [self.position(name) for name in wanted.numbers])
-            columns = {f"c{i}": every.to_series(at) for i, at in enumerate(positions)}
-            table = self._with_shape(columns, data, lines, padded, wanted.empty_rows)
-        if quoted or padded:
+        data, lines = dialect.lines(text, dialect.separator.join(self._numbers).encode())
+        records, delimiter, end = lines, dialect.separator, "\n"
+        starts, occurs = pl.Series(np.arange(len(lines), dtype=np.uint32)), functools.cache(text.__contains__)
+        if quoted := dialect.stream.quotes and occurs('"'):
+            data, records, unclosed = dialect.unquote(data, wanted.as_format_1)
+            starts, delimiter, end = self._first_lines(records, lines, unclosed), _FIELD_END, _RECORD_END
+        padded = quoted or any(map(occurs, dialect.padding.replace(delimiter, "")))
+        # Polars compares every field with every marker, which would double its time.
+        markers = [marker for marker in wanted.missing_values if all(map(occurs, marker))]
+        whole = [] if padded else [self.position(name) for name in wanted.numbers]
+        every = self._parse(data, whole, separator=delimiter, eol_char=end, null_values=markers or None)
+        counts, open_ended, blank = _shapes(data, records, delimiter, end, dialect.padding if padded else "")
+        columns = {f"c{i}": every.to_series(at) for i, at in enumerate(positions)}
+        table = pl.DataFrame(columns | {"line": starts, "count": counts, "open_ended": open_ended})
+        if (blank := blank & (counts == 1) if wanted.empty_rows else blank).any():
+            table = table.filter(~blank)
+        if quoted and dialect.separator != dialect.delimiter:
+            table = table.with_columns(pl.col(pl.String).str.replace_many([_STAND_IN], [dialect.delimiter]))
+        if padded:
             table = table.with_columns(bare(pl.col(pl.String), wanted.missing_values, dialect.padding))
         if self.header and pl.Int32 not in table.dtypes:  # files that were joined end to end repeat it
             named = (pl.col(f"c{i}") == self.header[at] for i, at in enumerate(positions))
             table = table.remove(pl.all_horizontal(named))
         return Fields(table, len(lines), text[-1] != "\n" and len(lines) - 1 in table["line"][-1:])
 
-    def _parse(self, data: bytes, markers: list[str], whole: list[int]) -> pl.DataFrame:
-        """As text, but first it is tried whether the columns at `whole` hold only whole numbers."""
-        options: dict[str, Any] = {
-            "separator": self.dialect.delimiter,
-            "quote_char": None,
-            "truncate_ragged_lines": True,
-        }
+    def _parse(self, data: bytes, whole: list[int], **options: Any) -> pl.DataFrame:
+        """Returns the columns as text, except those at `whole` if they hold only whole numbers."""
         texts: dict[str, Any] = dict.fromkeys(self._numbers, pl.String)
+        options |= {"quote_char": None, "truncate_ragged_lines": True}
         if numbers := {f"f{at}": pl.Int32 for at in whole}:
             with contextlib.suppress(pl.exceptions.ComputeError):
-                return pl.read_csv(data, schema=texts | numbers, null_values=markers or None, **options)
-        return pl.read_csv(data, schema=texts, null_values=markers or None, **options)
+                return pl.read_csv(data, schema=texts | numbers, **options)
+        return pl.read_csv(data, schema=texts, **options)
 
-    def _with_shape(
-        self, columns: dict[str, pl.Series], data: bytes, lines: pl.Series, padded: bool, empty_rows: bool
-    ) -> pl.DataFrame:
-        delimiter, padding = self.dialect.delimiter, self.dialect.padding
-        # Polars does not tell a missing field from an empty one, so the separators are counted in the bytes.
-        lengths = lines.str.len_bytes().to_numpy().astype(np.int64)
-        starts = data.index(b"\n") + np.cumsum(lengths + 1) - lengths
-        separates = (np.frombuffer(data, np.uint8) == ord(delimiter)).view(np.uint8)
-        counts = np.add.reduceat(separates, starts, dtype=np.uint8).astype(np.uint32)
-        if counts.sum() != np.count_nonzero(separates[starts[0] :]):  # the quick sum has wrapped round
-            counts = np.add.reduceat(separates, starts, dtype=np.uint32)
-        open_ended, blank = separates[starts + lengths - 1] == 1, counts == lengths
-        if padded:
-            open_ended = lines.str.strip_chars_end(padding.replace(delimiter, "")).str.ends_with(delimiter).to_numpy()
-            blank = (lines.str.strip_chars_start(padding + delimiter) == "").to_numpy()
-        blank = blank & (counts == 0) if empty_rows else blank
-        shape = {"line": np.arange(len(lines), dtype=np.uint32), "count": counts + 1, "open_ended": open_ended}
-        table = pl.DataFrame(columns | shape)
-        return table.filter(~blank) if blank.any() else table
+    def _first_lines(self, records: pl.Series, lines: pl.Series, unclosed: list[int]) -> pl.Series:
+        """Returns the line on which each record starts, or refuses the first one whose quotes swallow rows."""
+        heights, limit = records.str.count_matches("\n") + 1, self.dialect.stream.max_line_bytes
+        starts, long = heights.cum_sum() - heights, (records.str.len_bytes() > limit).arg_true()
+        unclosed = unclosed + [at for at in long if max(map(len, records[at].split(_FIELD_END))) > limit]
+        whole = lines.str.count_matches(self.dialect.separator, literal=True) == len(self.names) - 1
+        joined = (heights > 1) & pl.Series(np.logical_and.reduceat(whole.to_numpy(), starts.to_numpy()))
+        if faulty := [*unclosed, *joined.arg_true()[:1]]:
+            joins = f"a quote joins {heights[min(faulty)]} lines that each look like a whole row; {_IF_PLAIN}"
+            raise BrokenFile(starts[min(faulty)], _UNCLOSED if min(faulty) in unclosed else joins)
+        return starts
 
-    def _split_quoted(self, text: str, lines: pl.Series, positions: list[int], empty_rows: bool) -> pl.DataFrame:
-        padding, filler, rows = self.dialect.padding, [""] * len(self.names), []
-        for line, end, record in self.dialect.records(text):
-            if end > line + 1 and {one.count(self.dialect.delimiter) + 1 for one in lines[line:end]} == {
-                len(self.names)
-            }:
-                raise BrokenFile(line, f"a quote joins {end - line} lines that each look like a whole row; {_IF_PLAIN}")
-            if "".join(record).strip(padding) or (empty_rows and record[1:]):
-                values = map((record + filler).__getitem__, positions)
-                rows.append((*values, line, len(record), not record[-1].strip(padding)))
-        schema = {f"c{i}": pl.String for i in range(len(positions))}
-        more = {"line": pl.UInt32, "count": pl.UInt32, "open_ended": pl.Boolean}
-        return pl.DataFrame(rows, schema | more, orient="row")
+
+def _shapes(data: bytes, records: pl.Series, delimiter: str, end: str, padding: str) -> tuple[np.ndarray, ...]:
+    """Returns each record's count of fields, whether the last is empty, and whether all are."""
+    # Polars does not tell a missing field from an empty one, so the separators are counted in the bytes.
+    lengths = records.str.len_bytes().to_numpy().astype(np.int64)
+    starts = data.index(end.encode()) + np.cumsum(lengths + 1) - lengths
+    separates = (np.frombuffer(data, np.uint8) == ord(delimiter)).view(np.uint8)
+    counts = np.add.reduceat(separates, starts, dtype=np.uint8).astype(np.uint32)
+    if counts.sum() != np.count_nonzero(separates[starts[0] :]):  # the quick sum has wrapped round
+        counts = np.add.reduceat(separates, starts, dtype=np.uint32)
+    if not padding:
+        return counts + 1, separates[starts + lengths - 1] == 1, counts == lengths
+    open_ended = records.str.strip_chars_end(padding.replace(delimiter, "")).str.ends_with(delimiter)
+    return counts + 1, open_ended.to_numpy(), (records.str.strip_chars_start(padding + delimiter) == "").to_numpy()

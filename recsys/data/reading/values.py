@@ -1,7 +1,8 @@
-"""Fields to checked values: `label`, numbers n0, n1, ..., keys k0, k1, ..., and `weights`, `offsets` and `groups`."""
+"""Fields to checked values: `label` or the tasks' t0, ..., numbers n0, ..., keys k0, ..., and the extras by name."""
 
 import functools
 import operator
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,13 +11,18 @@ import numpy as np
 import polars as pl
 
 from recsys.config.features import MAX_BAG_LENGTH
-from recsys.data.encoding import Category, Columns
-from recsys.data.reading import keys, labels
-from recsys.data.reading.fields import BrokenFile, Fault, Fields, SourceFile
+from recsys.data.encoding import Category, Columns, Label
+from recsys.data.reading import keys
+from recsys.data.reading.fields import BrokenFile, Fault, Fields, SourceFile, bare
+from recsys.data.reading.spelling import DECIMAL_COMMA
+from recsys.data.reading.typed import ONE_ID
+from recsys.tasks import BINARY
+from recsys.tasks.binary import CLICK
 
 _LARGEST = float(np.finfo(np.float32).max)
 _SHOWN_FAULTS = 3
 _A_NUMBER = "expected a number"
+_ONE_NUMBER = "save it without thousands separators, or for decimal commas set data.decimal_comma=true"
 
 
 class _Reading(NamedTuple):
@@ -31,30 +37,41 @@ class Values:
     table: pl.DataFrame  # the good rows, with their `line`, `count` and `open_ended`
     bad_rows: int
     faults: list[Fault]  # the first few
-    negatives: dict[str, int]  # the first line of each way in which a label says "no click"
+    negatives: dict[str, dict[str, int]]  # by task, the first line of each way in which its label says "no click"
 
 
 def with_decimal_point(text: pl.Series, file: SourceFile) -> pl.Series:
     if not file.decimal_comma or text.dtype != pl.String:
         return text
-    return text.str.replace(r"^([-+]?[0-9]*),([0-9]+(?:[Ee][-+]?[0-9]+)?)$", "$1.$2")
+    return text.str.replace(DECIMAL_COMMA, "$1.$2")
 
 
 def convert(fields: Fields, file: SourceFile, columns: Columns) -> Values:
     bags = {category.name for category in columns.categories if category.is_bag}
     texts = dict(zip(columns.names, fields.table, strict=False))
-    for name in texts.keys() - bags:
-        if texts[name].dtype.is_nested():
+    for name, text in texts.items():
+        if text.dtype.is_nested() and name not in bags:
             raise BrokenFile(0, f"{name} holds lists, but it is read as one value a row")
+        if text.dtype == pl.String and columns.own_missing_values:
+            texts[name] = pl.select(bare(pl.lit(text), columns.missing_in(name))).to_series()
     plain = {name: text if name in bags else with_decimal_point(text, file) for name, text in texts.items()}
-    readings, meanings = dict(_read_features(plain, columns)), {}
+    readings = {
+        f"t{i}": _read_number_label(one, plain[one.column], columns)
+        for i, one in enumerate(columns.labels)
+        if one.is_number
+    }
+    readings |= _read_features(plain, columns)
     numbers = [key for key, reading in readings.items() if reading.values.dtype == pl.Float64 and file.decimal_comma]
     if any(texts[readings[key].column].str.contains(",", literal=True).any() for key in numbers):
         readings |= {key: _without_points(readings[key], texts[readings[key].column]) for key in numbers}
+    classes = {f"t{i}": one for i, one in enumerate(columns.labels) if not one.is_number}
     if columns.label is not None:
-        text = plain[columns.label]
-        meanings = {one: labels.meaning(one, columns.positive_label) for one in text.drop_nulls().unique()}
-        readings = {"label": _read_label(columns.label, text, meanings), **readings}
+        classes["label"] = Label("", columns.label, positive_label=columns.positive_label)
+    meanings = {
+        key: {text: BINARY.read_label(text, one.positive_label) for text in plain[one.column].drop_nulls().unique()}
+        for key, one in classes.items()
+    }
+    readings = {key: _read_class(one, plain[one.column], meanings[key]) for key, one in classes.items()} | readings
 
     lines, counts = fields.table["line"], fields.table["count"]
     fits = (counts <= file.width) | ((counts == len(file.names)) & fields.table["open_ended"])
@@ -66,16 +83,33 @@ def convert(fields: Fields, file: SourceFile, columns: Columns) -> Values:
         what += [_describe(one, texts[one.column][row], one.values[row]) for one in failed][:1]
         faults.append(Fault(lines[row], ", and ".join(what)))
 
-    negatives: dict[str, int] = {}
-    if columns.label is not None:
-        spelt = plain[columns.label].set(~good, None) if faults else plain[columns.label]
+    negatives: dict[str, dict[str, int]] = {}
+    for key, label in classes.items():
+        spelt, own = plain[label.column].set(~good, None), negatives.setdefault(label.task, {})
         for row in spelt.arg_unique().sort():
-            if (meaning := meanings.get(spelt[row])) and len(negatives) < 2:
-                negatives.setdefault(meaning, lines[row])
+            if (meaning := meanings[key].get(spelt[row])) and len(own) < 2:
+                own.setdefault(meaning, lines[row])
     table = pl.DataFrame(
         [lines, counts, fields.table["open_ended"], *(r.values.rename(k) for k, r in readings.items())]
     )
     return Values(table.filter(good) if faults else table, len(bad), faults, negatives)
+
+
+def check_bags(fields: Fields, columns: Columns, separator_key: str) -> None:
+    """Refuses text that would be split otherwise than its writer joined it. A {} in the key stands for the column."""
+    for one in columns.categories:
+        text = fields.table.to_series(columns.names.index(one.name))
+        if not one.is_bag or text.dtype != pl.String:
+            continue
+        what = "a list as Python prints it; join its ids with a separator, or save it as Parquet"
+        odd = text.str.contains(keys.PRINTED_LIST) & one.respelt
+        if not one.separator and not odd.any():
+            key = separator_key.format(one.name)
+            what = f"""text, where the other rows had lists; say what joins its ids, as in "{key}='|'\""""
+            is_joined = ~text.str.contains(ONE_ID) if one.respelt else text.str.contains(r"[|,;\[]")
+            odd = is_joined & ~text.is_in(columns.missing_in(one.name))
+        for row in odd.arg_true()[:1]:
+            raise BrokenFile(fields.table["line"][row], f"{one.name} is {text[row][:40]!r}, {what}")
 
 
 def _without_points(reading: _Reading, text: pl.Series) -> _Reading:
@@ -87,11 +121,27 @@ def _without_points(reading: _Reading, text: pl.Series) -> _Reading:
     )
 
 
-def _read_label(column: str, text: pl.Series, meanings: dict[str, str | None]) -> _Reading:
-    clicks = [label for label, meaning in meanings.items() if meaning == labels.CLICK]
-    known = [label for label, meaning in meanings.items() if meaning is not None]
-    expected = "expected 0 or 1; of two other words, name the click in data.positive_label"
-    return _Reading(column, text.is_in(clicks), text.is_in(known), expected)
+def _read_class(label: Label, text: pl.Series, meanings: dict[str, str | None]) -> _Reading:
+    clicks = [word for word, meaning in meanings.items() if meaning == CLICK]
+    good = text.is_in([word for word, meaning in meanings.items() if meaning is not None])
+    if not label.task:
+        expected = "expected 0 or 1; of two other words, name the click in data.positive_label"
+        return _Reading(label.column, text.is_in(clicks), good, expected)
+    key = f"+tasks.{label.task}"
+    expected = (
+        f"expected 0 or 1; for a number add {key}.at_least or {key}.kind=regression, for words {key}.positive_label"
+    )
+    return _Reading(label.column, text.is_in(clicks), good | text.is_null(), expected)
+
+
+def _read_number_label(label: Label, text: pl.Series, columns: Columns) -> _Reading:
+    expected = (
+        f"expected a number{' of 0 or more, for the log1p' if label.is_log else ', as the label'} of tasks.{label.task}"
+    )
+    reading = _read_number(label.column, text, 0 if label.is_log else -_LARGEST, expected)
+    missing = text.is_null() | reading.values.is_in(columns.missing_numbers(label.column)).fill_null(False)
+    values = reading.values if label.at_least is None else (reading.values >= label.at_least).cast(pl.Float64)
+    return reading._replace(values=values.set(missing, None), good=reading.good | missing)
 
 
 def _read_features(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tuple[str, _Reading]]:
@@ -105,7 +155,7 @@ def _read_features(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tu
             )
             reading = reading._replace(good=whole, expected=f"{_A_NUMBER} that is whole")
         values = reading.values
-        if marks := columns.missing_numbers:
+        if marks := columns.missing_numbers(name):
             values = values.set(values.cast(pl.Float64).is_in(marks).fill_null(False), None)
         yield f"n{i}", reading._replace(values=values, good=reading.good | texts[name].is_null())
     for i, category in enumerate(columns.categories):
@@ -115,7 +165,12 @@ def _read_features(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tu
     if columns.offset:
         yield "offsets", _read_number(columns.offset, texts[columns.offset])
     if columns.group:
-        yield "groups", _read_ids(Category(columns.group, "text"), texts[columns.group], columns)
+        yield (
+            "groups",
+            _read_ids(
+                Category(columns.group, "text", respelt=not columns.reads_as_format_1), texts[columns.group], columns
+            ),
+        )
 
 
 def _read_number(column: str, text: pl.Series, lowest: float = -_LARGEST, expected: str = _A_NUMBER) -> _Reading:
@@ -129,10 +184,10 @@ def _read_number(column: str, text: pl.Series, lowest: float = -_LARGEST, expect
 
 def _read_ids(category: Category, text: pl.Series, columns: Columns) -> _Reading:
     if category.is_bag:
-        values = keys.bag_keys(text, category, columns.missing_values)
+        values = keys.bag_keys(text, category, columns.missing_in(category.name))
         good = (values.list.len() <= MAX_BAG_LENGTH) & (values.list.len() == values.list.drop_nulls().list.len())
     else:
-        values = keys.keys_of(text, category)
+        values = keys.keys_of(text, category, columns.missing_in(category.name))
         good = values.is_not_null()
     return _Reading(category.name, values, good, keys.expectation(category))
 
@@ -147,6 +202,11 @@ def _describe(reading: _Reading, text: object, value: object) -> str:
     what = f"{reading.column} is {text[:40]!r}, {reading.expected}"
     if reading.expected != _A_NUMBER:
         return what
+    if re.fullmatch(r"[0-9]+(, ?[0-9]+)+", text):
+        bag = f"""if it is a bag of ids, add "+data.features.{reading.column}.separator=','\""""
+        return f"{what}; {bag}. If it is one number, {_ONE_NUMBER}"
     if "," in text:
-        return f"{what}; save it without thousands separators, or for decimal commas set data.decimal_comma=true"
-    return what if any(map(str.isdigit, text)) else f"{what}; if it means none, add it to the list data.missing_values"
+        return f"{what}; {_ONE_NUMBER}"
+    if any(map(str.isdigit, text)):
+        return f"{what}; save plain numbers, or name the column in data.categorical or data.ignore"
+    return f"{what}; if it means none, add it to the list data.missing_values"

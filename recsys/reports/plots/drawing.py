@@ -15,6 +15,7 @@ from matplotlib.lines import Line2D
 from recsys.reports.comparison import Comparison
 from recsys.reports.labels import main_labels
 from recsys.reports.text import shortened, visible
+from recsys.tasks.task import merit
 
 WIDTH_INCHES = 11.0
 # Okabe and Ito's colours, which stay apart under colour blindness, with a brown for their yellow.
@@ -42,7 +43,7 @@ _STYLE: dict[str, Any] = {
 
 @contextlib.contextmanager
 def new_figure(height_inches: float, width_inches: float = WIDTH_INCHES) -> Iterator[Figure]:
-    """In a style that the user's matplotlibrc does not reach."""
+    """Opens a figure in a style that the user's matplotlibrc does not reach."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font|Matplotlib currently does not support")
         yield Figure((width_inches, height_inches))
@@ -55,7 +56,7 @@ def as_svg(figure: Figure) -> str:
 
 
 def row_title(comparison: Comparison, row: int) -> str:
-    """Its number and values. The keys stand once, in `keys_title`."""
+    """Returns a row's number and values. The keys stand once, in `keys_title`."""
     values = ", ".join(label.texts[row] for label in main_labels(comparison.labels))
     return f"({row + 1})  {shortened(visible(values), 44)}"
 
@@ -65,7 +66,7 @@ def keys_title(comparison: Comparison) -> str:
 
 
 def row_colours(comparison: Comparison) -> dict[int, str]:
-    """For the baseline and the best of each league, as far as the colours go."""
+    """Gives colours to the baseline and the best rows of each league, as far as they go."""
     leagues = comparison.leagues
     by_merit = sorted(
         range(len(leagues)), key=lambda row: (row != comparison.baseline, row - leagues.index(leagues[row]))
@@ -74,14 +75,17 @@ def row_colours(comparison: Comparison) -> dict[int, str]:
 
 
 def off_scale(comparison: Comparison) -> set[int]:
-    """Rows whose log loss is so high that it would squeeze all others into a point. They get an arrow at the edge."""
-    means = {row: score.mean for row, group in enumerate(comparison.rows) if (score := group.score("valid", "logloss"))}
+    """Returns the rows whose loss would squeeze all others into a point. They get an arrow at the edge."""
+    metric = comparison.metric
+    means = {row: score.mean for row, group in enumerate(comparison.rows) if (score := group.score("valid", metric))}
+    if merit(metric, 1) > 0 or not means:
+        return set()
     limit = 3 * statistics.median(means.values())
-    return {row for row, mean in means.items() if mean > limit and comparison.metric == "logloss"}
+    return {row for row, mean in means.items() if mean > limit}
 
 
 def add_legend(owner: Figure | Axes, entries: Sequence[tuple[str, str]], title: str) -> None:
-    """Of titles and colours: below a figure, in as many columns as fit, or in a free corner of a panel."""
+    """Lists titles and colours below a figure, in as many columns as fit, or in a free corner of a panel."""
     handles = [Line2D([], [], color=colour, linewidth=2.5) for _, colour in entries]
     texts = [text for text, _ in entries]
     if isinstance(owner, Axes):

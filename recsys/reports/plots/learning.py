@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from recsys.reports.comparison import METRIC_NAMES, Comparison
+from recsys.reports.comparison import Comparison, metric_name
 from recsys.reports.curves import Points
 from recsys.reports.plots.drawing import GREY, add_legend, as_svg, keys_title, new_figure, row_colours, row_title
 
@@ -33,7 +33,7 @@ def plot_learning(comparison: Comparison) -> str | None:
             axes.set_xlabel("epoch" if by_epoch else "step")
         for axes, points in greys:
             _line(axes, points, GREY, zorder=1)
-        valid.set_title(f"validation {METRIC_NAMES[comparison.metric]}")
+        valid.set_title(f"validation {metric_name(comparison.metric)}")
         loss.set_title("training loss")
         entries = [(row_title(comparison, row), colour) for row, colour in colours.items()]
         add_legend(figure, entries + [("other rows", GREY)] * bool(greys), keys_title(comparison))
@@ -41,7 +41,7 @@ def plot_learning(comparison: Comparison) -> str | None:
 
 
 def _fix_scale(axes: Axes) -> None:
-    """On the lines so far, the coloured ones. A spike in the first steps, or a bad row, would flatten all else."""
+    """Scales to the coloured lines drawn so far. A spike in the first steps, or a bad row, would flatten all else."""
     lines = [values for line in axes.lines if len(values := np.asarray(line.get_ydata()))]
     low, high = axes.get_ylim()
     if lines:

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from recsys.reports.comparison import METRIC_NAMES, SPLIT_NAMES, Comparison
+from recsys.reports.comparison import SPLIT_NAMES, Comparison, metric_name
 from recsys.reports.plots.drawing import COLOURS, as_svg, keys_title, new_figure, off_scale, row_title
 from recsys.reports.reading import Split
 from recsys.reports.spread import Spread
@@ -16,7 +16,7 @@ _OURS, _THEIRS, _SEED = COLOURS[0], COLOURS[1], "#8a9099"
 
 
 def plot_scores(comparison: Comparison) -> str:
-    rows, metric, name = comparison.rows, comparison.metric, METRIC_NAMES[comparison.metric]
+    rows, metric, name = comparison.rows, comparison.metric, metric_name(comparison.metric)
     every = range(len(rows))
     scores = {f"{text} {name}": [group.score(split, metric) for group in rows] for split, text in SPLIT_NAMES.items()}
     split: Split = "test" if any(scores[f"test {name}"]) else "valid"

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from recsys.data.paths import natural_order
-from recsys.reports.comparison import METRIC_NAMES, Comparison
+from recsys.reports.comparison import Comparison, metric_name
 from recsys.reports.groups import FINGERPRINT, REVISION
 from recsys.reports.labels import NOTHING, Label
 from recsys.reports.plots.drawing import COLOURS, WIDTH_INCHES, add_legend, as_svg, new_figure, off_scale
@@ -32,12 +32,12 @@ def plot_settings(comparison: Comparison) -> str | None:
         for axes in grid.flat[len(swept) :]:
             axes.remove()
         for axes in grid[:, 0]:
-            axes.set_ylabel(f"validation {METRIC_NAMES[comparison.metric]}")
+            axes.set_ylabel(f"validation {metric_name(comparison.metric)}")
         return as_svg(figure)
 
 
 def suggests_log(values: Sequence[float]) -> bool:
-    """Whether the values lie more evenly on a logarithmic axis than on a linear one."""
+    """Returns whether the values lie more evenly on a logarithmic axis than on a linear one."""
     points = np.unique(np.array(values, np.float64))
     if len(points) < 3 or points[0] <= 0 or points[-1] < 4 * points[0]:
         return False

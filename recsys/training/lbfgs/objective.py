@@ -7,7 +7,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import expit
 
-from recsys.data.batches import Batch, Batches
+from recsys.data.batch import Batch
+from recsys.data.batches import Batches
 from recsys.embedding.spec import Layout
 from recsys.errors import RecsysError
 from recsys.training.lbfgs.coefficients import Coefficients, Vector
@@ -70,7 +71,8 @@ class LogisticLoss:
             matrix = csr_array((values.ravel(), columns.ravel(), starts), (rows, self._count))
             weights = batch.mask if batch.weights is None else batch.weights
             offsets = 0.0 if batch.offsets is None else batch.offsets.astype(float)
-            yield _Design(matrix, batch.labels.astype(float), weights.astype(float), offsets)
+            missing = np.isnan(labels := batch.labels.ravel().astype(float))
+            yield _Design(matrix, np.where(missing, 0, labels), np.where(missing, 0, weights.astype(float)), offsets)
 
     def _check(self, batch: Batch) -> None:
         if (outside := np.argwhere((batch.ids < -1) | (batch.ids >= self._sizes))).size:

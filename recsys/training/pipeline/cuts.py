@@ -49,7 +49,7 @@ class Cuts:
 def choose_cuts(settings: Settings, schema: Schema, stages: int) -> Cuts:
     strategy = settings.strategy
     assert isinstance(strategy, Pipeline)
-    model = declare_model(settings.model, schema, settings.seed)
+    model = declare_model(settings.model, schema, settings.seed, settings.tasks)
     layers, widths = measure_layers(model), {table.name: table.width for table in model.tables}
     names = [layer.name for layer in layers]
     if stages > len(layers):
@@ -72,7 +72,7 @@ def choose_cuts(settings: Settings, schema: Schema, stages: int) -> Cuts:
 
 
 def balanced_starts(costs: Sequence[int], stages: int) -> list[int]:
-    """Of the runs of consecutive costs whose largest sum is least, and among those the most even."""
+    """Returns where each stage starts, so that the largest sum of costs is least, and then the sums most even."""
     sums = list(itertools.accumulate(costs, initial=0))
     best: dict[int, tuple[int, int, list[int]]] = {0: (0, 0, [])}  # by the number of costs that are placed
     for stage in range(stages):

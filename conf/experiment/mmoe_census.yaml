@@ -1,0 +1,12 @@
+# @package _global_
+# MMoE on Census-Income (KDD): data.path=FOLDER with train, valid and test. The settings were picked on validation rows.
+defaults:
+  - /protocol/census
+  - _self_
+  - override /model: mmoe
+
+model:
+  embedding_dim: 8
+  experts: 8
+  expert_hidden: [64]
+  top_hidden: [32]

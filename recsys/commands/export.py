@@ -1,0 +1,35 @@
+"""The `export` command. Its folder appears only once it is whole, and a SavedModel's only once it is checked."""
+
+from pathlib import Path
+
+from recsys.config.commands import Export
+from recsys.errors import RecsysError
+from recsys.files import whole_or_absent
+from recsys.runs.sok_dump import write_dump
+from recsys.serving.export import export_saved_model
+from recsys.serving.trained import Trained
+from recsys.tracking.terminal import Terminal
+
+
+def export(settings: Export) -> None:
+    say, output = Terminal().say, Path(settings.output).expanduser().resolve()
+    if output.is_file() or (output.exists() and any(output.iterdir())):
+        raise RecsysError(f"output: {settings.output} exists and is not an empty folder; name another")
+    if settings.format != "saved_model" and (settings.mlflow or settings.check_input):
+        raise RecsysError("mlflow and check_input are for format=saved_model")
+    trained = Trained.open(settings, say)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with whole_or_absent(output) as partial:
+        partial.mkdir()
+        if settings.format == "saved_model":
+            export_saved_model(trained, partial, settings.check_input, say)
+        else:
+            optimizer = trained.settings.embedding_optimizer.kind
+            if settings.format == "sok":
+                trained.checkpoint.verify(name for name in trained.checkpoint.manifest.files if name.endswith(".state"))
+            write_dump(trained.checkpoint, partial, settings.format == "sok_legacy", optimizer, say)
+    say(f"Exported the weights of step {trained.checkpoint.manifest.step:,} to {settings.output}")
+    if settings.mlflow:
+        from recsys.serving.mlflow_model import log_model
+
+        say(f"MLflow: {log_model(trained, output)}")

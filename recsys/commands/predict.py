@@ -1,0 +1,42 @@
+"""The `predict` command."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from recsys.config.commands import Predict
+from recsys.data.inputs import InputColumns
+from recsys.data.paths import expand
+from recsys.errors import RecsysError
+from recsys.files import whole_or_absent
+from recsys.serving.scoring import open_scoring, scored
+from recsys.serving.writers import WRITERS
+from recsys.tracking.terminal import Terminal
+
+
+def predict(settings: Predict) -> None:
+    say, output = Terminal(stderr=True).say, Path(settings.output).expanduser()
+    if output.suffix.lower() not in WRITERS:
+        raise RecsysError(f"output: {output} must be named .csv or .parquet")
+    inputs = {path.resolve() for pattern in settings.input for path in expand(pattern, "input")}
+    if inputs & {output.resolve(), *output.resolve().parents} or output.is_dir():
+        raise RecsysError(f"output: {output} is a folder, or would be part of the input; name another file")
+    trained, rows, unseen = open_scoring(settings, InputColumns(passed=settings.id_columns), say)
+    names = trained.task.named("score", np.empty((0, *trained.task.shape)))
+    if len({*names, *settings.id_columns}) < len(names) + len(settings.id_columns):
+        raise RecsysError(f"id_columns must differ from each other, and from {', '.join(names)}")
+    if trained.has_read(output):
+        raise RecsysError(f"output: {output} is among the run's own data; name another file")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    count = 0
+    with whole_or_absent(output) as partial, WRITERS[output.suffix.lower()](partial) as write:
+        for chunk, logits in scored(trained, rows, settings.batch_size):
+            scores = trained.task.named("score", trained.task.scores(logits))
+            write(pl.DataFrame([*chunk.passed, *(pl.Series(name, own, pl.Float32) for name, own in scores.items())]))
+            count += len(logits)
+    say(f"Wrote {count:,} scores to {output}, from the weights of step {trained.checkpoint.manifest.step:,}")
+    if shares := unseen.shares():
+        say(f"Ids not seen in training: {', '.join(f'{name} {share:.1%}' for name, share in shares.items())}")
+    for warning in unseen.warnings():
+        say(warning)

@@ -1,0 +1,146 @@
+"""Ids that training never met: a run's record of what it saw, and their count in new rows."""
+
+import collections
+import math
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recsys.data.batch import Batch
+from recsys.data.dataset import Dataset
+from recsys.data.encoding import UNSEEN_ROW, Encoding
+from recsys.data.schema import Schema
+from recsys.data.splits import Splits
+from recsys.errors import RecsysError
+from recsys.files import whole_or_absent
+
+FILE = "seen.npz"
+MOST_IDS = 1 << 25  # that are read from a split
+_BLOCKS = 64
+_FEWEST_ROWS = 50
+
+
+@dataclass(frozen=True)
+class SeenIds:
+    """A vocabulary tells which ids it lacks. Under any other encoding, `ids` has the ones that training rows held."""
+
+    encoding: Encoding
+    ids: dict[str, NDArray[np.integer]] = field(default_factory=dict)  # by feature, ascending
+    in_validation: dict[str, float] = field(default_factory=dict)  # each feature's unseen share
+
+    @classmethod
+    def of(cls, data: Splits, earlier: "SeenIds | None" = None) -> "SeenIds":
+        """`earlier` is the record of the run whose weights this one starts from."""
+        encoding, found = data.encoding, collections.defaultdict[str, list[NDArray[np.integer]]](list)
+        names = _id_features(encoding).keys() - encoding.vocabularies().keys()
+        for batch in _sample(data.datasets["train"]) if names else ():
+            for name, ids in _by_feature(batch, encoding.schema):
+                found[name] += [_distinct(ids)] if name in names else []
+        for name, ids in earlier.ids.items() if earlier else ():
+            found[name].append(ids)
+        seen = cls(encoding, {name: _distinct(np.concatenate(found[name])) for name in sorted(names)})
+        count = UnseenCount(seen)
+        for batch in _sample(data.datasets["valid"]):
+            count.add(batch, encoding.schema)
+        return replace(
+            seen, in_validation={name: share for name, share in count.shares().items() if count.present[name]}
+        )
+
+    @classmethod
+    def read(cls, run: Path) -> "SeenIds":
+        """A run of format 1 has no record, so only its vocabularies tell."""
+        encoding = Encoding.read(run)
+        if not (run / FILE).exists():
+            return cls(encoding)
+        try:
+            with np.load(run / FILE) as stored:
+                places = _id_features(encoding)
+                ids = {name: stored[f"ids-{place}"] for name, place in places.items() if f"ids-{place}" in stored}
+                shares = zip(places, stored["in_validation"].tolist(), strict=True)
+                return cls(encoding, ids, {name: share for name, share in shares if not math.isnan(share)})
+        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, NotImplementedError):
+            raise RecsysError(
+                f"{run / FILE} is damaged; remove it, which only weakens the check for unseen ids"
+            ) from None
+
+    def write(self, run: Path) -> None:
+        places = _id_features(self.encoding)
+        arrays = {f"ids-{places[name]}": ids for name, ids in self.ids.items()}
+        shares = np.array([self.in_validation.get(name, math.nan) for name in places])
+        with whole_or_absent(run / FILE) as partial, partial.open("wb") as file:
+            np.savez(file, allow_pickle=False, in_validation=shares, **arrays)
+
+
+class UnseenCount:
+    """Missing values count neither as seen nor as unseen. Under `hash`, an id is seen if its bucket was."""
+
+    def __init__(self, seen: SeenIds) -> None:
+        self._seen, self._vocabularies = seen, seen.encoding.vocabularies()
+        self.present, self._unseen = collections.Counter[str](), collections.Counter[str]()
+        self._rows = 0
+        self.examples: dict[str, str] = {}
+
+    def add(self, batch: Batch, schema: Schema) -> dict[str, tuple[int, int]]:
+        """Returns each feature's first unseen id, as its row and its place in the bag."""
+        firsts, self._rows = {}, self._rows + batch.rows
+        for name, ids in _by_feature(batch, schema):
+            if name in self._vocabularies:
+                unseen = ids == UNSEEN_ROW
+            elif (known := self._seen.ids.get(name)) is not None:
+                unseen = (ids > 0) & (known.take(np.searchsorted(known, ids), mode="clip") != ids)
+            else:
+                continue
+            self.present[name] += int(np.count_nonzero(ids > 0))
+            self._unseen[name] += int(np.count_nonzero(unseen))
+            if unseen.any():
+                firsts[name] = divmod(int(unseen.argmax()), ids.shape[1])
+        return firsts
+
+    def shares(self) -> dict[str, float]:
+        return {name: self._unseen[name] / (present or 1) for name, present in self.present.items()}
+
+    def warnings(self) -> Iterator[str]:
+        for name, share in self.shares().items():
+            usual = self._seen.in_validation.get(name)
+            if usual is not None and not self.present[name] and self._rows >= _FEWEST_ROWS:
+                yield f"warning: {name} is missing in all {self._rows:,} rows, and was not in validation"
+            if usual is None:
+                excess, against = share - 0.5, ""
+            else:  # it must have lost a fifth of the ids that were known, and more than chance explains
+                chance = 3 * math.sqrt(usual * (1 - usual) / max(self.present[name], 1))
+                excess, against = (
+                    share - usual - max(0.1, (1 - usual) / 5, chance),
+                    f", against {usual:.1%} in validation",
+                )
+            if excess > 0:
+                example = f", such as {self.examples[name][:60]!r}" if name in self.examples else ""
+                yield (
+                    f"warning: {share:.1%} of the ids in {name} were not seen in training{example}{against}. "
+                    "Check that they are written as they were then"
+                )
+
+
+def _id_features(encoding: Encoding) -> dict[str, int]:
+    return {one.name: place for place, one in enumerate(encoding.columns.categories if encoding.columns else ())}
+
+
+def _by_feature(batch: Batch, schema: Schema) -> Iterator[tuple[str, NDArray[np.integer]]]:
+    ends = np.cumsum(list(schema.bag_lengths.values()))
+    return zip(schema.bag_lengths, np.split(batch.ids, ends[:-1], axis=1), strict=True)
+
+
+def _sample(dataset: Dataset) -> Iterator[Batch]:
+    """Yields all rows, or evenly spaced stretches of them."""
+    dataset = replace(dataset, expansion=None)
+    size = max(1, MOST_IDS // _BLOCKS // dataset.schema.id_columns)
+    for start in range(0, dataset.rows, max(size, dataset.rows // _BLOCKS)):
+        yield dataset.take(np.arange(start, min(start + size, dataset.rows)))
+
+
+def _distinct(ids: NDArray[np.integer]) -> NDArray[np.integer]:
+    ascending = np.sort(ids, axis=None)  # several times faster than np.unique
+    return ascending[np.r_[True, ascending[1:] != ascending[:-1]]]

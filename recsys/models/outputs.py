@@ -1,0 +1,60 @@
+"""From a model's last block to one logit for each task."""
+
+import copy
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import tensorflow as tf
+
+from recsys.config.tasks import TaskSettings, given_chain
+from recsys.models.block import Block, Context
+from recsys.models.layers import Concatenate, Dense
+
+if TYPE_CHECKING:
+    from recsys.models.model import Model
+
+
+def repeat_last_layer(model: "Model") -> None:
+    """Gives each task its own copy of a last `Dense(1)`. Any other last block must have a logit for each already."""
+    name, last = list(model.blocks.items())[-1]
+    if type(last) is not Dense or len(model.schema.task_names) == 1:
+        return
+    last.mixed = False
+    if last.width == 1:
+        names = [name + suffix for suffix in model.schema.task_suffixes]
+        for other in (one for one in names if one != name):
+            model.add(other, copy.copy(last), *model.inputs[name])
+        model.add(f"{name} of each task", Concatenate(), *names)
+
+
+class TaskOutputs(Block):
+    """A regression's output z becomes mean + deviation·z, by its training labels, and `given` multiplies probabilities.
+
+    The odds against σ(a)·σ(b) are e^−a + e^−b + e^−(a+b), which gives the product's logit without overflow.
+    """
+
+    def __init__(self, tasks: Mapping[str, TaskSettings]) -> None:
+        self._tasks = tasks
+        # By task and transform, so that a warm start cannot take the scale of another.
+        self.scale = {
+            name: {task.transform: tf.Variable([0.0, 1.0], trainable=False)}
+            for name, task in tasks.items()
+            if task.kind == "regression"
+        }
+
+    @property
+    def scales(self) -> dict[str, tf.Variable]:
+        return {name: own[self._tasks[name].transform] for name, own in self.scale.items()}
+
+    def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
+        if not self.scale and not any(task.given for task in self._tasks.values()):
+            return x
+        own, logits = dict(zip(self._tasks, tf.unstack(x, axis=1), strict=True)), []
+        for name, logit in own.items():
+            for earlier in (own[given] for given in given_chain(self._tasks, name)[1:]):
+                logit = -tf.reduce_logsumexp(-tf.stack([logit, earlier, logit + earlier]), axis=0)
+            if (scale := self.scales.get(name)) is not None:
+                mean, deviation = tf.unstack(scale.read_value())
+                logit = mean + deviation * logit
+            logits.append(logit)
+        return tf.stack(logits, axis=1)

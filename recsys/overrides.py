@@ -1,0 +1,53 @@
+"""Overrides as people type them, where Hydra's grammar is narrower: a column may have any name."""
+
+import re
+import shlex
+from typing import Any
+
+from recsys.config.features import FeatureSettings
+
+_KEYS = "|".join(FeatureSettings.model_fields)
+_FEATURE = re.compile(rf"(\+*|~)data\.features\.(.+?)(?:\.({_KEYS})(=.*)?|(=\{{.*))", re.DOTALL)
+_DISGUISED = re.compile(r"_named_([0-9a-f]+)")
+
+
+def for_hydra(argument: str) -> str:
+    """Gives an odd name under `data.features` a disguise that Hydra takes, and an odd delimiter quotes."""
+    if found := re.fullmatch(r"(\+*data\.delimiter)=([^\w\s'\"]{1,8}|[\t ])", argument):
+        return f"{found[1]}={_quoted(found[2])}" if "\\" not in found[2] else argument
+    if not (found := _FEATURE.fullmatch(argument)) or re.fullmatch(r"[\w$-]+", found[2], re.ASCII):
+        return argument
+    sign, name, key, value, entry = found.groups("")
+    disguise = "_named_" + name.encode(errors="surrogateescape").hex()
+    return f"++data.features.{disguise}{entry or f'.{key}' + ('=null' if sign == '~' else value)}"
+
+
+def with_true_names(features: dict[Any, Any]) -> dict[Any, Any]:
+    """Returns `data.features` without disguises. Their keys replace those that a config file gave."""
+    entries = {name: own for name, own in features.items() if not _DISGUISED.fullmatch(str(name))}
+    for disguise, own in features.items():
+        if disguise not in entries:
+            name = undisguised(disguise)
+            entries[name] = (entries.get(name) or {}) | own
+    return entries
+
+
+def undisguised(text: str) -> str:
+    return _DISGUISED.sub(lambda found: bytes.fromhex(found[1]).decode(errors="surrogateescape"), text)
+
+
+def working_form(override: str) -> str | None:
+    """Returns, as it is typed in a shell, the override with its value or each item of its list in quotes."""
+    key, _, value = override.partition("=")
+    if not value or not re.fullmatch(r"[+~]*[\w$@./-]+", key, re.ASCII) or value[0] in "{'\"":
+        return None
+    if listed := re.fullmatch(r"\[([^][]*)\]", value):
+        value = f"[{','.join(_quoted(item.strip().strip(chr(39) + chr(34))) for item in listed[1].split(','))}]"
+    else:
+        value = _quoted(value)
+    typed = f"{undisguised(key)}={value}"
+    return shlex.quote(typed) if re.search(r'["$`\\!]', typed) else f'"{typed}"'
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "\\'") + "'"

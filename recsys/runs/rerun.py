@@ -1,0 +1,64 @@
+"""The settings that repeat a run, and the comparison of the two."""
+
+from collections.abc import Callable
+from typing import Any
+
+from recsys.config.run import Settings
+from recsys.config.schedule import Cosine, WarmupPoly
+from recsys.data.sources import open_data
+from recsys.errors import RecsysError
+from recsys.evaluation.metrics import metric_at
+from recsys.runs.folder import RunFolder
+from recsys.runs.resuming import inherited_encoding, keeps_format_1
+from recsys.tasks import task_of
+from recsys.tracking.terminal import Terminal
+
+_INCIDENTAL = ("working_directory", "model_file")
+
+
+def prepare_rerun(settings: Settings, original: RunFolder, again: RunFolder, say: Callable[[str], None]) -> Settings:
+    """Returns the new run's settings. It gets the original's encoding, where a new fit might give another."""
+    keeps = keeps_format_1(original)
+    data = open_data(settings.data, say, original.path if keeps else inherited_encoding(settings), settings.tasks)
+    if not (is_same := data.fingerprint == original.fingerprint):
+        say(f"warning: the data is not that of {original.path}, so the weights will differ")
+    settings = as_it_went(settings, original, data.datasets["train"].rows)
+    if keeps or (is_same and original.began_in_format_1 and data.encoding.vocabularies()):
+        again.take_encoding(original, settings)
+    return settings
+
+
+def as_it_went(settings: Settings, original: RunFolder, training_rows: int) -> Settings:
+    """The stored settings are those of the last start. They tell neither a clock's stop nor a first, other length."""
+    result, trainer = original.read_result(), settings.trainer
+    total = trainer.total_steps(training_rows)
+    first_total = next((one.trainer["schedule_steps"] for one in original.intact_manifests()), total)
+    changes: dict[str, Any] = {"trainer": {"max_seconds": None}}
+    if result["stop_reason"] == "max_seconds" or result["steps"] > total:
+        total = changes["trainer"]["max_steps"] = result["steps"]
+    for key in ("schedule", "embedding_schedule"):
+        if total != first_total and isinstance(schedule := getattr(settings, key), WarmupPoly | Cosine):
+            phases = schedule.phases(first_total, trainer.global_batch_size)
+            names = "warmup_steps", "decay_start_step", "decay_steps"
+            changes[key] = dict(zip(names, phases, strict=True)) | {"reference_batch_size": None}
+    return settings.replace(**changes)
+
+
+def compare(original: RunFolder, again: RunFolder, terminal: Terminal) -> None:
+    then, now = original.provenance, again.provenance
+    before, after = original.read_result(), again.read_result()
+    differences = [key for key in then if key not in _INCIDENTAL and then[key] != now.get(key)]
+    rows = [[key, then[key], now.get(key, "unknown")] for key in differences]
+    rows.append(["steps", *(f"{result['steps']:,}" for result in (before, after))])
+    for split in ("valid", "test"):
+        for metric in task_of(original.read_settings().tasks).main_metrics:
+            values = [metric_at(result[split], metric) for result in (before, after)]
+            if None not in values:
+                rows.append([f"{split} {metric}", *(f"{value:.6f}" for value in values)])
+    rows.append(["weights_digest", *(result["weights_digest"][:16] for result in (before, after))])
+    terminal.say("")
+    terminal.table(["", "then", "now"], rows)
+    terminal.say(f"Changed: {', '.join(differences)}." if differences else "Code, versions and data are the same.")
+    if before["weights_digest"] != after["weights_digest"]:
+        raise RecsysError(f"the digest of {again.path} does not match that of {original.path}")
+    terminal.say("The digest matches: the weights are the same, bit for bit.")

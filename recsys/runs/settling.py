@@ -1,0 +1,106 @@
+"""Where a run's settings are not its command's: a warm start keeps an encoding, and a run outlives its recipe."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import yaml
+
+from recsys.config.options import defaults
+from recsys.config.run import Settings
+from recsys.config.section import CONF
+from recsys.config.sources import TextSource
+from recsys.data.encoding import Columns, Encoding
+from recsys.errors import RecsysError
+from recsys.runs.corrections import before_correction
+from recsys.runs.folder import RunFolder
+from recsys.runs.resuming import inherited_encoding
+
+_OF_ENCODING = (
+    *("encoding", "hash_buckets", "table_sizes", "min_count", "max_vocabulary_size", "missing_values"),
+    *("dense_transform", "standardize", "buckets", "features", "preprocessed"),
+)
+
+
+def settled(settings: Settings, say: Callable[[str], None]) -> Settings:
+    """Returns the settings that the run really has, and says where they differ from these."""
+    own = RunFolder(settings.run_dir)
+    stored = own.read_settings() if own.has_run and (own.has_begun or own.stored_encoding()) else None
+    settings = before_correction(settings, own, say)
+    if settings.init_from and not stored:
+        _check_tasks(settings, RunFolder.with_step(settings.init_from)[0], say)
+    if settings.init_from is None or not isinstance(given := settings.data, TextSource):
+        return settings
+    if (source := inherited_encoding(settings)) is None:  # a dump has no encoding
+        return settings
+    other, columns = RunFolder(str(source)).read_settings().data, Encoding.read(source).columns
+    if other.kind != given.kind or columns is None:
+        return settings  # which preparing refuses
+    assert isinstance(other, TextSource)
+    if not stored and (refused := next(_departures(given, other, columns), None)):
+        raise RecsysError(
+            f"init_from keeps the encoding of {source}, so it cannot take {refused}; leave that out, or train afresh"
+        )
+    kept = {
+        key: value
+        for key, value in _of_encoding(other).items()
+        if key not in _given(given) and value != _of_encoding(given)[key]
+    }
+    if given.features and not stored:  # they agree with the other's, which may be more
+        kept["features"] = _of_encoding(given)["features"] | _of_encoding(other)["features"]
+    elif stored and given.features != other.features and not next(_departures(given, other, columns), None):
+        kept["features"] = _of_encoding(other)["features"]
+    if kept:
+        say(f"With the encoding of {source}, the run keeps its {', '.join(f'data.{key}' for key in kept)}")
+    return settings.replace(data=kept) if kept else settings
+
+
+def _check_tasks(settings: Settings, source: RunFolder, say: Callable[[str], None]) -> None:
+    """A task's weights are found by its place, so a task of the same name must keep that."""
+    before, now = source.read_settings().tasks if source.has_run else {}, settings.tasks
+    for name in (name for name in now if name in before):
+        if list(before).index(name) != list(now).index(name):
+            raise RecsysError(f"init_from: {source.path} has the tasks {', '.join(before)}; list them in that order")
+        if before[name].given != now[name].given:
+            say(f"warning: tasks.{name}.given is not that of {source.path}, whose weights for it mean something else")
+
+
+def _of_encoding(settings: TextSource) -> dict[str, Any]:
+    return settings.model_dump(mode="json", include=set(_OF_ENCODING))
+
+
+@functools.cache
+def _defaults(source: type[TextSource]) -> dict[str, Any]:
+    own = defaults(source)
+    return own | dict(yaml.safe_load((CONF / "data" / f"{own['kind']}.yaml").read_text()))
+
+
+def _given(settings: TextSource) -> dict[str, Any]:
+    return {key: value for key, value in _of_encoding(settings).items() if value != _defaults(type(settings))[key]}
+
+
+def _departures(given: TextSource, other: TextSource, columns: Columns) -> Iterator[str]:
+    """Yields each given setting that the other run's encoding does not follow, with what it has instead."""
+    separators = {one.name: one.separator for one in columns.categories}
+    used = _of_encoding(other) | other.feature("").model_dump(include={"encoding", "dense_transform"})
+    for key, value in _given(given).items():
+        if key != "features" and value != used[key]:
+            yield f"data.{key}={value} (it has {used[key]})"
+    for name, own in given.features.items():
+        if name not in (*separators, *columns.numbers):
+            yield f"data.features.{name} (it has no such feature)"
+        theirs = other.feature(name).model_dump() | {"separator": separators.get(name)}
+        for key, value in own.model_dump(exclude_none=True).items():
+            if value != theirs.get(key):
+                yield f"data.features.{name}.{key}={value} (it has {theirs.get(key)})"
+    roles = dict.fromkeys(map(str.casefold, columns.numbers), "dense")
+    roles |= dict.fromkeys(map(str.casefold, separators), "categorical")
+    for key in ("dense", "categorical", "ignore"):
+        for name in getattr(given, key, None) or ():
+            if (role := roles.get(name.casefold(), "ignore")) != key:
+                yield f"{name} in data.{key} (there it is {'not read' if role == 'ignore' else role})"
+    if declared := getattr(given, "categorical", None):
+        named = {name.casefold() for name in (*declared, *getattr(given, "dense", ()))}
+        for name in (*separators, *columns.numbers):
+            if name.casefold() not in named:
+                yield f"data.categorical and data.dense without {name} (it reads that column)"

@@ -1,0 +1,58 @@
+"""`trainer=minibatch`: each rank takes its share of a batch through the whole model."""
+
+import tensorflow as tf
+
+from recsys.config.run import Settings
+from recsys.config.strategy import DataParallel
+from recsys.data.batch import Batch
+from recsys.data.schema import Schema
+from recsys.distribute.communicator import Communicator
+from recsys.embedding.placing import place_tables
+from recsys.embedding.planner import plan_tables
+from recsys.models.factory import create_model
+from recsys.models.model import layout_of
+from recsys.runs.state import ModelState
+from recsys.tasks.task import Task
+from recsys.tracking.phases import Phases
+from recsys.training.gradient_stepper import GradientStepper, StepTensors
+from recsys.training.objective import Objective
+from recsys.training.update import Update
+
+
+class MinibatchStepper(GradientStepper):
+    def __init__(self, settings: Settings, schema: Schema, task: Task, peers: Communicator) -> None:
+        model = create_model(settings.model, schema, settings.seed, settings.tasks)
+        plan, variables = plan_tables(settings, layout_of(model, settings.embedding), peers.size), model.variables()
+        tables = place_tables(settings, plan, peers)
+        self._compress = isinstance(settings.strategy, DataParallel) and settings.strategy.compress_gradients
+        self._update = Update(settings, variables, tables)
+        self._objective = Objective(settings, model, task, peers, self._update)
+        state = ModelState(peers, model, plan, tables, variables, self._update.state)
+        super().__init__(settings, state, self._update.loss_scale, self._train_graph, self._score_graph)
+
+    def _train_graph(self, batch: Batch, inputs: StepTensors, phase: Phases) -> tf.Tensor:
+        tables, update, statistics = self.state.tables, self._update, self._update.statistics()
+        with phase("lookup"):
+            vectors, route = tables.lookup(batch.ids, inputs.step, training=True)
+        loss, (*gradients, vector_gradients) = self._objective.differentiate(vectors, batch, inputs.step, phase)
+        with phase("exchange"):
+            outcome, gradients = self._sum_over_ranks(tf.stack([loss, *inputs.requests]), gradients)
+            row_gradients = tables.reduce(route, vector_gradients)
+        with phase("update"):
+            squared_norm = update.squared_norm(gradients, row_gradients) if update.needs_norm else None
+            update.apply(gradients, row_gradients, squared_norm, inputs, statistics)
+        return outcome
+
+    def _sum_over_ranks(self, outcome: tf.Tensor, gradients: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        peers = self.state.peers
+        if self._compress:
+            return peers.all_reduce([outcome])[0], peers.all_reduce(gradients, compressed=True)
+        *gradients, outcome = peers.all_reduce([*gradients, outcome])
+        return outcome, gradients
+
+    def _score_graph(self, batch: Batch) -> tf.Tensor:
+        vectors, _ = self.state.tables.lookup(batch.ids, tf.constant(1, tf.int64), training=False)
+        logits = self._objective.logits(batch.dense, vectors, batch.mask)
+        if batch.offsets is not None and logits.shape[1:].num_elements() > 1:  # one task, and its gate
+            return self.state.peers.all_gather(tf.concat([batch.offset(logits[:, :1]), logits[:, 1:]], axis=1))
+        return self.state.peers.all_gather(batch.offset(logits))
