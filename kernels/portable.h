@@ -9,8 +9,8 @@
 
 #ifdef __CUDA_ARCH__
 #define RECSYS_UNROLL _Pragma("unroll")
-#define RECSYS_UNROLL_4 _Pragma("unroll 4")
+#define RECSYS_NO_UNROLL _Pragma("unroll 1")
 #else
 #define RECSYS_UNROLL
-#define RECSYS_UNROLL_4
+#define RECSYS_NO_UNROLL
 #endif

@@ -12,10 +12,14 @@
 
 namespace recsys::device {
 
-using Kernel = std::variant<InitializeRows, ReadRows, WriteRows, WeighBags, RouteIds, PoolRows<1>, PoolRows<4>,
-                            SumSpans<1>, SumSpans<4>, TotalRows<1>, TotalRows<4>, SumSquares<1>, SumSquares<4>,
-                            SumValues, PrepareStep, SquarePacks<1>, SquarePacks<4>, RateRows, UpdateRows<1>,
-                            UpdateRows<4>, DotForward<1>, DotForward<4>, DotBackward<1>, DotBackward<4>>;
+template <class... Others>
+struct KernelList {
+  template <int... N>
+  using With = std::variant<Others..., PoolRows<N>..., SumCarries<N>..., TotalRows<N>..., SumSquares<N>...,
+                            UpdateRows<N, 0>..., UpdateRows<N, 1>..., UpdateRows<N, 2>..., DotForward<N, true>...,
+                            DotForward<N, false>..., DotBackward<N>...>;
+};
+using Kernel = KernelList<InitializeRows, ReadRows, WriteRows, WeighBags, SumValues, PrepareStep>::With<1, 4>;
 
 // A stable sort by the lowest `bits` of the rows.
 struct SortTask {
@@ -34,7 +38,7 @@ class Device {
   explicit Device(Allocator allocator) : allocator_(std::move(allocator)) {}
   virtual ~Device() = default;
 
-  virtual void Launch(int64_t threads, const Kernel& kernel) const = 0;
+  virtual void Launch(int64_t count, const Kernel& kernel) const = 0;  // threads, or warps if it takes a Warp
   virtual void Sort(const SortTask& task) const = 0;
   virtual void Copy(void* to, const void* from, size_t bytes) const = 0;  // either side may be the host's
   virtual void Wait() const = 0;
@@ -55,12 +59,6 @@ class Device {
     return copy;
   }
 
-  // Launches K<4> or K<1>, made of `fields`, with a thread for each of its packs in `floats`.
-  template <template <int> class K, class... Fields>
-  void LaunchPacks(bool wide, int64_t floats, Fields... fields) const {
-    wide ? Launch(floats / 4, K<4>{fields...}) : Launch(floats, K<1>{fields...});
-  }
-
  private:
   Allocator allocator_;
 };
@@ -69,6 +67,12 @@ class Device {
 template <class... T>
 bool Aligned(const T*... pointers) {
   return ((reinterpret_cast<uintptr_t>(pointers) % 16 == 0) && ...);
+}
+
+// Calls body(n), where n is the constant 4 or 1: the floats in a pack.
+template <class Body>
+void WithPacks(bool wide, Body body) {
+  wide ? body(std::integral_constant<int, 4>()) : body(std::integral_constant<int, 1>());
 }
 
 // `stream` is a cudaStream_t of the calling thread's current context. Only a build with nvcc has this function.

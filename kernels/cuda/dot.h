@@ -6,19 +6,24 @@
 
 namespace recsys::device {
 
+template <class... Kernels>
+void LaunchForSamples(const Device& device, int64_t samples, const Kernels&... kernels) {
+  (device.Launch(samples * kernels.warps(), kernels), ...);
+}
+
 inline void Interact(const Device& device, const DotTask& task, float* out) {
   const DotVectors in{task.first, task.rest, task.count, task.width};
-  const int64_t threads = task.samples * in.tiles();
-  const bool wide = in.width % 4 == 0 && Aligned(in.first, in.rest);
-  wide ? device.Launch(threads, DotForward<4>{in, out}) : device.Launch(threads, DotForward<1>{in, out});
+  WithPacks(in.width % 4 == 0 && Aligned(in.first, in.rest), [&](auto n) {
+    LaunchForSamples(device, task.samples, DotForward<n, true>{in, out}, DotForward<n, false>{in, out});
+  });
 }
 
 inline void InteractBackward(const Device& device, const DotTask& task, const float* upstream, float* first_gradient,
                              float* rest_gradient) {
   const DotVectors in{task.first, task.rest, task.count, task.width};
-  const bool wide = in.width % 4 == 0 && Aligned(in.first, in.rest, first_gradient, rest_gradient);
-  device.LaunchPacks<DotBackward>(wide, task.samples * in.blocks() * in.width, in, upstream, first_gradient,
-                                  rest_gradient);
+  WithPacks(in.width % 4 == 0 && Aligned(in.first, in.rest, first_gradient, rest_gradient), [&](auto n) {
+    LaunchForSamples(device, task.samples, DotBackward<n>{in, upstream, first_gradient, rest_gradient});
+  });
 }
 
 }  // namespace recsys::device

@@ -11,11 +11,8 @@ class HostDevice : public Device {
  public:
   HostDevice(Allocator allocator, bool backwards) : Device(std::move(allocator)), backwards_(backwards) {}
 
-  void Launch(int64_t threads, const Kernel& kernel) const override {
-    const auto run = [&](const auto& body) {
-      for (int64_t i = 0; i < threads; ++i) body(backwards_ ? threads - 1 - i : i);
-    };
-    std::visit(run, kernel);
+  void Launch(int64_t count, const Kernel& kernel) const override {
+    std::visit([&](const auto& body) { Run(count, body); }, kernel);
   }
 
   void Sort(const SortTask& task) const override {
@@ -38,6 +35,19 @@ class HostDevice : public Device {
   }
 
  private:
+  template <class Body>
+  void Run(int64_t count, const Body& body) const {
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t index = backwards_ ? count - 1 - i : i;
+      if constexpr (kTakesWarp<Body>) {
+        std::vector<float> scratch(kScratchOf<Body>, NAN);
+        body(Warp{static_cast<uint32_t>(index), scratch.data(), backwards_});
+      } else {
+        body(index);
+      }
+    }
+  }
+
   const bool backwards_;
 };
 

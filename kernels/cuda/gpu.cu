@@ -1,4 +1,4 @@
-// The only file that nvcc compiles, and the only lines of the kernels that the emulator does not run.
+// The only file that is compiled for the GPU. The emulator runs neither it nor the lines under __CUDA_ARCH__.
 #include <cuda_runtime.h>
 
 #include <algorithm>
@@ -11,29 +11,43 @@
 namespace recsys::device {
 namespace {
 
-constexpr int kBlockThreads = 256;
-constexpr int64_t kMostThreads = int64_t{1} << 38;  // of one launch, whose blocks must number less than 2^31
+constexpr int kBlockWarps = 4, kBlockThreads = kBlockWarps * kLanes;
+constexpr int64_t kMostThreads = int64_t{kLanes} << 32;  // of one launch, whose warps are numbered in 32 bits
+
+// How many of a kernel's warps a multiprocessor should hold at once. This limits their registers.
+template <class Body, class = void>
+constexpr int kResidentOf = kBlockWarps;
+template <class Body>
+constexpr int kResidentOf<Body, std::void_t<decltype(Body::kResident)>> = Body::kResident;
 
 void Check(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));
 }
 
 template <class Body>
-__global__ void __launch_bounds__(kBlockThreads) RunThreads(int64_t threads, const Body body) {
+__global__ void __launch_bounds__(kBlockThreads, kResidentOf<Body> / kBlockWarps)
+    Execute(int64_t threads, const __grid_constant__ Body body) {
   const int64_t thread = int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
-  if (thread < threads) body(thread);
+  if (thread >= threads) return;
+  if constexpr (kTakesWarp<Body>) {
+    // The shuffle tells the compiler that all lanes have the same index.
+    Warp warp{__shfl_sync(~0u, static_cast<uint32_t>(thread / kLanes), 0), nullptr, false};
+    if constexpr (kScratchOf<Body> > 0) {
+      __shared__ alignas(16) float scratch[kBlockWarps][kScratchOf<Body>];
+      warp.scratch = scratch[threadIdx.x / kLanes];
+    }
+    body(warp);
+  } else {
+    body(thread);
+  }
 }
 
 class CudaDevice : public Device {
  public:
   CudaDevice(cudaStream_t stream, Allocator allocator) : Device(std::move(allocator)), stream_(stream) {}
 
-  void Launch(int64_t threads, const Kernel& kernel) const override {
-    if (threads == 0) return;
-    if (threads > kMostThreads) throw std::invalid_argument("a kernel has too many threads");
-    const unsigned blocks = (threads + kBlockThreads - 1) / kBlockThreads;
-    std::visit([&](const auto& body) { RunThreads<<<blocks, kBlockThreads, 0, stream_>>>(threads, body); }, kernel);
-    Check(cudaGetLastError());
+  void Launch(int64_t count, const Kernel& kernel) const override {
+    if (count) std::visit([&](const auto& body) { Queue(count, body); }, kernel);
   }
 
   void Sort(const SortTask& task) const override {
@@ -66,6 +80,14 @@ class CudaDevice : public Device {
   }
 
  private:
+  template <class Body>
+  void Queue(int64_t count, const Body& body) const {
+    const int64_t threads = kTakesWarp<Body> ? count * kLanes : count;
+    if (threads > kMostThreads) throw std::invalid_argument("a kernel has too many threads");
+    Execute<<<(threads + kBlockThreads - 1) / kBlockThreads, kBlockThreads, 0, stream_>>>(threads, body);
+    Check(cudaGetLastError());
+  }
+
   const cudaStream_t stream_;
 };
 

@@ -2,20 +2,24 @@
 #pragma once
 
 #include "cuda/row_kernels.h"
+#include "cuda/warp.h"
 
 namespace recsys::device {
 
-// One vector of a sample: the sum or mean of `length` ids. In an unpooled lookup each id is a bag.
-struct Bag {
-  int first_slot, first_column, length;
-  int offset;  // among the sample's vectors
-  bool mean;
+// Neighbouring bags of one length, which are pooled together. A batch is pooled band by band, so that the cache holds
+// the popular rows of a few tables at a time.
+struct alignas(16) Band {
+  int first_bag, bags, length;
+  int first_slot;  // how many of a sample's ids the bands before it read
 };
 
-// One id of a sample, as one lookup reads it.
-struct Slot {
+// One vector of a sample: the sum or mean of its band's `length` ids. In an unpooled lookup each id is a bag.
+struct alignas(16) Bag {
+  Band band;
   Member table;
-  int column, lookup, bag;
+  int first_column, lookup;
+  int offset;  // among the sample's vectors
+  bool mean;
 };
 
 // Where an id's gradient will lie, and what multiplies it.
@@ -28,9 +32,8 @@ struct alignas(8) Source {
 struct Batch {
   const int64_t* ids;    // [samples, columns]
   const float* weights;  // like `ids`, or null
-  const Slot* slots;
   const Bag* bags;
-  int columns, slot_count, bag_count, vectors_width;
+  int samples, columns, bag_count, vectors_width;
 
   RECSYS_PORTABLE float Weight(int64_t i) const { return ids[i] < 0 ? 0.0f : weights ? weights[i] : 1.0f; }
 };
@@ -44,72 +47,113 @@ struct WeighBags {
     const Place<1> place(thread, batch.bag_count);
     const Bag bag = batch.bags[place.at];
     float total = 0;
-    for (int j = 0; bag.mean && j < bag.length; ++j) {
+    for (int j = 0; bag.mean && j < bag.band.length; ++j) {
       total += batch.Weight(place.item * batch.columns + bag.first_column + j);
     }
     totals[thread] = total;
   }
 };
 
-// A thread for each id, which it routes to its row if this part owns the key. An id outside its table reads as
-// padding and is left in `faults`, where 0 means none.
-struct RouteIds {
-  Batch batch;
-  const float* totals;  // null if no bag is a mean
-  uint32_t no_row;
-  uint32_t* rows;  // [samples, slots], as is `sources`
-  Source* sources;
-  volatile int64_t* faults;  // by lookup
-
-  RECSYS_PORTABLE void operator()(int64_t thread) const {
-    const Place<1> place(thread, batch.slot_count);
-    const Slot slot = batch.slots[place.at];
-    const Bag bag = batch.bags[slot.bag];
-    const int64_t i = place.item * batch.columns + slot.column, id = batch.ids[i];
-    if (id < -1 || id > slot.table.last_key) faults[slot.lookup] = id;
-    float factor = batch.Weight(i);
-    if (bag.mean) {
-      const float total = totals[place.item * batch.bag_count + slot.bag];
-      factor = total == 0 ? 0 : factor / total;
-    }
-    rows[thread] = slot.table.Holds(id) ? slot.table.RowOf(id) : no_row;
-    sources[thread] = {static_cast<uint32_t>(place.item * batch.vectors_width + bag.offset), factor};
-  }
-};
-
-// A thread for each pack of each vector, which it sums in the order of the bag.
+// Each group of lanes sums `depth` vectors of one band, each in the order of its bag. Its lanes route one id each, and
+// then read those rows together.
+//
+// An id gets a row if this part owns its key. One outside its table reads as padding and is left in `faults`, where 0
+// means none.
 template <int N>
 struct PoolRows {
   Batch batch;
   Rows table;
-  const uint32_t* rows;
-  const Source* sources;
+  LaneGroups groups;  // of kInFlight lanes or more
+  int depth;
+  const float* totals;  // null if no bag is a mean
+  uint32_t* rows;       // by band, sample, bag and id, as is `sources`
+  Source* sources;
+  volatile int64_t* faults;  // by lookup
   float* vectors;
 
-  RECSYS_PORTABLE void operator()(int64_t thread) const {
-    const Place<N> place(thread, table.width);
-    const Place<1> sample(place.item, batch.bag_count);
-    const Bag bag = batch.bags[sample.at];
-    const int64_t first = sample.item * batch.slot_count + bag.first_slot;
-    Pack<N> sum = {};
-    for (int done = 0; done < bag.length; done += kInFlight) {
-      // All the loads come before the first sum, so that they wait for memory together.
-      Pack<N> packs[kInFlight] = {};
-      float factors[kInFlight] = {};
-      RECSYS_UNROLL
-      for (int j = 0; j < kInFlight; ++j) {
-        const uint32_t row = done + j < bag.length ? rows[first + done + j] : table.count;
-        if (row == table.count) continue;
-        factors[j] = sources[first + done + j].factor;
-        packs[j] = table.Weights<N>(row, place.at);
-      }
-      RECSYS_UNROLL
-      for (int j = 0; j < kInFlight; ++j) AddScaled(sum, factors[j], packs[j]);
+  RECSYS_PORTABLE uint32_t warps_per_bag() const { return (batch.samples - 1u) / (groups.count() * depth) + 1; }
+
+  RECSYS_PORTABLE void operator()(Warp warp) const {
+    for (int left = 0; left < table.width; left += groups.lanes() * N) {
+      table.bfloat16 ? Pool<uint16_t>(warp, left) : Pool<float>(warp, left);
     }
-    Store(vectors + sample.item * batch.vectors_width + bag.offset + place.at, sum);
+  }
+
+  struct Ids {
+    PerLane<uint32_t> rows;
+    PerLane<float> factors;
+    PerLane<uint32_t> ends;  // the vector's offset for the last id of a bag, and otherwise kNotLast
+  };
+
+  template <class Stored>
+  RECSYS_PORTABLE void Pool(Warp warp, int left) const {
+    const Band band = batch.bags[warp.index / warps_per_bag()].band;
+    const uint32_t first = (warp.index - band.first_bag * warps_per_bag()) * groups.count() * depth;
+    PerLane<Pack<N>> sums = {};
+    for (int done = 0, count = depth * band.length; done < count; done += groups.lanes()) {
+      Ids ids;
+      warp.Each([&](int lane) {
+        const uint32_t id = done + groups.PlaceOf(lane), nth = id / band.length;
+        const uint32_t vector = first + nth * groups.count() + groups.GroupOf(lane);
+        ids.rows[lane] = table.count;
+        ids.factors[lane] = 0;
+        ids.ends[lane] = kNotLast;
+        if (nth < static_cast<uint32_t>(depth)) Route(band, vector, id - nth * band.length, ids, lane);
+      });
+      for (int next = 0; next < groups.lanes() && done + next < count; next += kInFlight) {
+        warp.Each([&](int lane) {
+          const int place = groups.PlaceOf(lane);
+          Add<Stored>(warp, ids, lane - place + next, left + place * N, sums[lane]);
+        });
+      }
+    }
+  }
+
+  // Id j of the band's `vector`th vector.
+  RECSYS_PORTABLE void Route(Band band, uint32_t vector, int j, Ids& ids, int lane) const {
+    const uint32_t sample = vector / band.bags, number = band.first_bag + (vector - sample * band.bags);
+    if (sample >= static_cast<uint32_t>(batch.samples)) return;
+    const Bag bag = batch.bags[number];
+    const int64_t i = int64_t{sample} * batch.columns + bag.first_column + j, id = batch.ids[i];
+    float factor = batch.Weight(i);
+    if (id < -1 || id > bag.table.last_key) faults[bag.lookup] = id;
+    if (bag.mean) {
+      const float total = totals[sample * batch.bag_count + number];
+      factor = total == 0 ? 0 : factor / total;
+    }
+    if (bag.table.Holds(id)) {
+      ids.rows[lane] = bag.table.RowOf(id);
+      ids.factors[lane] = factor;
+    }
+    const uint32_t offset = sample * batch.vectors_width + bag.offset;
+    if (j == band.length - 1) ids.ends[lane] = offset;
+    const uint32_t position = batch.samples * band.first_slot + vector * band.length + j;
+    rows[position] = ids.rows[lane];
+    sources[position] = {offset, factor};
+  }
+
+  // The rows of kInFlight lanes. All the loads come before the first sum, so that they wait for memory together.
+  template <class Stored>
+  RECSYS_PORTABLE void Add(Warp warp, const Ids& ids, int first_lane, int at, Pack<N>& sum) const {
+    Pack<N, Stored> packs[kInFlight] = {};
+    RECSYS_UNROLL
+    for (int k = 0; k < kInFlight; ++k) {
+      const uint32_t row = warp.Shuffle(ids.rows, first_lane + k);
+      if (row != table.count && at < table.width) packs[k] = Load<N>(table.weights_of<Stored>(row) + at);
+    }
+    RECSYS_UNROLL
+    for (int k = 0; k < kInFlight; ++k) {
+      AddScaled(sum, warp.Shuffle(ids.factors, first_lane + k), Widen(packs[k]));
+      const uint32_t end = warp.Shuffle(ids.ends, first_lane + k);
+      if (end == kNotLast) continue;
+      if (at < table.width) Store(vectors + end + at, sum);
+      sum = {};
+    }
   }
 
   static constexpr int kInFlight = 4;
+  static constexpr uint32_t kNotLast = ~0u;
+  static constexpr int kResident = 40;
 };
 
 }  // namespace recsys::device

@@ -7,6 +7,22 @@
 
 namespace recsys::device {
 
+template <int N>
+RECSYS_PORTABLE inline Pack<N> Widen(Pack<N> floats) {
+  return floats;
+}
+
+template <int N>
+RECSYS_PORTABLE inline Pack<N> Widen(Pack<N, uint16_t> halves) {
+  Pack<N> floats;
+  RECSYS_UNROLL
+  for (int i = 0; i < N; ++i) {
+    const uint32_t bits = static_cast<uint32_t>(halves[i]) << 16;
+    memcpy(&floats[i], &bits, sizeof bits);
+  }
+  return floats;
+}
+
 // Tables of one width and type, one below the other. Row `count` stands for padding and for the keys of other parts.
 struct Rows {
   void* weights;  // [count, width]
@@ -16,31 +32,28 @@ struct Rows {
   bool bfloat16;
   float initial_accumulator;
 
-  RECSYS_PORTABLE float* floats(int64_t row) const { return static_cast<float*>(weights) + row * width; }
-  RECSYS_PORTABLE uint16_t* halves(int64_t row) const { return static_cast<uint16_t*>(weights) + row * width; }
+  template <class Stored>  // float, or uint16_t for bfloat16
+  RECSYS_PORTABLE Stored* weights_of(uint32_t row) const {
+    return static_cast<Stored*>(weights) + uint64_t{row} * static_cast<uint32_t>(width);
+  }
+  RECSYS_PORTABLE float* state_of(uint32_t row) const {
+    return state + uint64_t{row} * static_cast<uint32_t>(state_width);
+  }
 
   template <int N>
-  RECSYS_PORTABLE Pack<N> Weights(int64_t row, int at) const {
-    if (!bfloat16) return Load<N>(floats(row) + at);
-    const Pack<N, uint16_t> stored = Load<N>(halves(row) + at);
-    Pack<N> pack;
-    RECSYS_UNROLL
-    for (int i = 0; i < N; ++i) {
-      const uint32_t bits = static_cast<uint32_t>(stored[i]) << 16;
-      memcpy(&pack[i], &bits, sizeof bits);
-    }
-    return pack;
+  RECSYS_PORTABLE Pack<N> Weights(uint32_t row, int at) const {
+    return bfloat16 ? Widen(Load<N>(weights_of<uint16_t>(row) + at)) : Load<N>(weights_of<float>(row) + at);
   }
 
   // One weight and the state that goes with its column, which starts afresh unless the row's is given.
   RECSYS_PORTABLE void Set(int64_t row, int at, float weight, const float* row_state) const {
     if (bfloat16) {
-      halves(row)[at] = NearestBfloat16(weight);
+      weights_of<uint16_t>(row)[at] = NearestBfloat16(weight);
     } else {
-      floats(row)[at] = weight;
+      weights_of<float>(row)[at] = weight;
     }
     for (int i = at; i < state_width; i += width) {
-      state[row * state_width + i] = row_state ? row_state[i] : i < width ? initial_accumulator : 0;
+      state_of(row)[i] = row_state ? row_state[i] : i < width ? initial_accumulator : 0;
     }
   }
 };
@@ -51,9 +64,11 @@ struct Member {
   uint32_t first_row, last_key, part, parts;
 
   RECSYS_PORTABLE bool Holds(int64_t key) const {
-    return key >= 0 && key <= last_key && static_cast<uint32_t>(key) % parts == part;
+    return key >= 0 && key <= last_key && (parts == 1 || static_cast<uint32_t>(key) % parts == part);
   }
-  RECSYS_PORTABLE uint32_t RowOf(int64_t key) const { return first_row + static_cast<uint32_t>(key) / parts; }
+  RECSYS_PORTABLE uint32_t RowOf(int64_t key) const {
+    return first_row + (parts == 1 ? static_cast<uint32_t>(key) : static_cast<uint32_t>(key) / parts);
+  }
   RECSYS_PORTABLE int64_t KeyOf(int64_t row) const { return part + (row - first_row) * parts; }
 };
 
@@ -87,7 +102,7 @@ struct ReadRows {
     const int64_t row = first_row + place.item;
     weights[thread] = rows.Weights<1>(row, place.at)[0];
     for (int i = place.at; state && i < rows.state_width; i += rows.width) {
-      state[place.item * rows.state_width + i] = rows.state[row * rows.state_width + i];
+      state[place.item * rows.state_width + i] = rows.state_of(row)[i];
     }
   }
 };

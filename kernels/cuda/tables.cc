@@ -7,6 +7,9 @@
 namespace recsys::device {
 namespace {
 
+constexpr int64_t kBandFloats = 128;  // a band takes no more bags once it reads this many for a sample
+constexpr int64_t kIdsPerGroup = 8;   // that a group of lanes pools, in the mean, unless one bag has more
+
 // A route holds a Source for each of its ids and then a row for each, both stack by stack.
 struct RouteView {
   RouteView(const int64_t* words, int64_t ids, int64_t first)
@@ -17,7 +20,7 @@ struct RouteView {
 };
 
 // Rounded up, so that what follows stays aligned.
-int64_t LevelFloats(int64_t ids, int width, int level) { return (ids / SpanAt(level) * width + 3) / 4 * 4; }
+int64_t LevelFloats(int64_t ids, int width, int level) { return (int64_t{WindowsOf(ids, level)} * width + 3) / 4 * 4; }
 
 int64_t TotalFloatsOf(const Rows& rows) { return int64_t{rows.count} * (rows.width + 1); }
 
@@ -72,7 +75,6 @@ void Tables::Place(const TableSpec& spec) {
 // Tells the GPU which tables the stack has, and which ids and vectors of a sample are theirs.
 void Tables::Describe(const Device& device, size_t s) {
   Stack& stack = stacks_[s];
-  std::vector<Slot> slots;
   std::vector<Bag> bags;
   std::vector<Member> members;
   for (size_t t = 0; t < specs_.size(); ++t) {
@@ -85,18 +87,23 @@ void Tables::Describe(const Device& device, size_t s) {
     const bool pooled = lookup.pooling != Pooling::kNone, mean = lookup.pooling == Pooling::kMean;
     stack.wide &= layout_->offsets[l] % 4 == 0;
     stack.has_mean |= mean;
-    for (int j = 0; j < lookup.length; ++j) {
-      const int offset = layout_->offsets[l] + j * stack.rows.width, first = slots.size();
-      if (j == 0 || !pooled) bags.push_back({first, lookup.column + j, pooled ? lookup.length : 1, offset, mean});
-      const int bag = bags.size() - 1;
-      slots.push_back({members_[lookup.table], lookup.column + j, static_cast<int>(l), bag});
+    const int length = pooled ? lookup.length : 1;
+    for (int j = 0; j < lookup.length; j += length, stack.slot_count += length) {
+      Band band{static_cast<int>(bags.size()), 0, length, stack.slot_count};
+      if (!bags.empty() && bags.back().band.length == length &&
+          int64_t{bags[bags.back().band.first_bag].band.bags} * length * stack.rows.width < kBandFloats) {
+        band = bags.back().band;
+      }
+      bags.push_back({band, members_[lookup.table], lookup.column + j, static_cast<int>(l),
+                      static_cast<int>(layout_->offsets[l] + j * stack.rows.width), mean});
+      ++bags[band.first_bag].band.bags;
     }
   }
+  for (Bag& bag : bags) bag.band = bags[bag.band.first_bag].band;
   stack.first_slot = slot_count_;
-  slot_count_ += stack.slot_count = slots.size();
+  slot_count_ += stack.slot_count;
   stack.bag_count = bags.size();
   stack.member_count = members.size();
-  stack.slots = device.Upload(slots);
   stack.bags = device.Upload(bags);
   stack.members = device.Upload(members);
 }
@@ -132,16 +139,20 @@ void Tables::Find(const Device& device, const int64_t* ids, const float* weights
                   int64_t* route) {
   ThrowFault();
   for (const Stack& stack : stacks_) {
-    const Batch batch{ids, weights, stack.slots.get(), stack.bags.get(), static_cast<int>(layout_->columns),
-                      stack.slot_count, stack.bag_count, static_cast<int>(layout_->width)};
+    const Batch batch{ids, weights, stack.bags.get(), static_cast<int>(samples), static_cast<int>(layout_->columns),
+                      stack.bag_count, static_cast<int>(layout_->width)};
     const RouteView view(route, samples * slot_count_, samples * stack.first_slot);
     const int64_t bags = samples * stack.bag_count;
     const auto totals = device.Allocate<float>(stack.has_mean ? bags : 0);
     if (totals) device.Launch(bags, WeighBags{batch, totals.get()});
-    device.Launch(samples * stack.slot_count,
-                  RouteIds{batch, totals.get(), stack.rows.count, view.rows, view.sources, faults_.get()});
-    device.LaunchPacks<PoolRows>(stack.wide && Aligned(vectors), bags * stack.rows.width, batch, stack.rows, view.rows,
-                                 view.sources, vectors);
+    if (bags == 0) continue;
+    WithPacks(stack.wide && Aligned(vectors), [&](auto n) {
+      const LaneGroups groups = LaneGroups::For(std::max(stack.rows.width / n, PoolRows<n>::kInFlight));
+      const int depth = std::max<int64_t>(1, kIdsPerGroup * stack.bag_count / stack.slot_count);
+      const PoolRows<n> pool{batch, stack.rows, groups, depth, totals.get(),
+                             view.rows, view.sources, faults_.get(), vectors};
+      device.Launch(int64_t{pool.warps_per_bag()} * stack.bag_count, pool);
+    });
   }
 }
 
@@ -167,79 +178,80 @@ void Tables::ForGradients(const Gradients& given, Body body) const {
     if (!stack.trainable) continue;
     const int width = stack.rows.width;
     const RouteView view(given.sorted, given.samples * slot_count_, given.samples * stack.first_slot);
-    Runs runs{view.rows, view.sources, given.samples * stack.slot_count, given.of_vectors, {}, width};
+    Runs runs{view.rows, view.sources, static_cast<uint32_t>(given.samples * stack.slot_count), given.of_vectors, {},
+              width};
     for (int level = 0; level < kLevels; ++level) {
-      runs.partials[level] = partials;
+      runs.carries[level] = partials;
       partials += LevelFloats(runs.count, width, level);
     }
     const bool wide = totals ? width % 4 == 0 && Aligned(totals) : stack.wide && Aligned(given.of_vectors, partials);
-    body(stack, RowGradients{stack.rows, runs, totals, optimizer_.every_row, optimizer_.table_l2}, wide);
+    WithPacks(wide, [&](auto n) {
+      const LaneGroups groups = LaneGroups::For(width / n);
+      const int shares = std::max(1, groups.lanes() / 8);
+      body(stack, RowGradients{stack.rows, runs, totals, optimizer_.every_row, optimizer_.table_l2, groups, shares}, n);
+    });
     if (totals) totals += TotalFloatsOf(stack.rows);
   }
 }
 
 void Tables::Reduce(const Device& device, const int64_t* route, int64_t samples, const float* gradients,
                     int64_t* sorted, float* partials) const {
-  ForGradients({samples, gradients, sorted, partials}, [&](const Stack& stack, const RowGradients& rows, bool wide) {
+  ForGradients({samples, gradients, sorted, partials}, [&](const Stack& stack, const RowGradients& rows, auto n) {
     const int64_t ids = samples * slot_count_, first = samples * stack.first_slot;
     const RouteView from(route, ids, first), to(sorted, ids, first);
     const Runs& runs = rows.runs;
     const int bits = 32 - __builtin_clz(stack.rows.count | 1);
     device.Sort({from.rows, from.sources, to.rows, to.sources, static_cast<int>(runs.count), bits});
-    for (int level = 0; level < kLevels; ++level) {
-      device.LaunchPacks<SumSpans>(wide, runs.count / SpanAt(level) * runs.width, runs, stack.rows.count, SpanAt(level),
-                                   level ? runs.partials[level - 1] : nullptr,
-                                   const_cast<float*>(runs.partials[level]));
+    for (int level = 0; level < kLevels && runs.count > WindowAt(level); ++level) {
+      device.Launch(int64_t{WindowsOf(runs.count, level)} * runs.width / n,
+                    SumCarries<n>{runs, stack.rows.count, level, const_cast<float*>(runs.carries[level])});
     }
   });
 }
 
 void Tables::Total(const Device& device, const Gradients& gradients, float* totals) const {
-  ForGradients(gradients, [&](const Stack& stack, const RowGradients& rows, bool wide) {
-    device.LaunchPacks<TotalRows>(wide && Aligned(totals), int64_t{stack.rows.count} * stack.rows.width, rows.runs,
-                                  stack.rows.count, totals);
+  ForGradients(gradients, [&](const Stack& stack, const RowGradients& rows, auto most) {
+    WithPacks(most == 4 && Aligned(totals), [&](auto n) {
+      const int64_t packs = int64_t{stack.rows.count} * stack.rows.width / n;
+      device.Launch(packs, TotalRows<n>{rows.runs, stack.rows.count, totals});
+    });
     totals += TotalFloatsOf(stack.rows);
   });
 }
 
 void Tables::SquaredNorm(const Device& device, const Gradients& gradients, double* out) const {
-  constexpr int64_t kMostSums = 1 << 18, kValuesPerThread = 64;
-  const auto sums_of = [](const RowGradients& rows) { return std::min(+kMostSums, rows.visits() * rows.table.width); };
   int64_t count = 0;
-  ForGradients(gradients, [&](const Stack&, const RowGradients& rows, bool) { count += sums_of(rows); });
+  ForGradients(gradients, [&](const Stack&, const RowGradients& rows, auto) { count += rows.warps(); });
   auto sums = device.Allocate<double>(count);
   double* next = sums.get();
-  ForGradients(gradients, [&](const Stack&, const RowGradients& rows, bool wide) {
-    const int64_t threads = sums_of(rows);
-    wide ? device.Launch(threads, SumSquares<4>{rows, threads, next})
-         : device.Launch(threads, SumSquares<1>{rows, threads, next});
-    next += threads;
+  ForGradients(gradients, [&](const Stack&, const RowGradients& rows, auto n) {
+    device.Launch(rows.warps(), SumSquares<n>{rows, next});
+    next += rows.warps();
   });
-  while (count > kValuesPerThread) {
-    const int64_t threads = (count + kValuesPerThread - 1) / kValuesPerThread;
-    const auto fewer = device.Allocate<double>(threads);
-    device.Launch(threads, SumValues{sums.get(), count, threads, fewer.get()});
+  while (count > SumValues::kValues) {
+    const int64_t warps = (count + SumValues::kValues - 1) / SumValues::kValues;
+    const auto fewer = device.Allocate<double>(warps);
+    device.Launch(warps, SumValues{sums.get(), count, fewer.get()});
     sums = fewer;
-    count = threads;
+    count = warps;
   }
-  device.Launch(1, SumValues{sums.get(), count, 1, out});
+  device.Launch(1, SumValues{sums.get(), count, out});
 }
 
 void Tables::Update(const Device& device, const Gradients& gradients, const StepInputs& step) {
-  const auto constants = device.Allocate<OptimizerStep>(1);
-  device.Launch(1, PrepareStep{optimizer_, step, constants.get()});
-  ForGradients(gradients, [&](const Stack& stack, const RowGradients& rows, bool wide) {
-    const int64_t visits = rows.visits(), floats = visits * stack.rows.width;
-    std::shared_ptr<float> rates;
-    if (optimizer_.rule == Rule::kRowwiseAdagrad) {
-      const int packs = stack.rows.width / (wide ? 4 : 1);
-      const auto squares = device.Allocate<float>(visits * packs);
-      rates = device.Allocate<float>(visits);
-      device.LaunchPacks<SquarePacks>(wide, floats, rows, squares.get());
-      device.Launch(visits, RateRows{rows, constants.get(), squares.get(), packs, rates.get()});
+  const Rule rule = optimizer_.rule;
+  const auto prepared = device.Allocate<OptimizerStep>(rule == Rule::kAdam || rule == Rule::kAdamax);
+  if (prepared) device.Launch(1, PrepareStep{optimizer_, step, prepared.get()});
+  ForGradients(gradients, [&](const Stack& stack, const RowGradients& rows, auto n) {
+    const auto launch = [&](auto update) {
+      update = {rows, optimizer_, step, prepared.get(), stack.members.get(), stack.member_count};
+      device.Launch(rows.warps(), update);
+    };
+    switch (rule == Rule::kRowwiseAdagrad ? 0 : StateWidth(rule, 1)) {
+      case 0: return launch(UpdateRows<n, 0>{});
+      case 1: return launch(UpdateRows<n, 1>{});
+      default: return launch(UpdateRows<n, 2>{});
     }
-    device.LaunchPacks<UpdateRows>(wide, floats, rows, constants.get(), step.step, rates.get(), stack.members.get(),
-                                   stack.member_count);
   });
 }
 

@@ -14,7 +14,7 @@ struct Gradients {
   int64_t samples = 0;
   const float* of_vectors = nullptr;
   const int64_t* sorted = nullptr;
-  const float* partials = nullptr;
+  const float* partials = nullptr;  // the windows' carries
   const float* totals = nullptr;
 };
 
@@ -57,7 +57,6 @@ class Tables {
     bool trainable = true, has_mean = false;
     bool wide = true;  // whether its vectors consist of aligned packs of four
     int first_slot = 0, slot_count = 0, bag_count = 0, member_count = 0;
-    std::shared_ptr<Slot> slots;
     std::shared_ptr<Bag> bags;
     std::shared_ptr<Member> members;
   };

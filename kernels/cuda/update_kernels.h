@@ -24,7 +24,7 @@ struct StepInputs {
   const float* scale;
 };
 
-// One thread.
+// One thread, for the rules that correct a bias: the powers in double would slow every thread of the update.
 struct PrepareStep {
   Optimizer optimizer;
   StepInputs inputs;
@@ -35,89 +35,113 @@ struct PrepareStep {
   }
 };
 
-// For row-wise Adagrad, a thread for each pack of each visit.
-template <int N>
-struct SquarePacks {
-  RowGradients gradients;
-  float* squares;
-
-  RECSYS_PORTABLE void operator()(int64_t thread) const {
-    const Place<N> place(thread, gradients.table.width);
-    const uint32_t row = gradients.RowOf(place.item);
-    if (row == gradients.table.count) return;
-    const Pack<N> gradient = gradients.Of(row, place);
-    squares[thread] = Dot(gradient, gradient);
-  }
-};
-
-// Then a thread for each visit, which advances the row's accumulator.
-struct RateRows {
-  RowGradients gradients;
-  const OptimizerStep* step;
-  const float* squares;
-  int packs;  // of a row
-  float* rates;
-
-  RECSYS_PORTABLE void operator()(int64_t visit) const {
-    const uint32_t row = gradients.RowOf(visit);
-    if (row == gradients.table.count) return;
-    float sum = 0;
-    for (int i = 0; i < packs; ++i) sum += squares[visit * packs + i];
-    rates[visit] = RowwiseRate(*step, sum / gradients.table.width, gradients.table.state[row]);
-  }
-};
-
-// A thread for each pack of each visit.
-template <int N>
+// Each group of lanes updates one row at a time, under a rule that keeps kState floats for each weight.
+template <int N, int kState>
 struct UpdateRows {
   RowGradients gradients;
-  const OptimizerStep* constants;
-  const int64_t* step;
-  const float* rates;  // by visit, for row-wise Adagrad
+  Optimizer optimizer;
+  StepInputs inputs;
+  const OptimizerStep* prepared;  // or null
   const Member* members;
   int member_count;
 
-  RECSYS_PORTABLE void operator()(int64_t thread) const {
-    const Place<N> place(thread, gradients.table.width);
-    const uint32_t row = gradients.RowOf(place.item);
-    if (row == gradients.table.count) return;
-    Pack<N> weights = gradients.table.Weights<N>(row, place.at);
-    const Pack<N> gradient = gradients.Of(row, place);
-    OptimizerStep o = *constants;
-    if (o.rule == Rule::kRowwiseAdagrad) o.rate = rates[place.item];
-    switch (o.rule) {
-      case Rule::kSgd:
-      case Rule::kRowwiseAdagrad: Apply<Rule::kSgd>(o, row, place.at, gradient, weights); break;
-      case Rule::kMomentum: Apply<Rule::kMomentum>(o, row, place.at, gradient, weights); break;
-      case Rule::kAdagrad: Apply<Rule::kAdagrad>(o, row, place.at, gradient, weights); break;
-      case Rule::kAdam: Apply<Rule::kAdam>(o, row, place.at, gradient, weights); break;
-      case Rule::kAdamax: Apply<Rule::kAdamax>(o, row, place.at, gradient, weights); break;
-      case Rule::kAdadelta: Apply<Rule::kAdadelta>(o, row, place.at, gradient, weights); break;
-      case Rule::kFtrl: Apply<Rule::kFtrl>(o, row, place.at, gradient, weights); break;
+  RECSYS_PORTABLE void operator()(Warp warp) const {
+    gradients.ForRuns(warp, [&](const PerLane<Run>& runs) {
+      PerLane<float> rates;
+      for (int left = 0; left < gradients.table.width; left += gradients.groups.lanes() * N) {
+        Update(warp, runs, left, rates);
+      }
+    });
+  }
+
+  // A lane's pack of a row.
+  struct Packs {
+    Pack<N> floats;
+    Pack<N, uint16_t> halves;
+    Pack<N> state[2], gradient;
+    float accumulator;
+  };
+
+  // As many packs as a group has lanes, from column `left` on.
+  RECSYS_PORTABLE void Update(Warp warp, const PerLane<Run>& runs, int left, PerLane<float>& rates) const {
+    const Rows& table = gradients.table;
+    const bool rowwise = kState == 0 && optimizer.rule == Rule::kRowwiseAdagrad;
+    const auto column = [&](int lane) { return left + gradients.groups.PlaceOf(lane) * N; };
+    const auto has_work = [&](int lane) { return runs[lane].row != table.count && column(lane) < table.width; };
+    OptimizerStep o{optimizer, *inputs.rate, *inputs.scale, 0, 0};
+    if (kState == 2 && prepared) o.correction1 = prepared->correction1, o.correction2 = prepared->correction2;
+
+    PerLane<Packs> packs = {};
+    warp.Each([&](int lane) {
+      if (!has_work(lane)) return;
+      const uint32_t row = runs[lane].row;
+      const int at = column(lane);
+      Packs& own = packs[lane];
+      if (table.bfloat16) {
+        own.halves = Load<N>(table.weights_of<uint16_t>(row) + at);
+      } else {
+        own.floats = Load<N>(table.weights_of<float>(row) + at);
+      }
+      RECSYS_UNROLL
+      for (int k = 0; k < kState; ++k) own.state[k] = Load<N>(table.state_of(row) + k * table.width + at);
+      if (rowwise) own.accumulator = *table.state_of(row);
+      own.gradient = gradients.Of<N>(runs[lane], at);
+    });
+    if (rowwise && left == 0) {
+      PerLane<float> squares;
+      warp.Each([&](int lane) {
+        const float later = gradients.Squares<N>(runs[lane], column(lane) + gradients.groups.lanes() * N);
+        squares[lane] = Dot(packs[lane].gradient, packs[lane].gradient, later);
+      });
+      warp.Sum(squares, gradients.groups.lanes());
+      warp.Each([&](int lane) {
+        if (!has_work(lane)) return;
+        rates[lane] = RowwiseRate(o, squares[lane] / table.width, packs[lane].accumulator);
+        if (column(lane) == 0) *table.state_of(runs[lane].row) = packs[lane].accumulator;
+      });
     }
-    if (gradients.table.bfloat16) {
-      Store(gradients.table.halves(row) + place.at, Rounded(row, place.at, weights));
+    warp.Each([&](int lane) {
+      if (!has_work(lane)) return;
+      OptimizerStep own = o;
+      if (rowwise) own.rate = rates[lane];
+      Finish(own, runs[lane].row, column(lane), packs[lane]);
+    });
+  }
+
+  RECSYS_PORTABLE void Finish(const OptimizerStep& o, uint32_t row, int at, Packs& packs) const {
+    const Rows& table = gradients.table;
+    if (table.bfloat16) packs.floats = Widen(packs.halves);
+    if constexpr (kState == 0) {
+      Apply<Rule::kSgd>(o, packs);
+    } else if constexpr (kState == 1) {
+      ApplyOneOf<Rule::kMomentum, Rule::kAdagrad>(o, packs);
     } else {
-      Store(gradients.table.floats(row) + place.at, weights);
+      ApplyOneOf<Rule::kAdam, Rule::kAdamax, Rule::kAdadelta, Rule::kFtrl>(o, packs);
+    }
+    RECSYS_UNROLL
+    for (int k = 0; k < kState; ++k) Store(table.state_of(row) + k * table.width + at, packs.state[k]);
+    if (table.bfloat16) {
+      Store(table.weights_of<uint16_t>(row) + at, Rounded(row, at, packs.floats));
+    } else {
+      Store(table.weights_of<float>(row) + at, packs.floats);
     }
   }
 
+  template <Rule... rules>
+  RECSYS_PORTABLE static void ApplyOneOf(const OptimizerStep& o, Packs& packs) {
+    ((o.rule == rules ? Apply<rules>(o, packs) : void()), ...);
+  }
+
   template <Rule rule>
-  RECSYS_PORTABLE void Apply(const OptimizerStep& o, int64_t row, int at, Pack<N> gradient, Pack<N>& weights) const {
-    const Rows& table = gradients.table;
-    const int64_t first = row * table.state_width + at;
-    Pack<N> slots[2] = {};
-    if constexpr (kSlots<rule> > 0) slots[0] = Load<N>(table.state + first);
-    if constexpr (kSlots<rule> > 1) slots[1] = Load<N>(table.state + first + table.width);
+  RECSYS_PORTABLE static void Apply(const OptimizerStep& o, Packs& packs) {
+    static_assert(kSlots<rule> == kState);
     RECSYS_UNROLL
     for (int i = 0; i < N; ++i) {
-      float state[2] = {slots[0][i], slots[1][i]};
-      ApplyRule<rule>(o, gradient[i], weights[i], state);
-      slots[0][i] = state[0];
-      slots[1][i] = state[1];
+      float state[2] = {packs.state[0][i], packs.state[1][i]};
+      ApplyRule<rule>(o, packs.gradient[i], packs.floats[i], state);
+      packs.state[0][i] = state[0];
+      packs.state[1][i] = state[1];
     }
-    if constexpr (kSlots<rule> > 0) Store(table.state + first, slots[0]);
-    if constexpr (kSlots<rule> > 1) Store(table.state + first + table.width, slots[1]);
   }
 
   // With the noise that the CPU draws: a function of the table's seed, the step, the key and the column.
@@ -132,7 +156,7 @@ struct UpdateRows {
       }
     }
     const Member table = members[low];
-    const uint32_t counter = Draw(Draw(~table.seed, *step), table.KeyOf(row)) + at;
+    const uint32_t counter = Draw(Draw(~table.seed, *inputs.step), table.KeyOf(row)) + at;
     Pack<N, uint16_t> rounded;
     RECSYS_UNROLL
     for (int i = 0; i < N; ++i) {
@@ -142,6 +166,8 @@ struct UpdateRows {
     }
     return rounded;
   }
+
+  static constexpr int kResident = 32;
 };
 
 }  // namespace recsys::device

@@ -25,7 +25,9 @@ class Bench : public Device {
     if (threads) launched.insert(kernel.index());
     device_->Launch(threads, kernel);
   }
-  void Sort(const SortTask& task) const override { device_->Sort(task); }
+  void Sort(const SortTask& task) const override {
+    if (sorts) device_->Sort(task);
+  }
   void Copy(void* to, const void* from, size_t bytes) const override {
     ++stalls;
     device_->Copy(to, from, bytes);
@@ -45,6 +47,7 @@ class Bench : public Device {
   }
 
   const std::string name;
+  bool sorts = true;  // if not, what an earlier sort left is used again
   mutable std::set<size_t> launched;
   mutable int64_t stalls = 0;  // calls that may block the host
 

@@ -14,7 +14,7 @@
 namespace recsys::device {
 namespace {
 
-constexpr int kFeatures = 26, kBatches = 4;  // the batches take turns, so that their rows do not stay in the cache
+constexpr int kFeatures = 26, kBatches = 4;  // the batches take turns, so that their data does not stay in the cache
 
 class Benchmark {
  public:
@@ -40,7 +40,7 @@ class Benchmark {
     Tables tables(*bench_, specs, lookups, kFeatures * length, {{Rule::kAdagrad, 0, 0, 1e-8f, 0.1f}});
     const int64_t count = samples_ * kFeatures * length, floats = samples_ * kFeatures * width;
     const int64_t words = tables.RouteWords(samples_);
-    std::shared_ptr<int64_t> ids[kBatches], routes[kBatches];
+    std::shared_ptr<int64_t> ids[kBatches], routes[kBatches], sorted[kBatches];
     double touched = 0;  // rows, in the mean
     for (int b = 0; b < kBatches; ++b) {
       std::vector<int64_t> drawn(count);
@@ -52,34 +52,47 @@ class Benchmark {
       touched += static_cast<double>(distinct.size()) / kBatches;
       ids[b] = bench_->Upload(drawn);
       routes[b] = bench_->Allocate<int64_t>(words);
+      sorted[b] = bench_->Allocate<int64_t>(words);
     }
     const auto vectors = bench_->Allocate<float>(floats), gradients = Floats(floats);
     const auto partials = bench_->Allocate<float>(tables.PartialFloats(samples_));
     const auto numbers = bench_->Upload<float>({0.01f, 1});
-    const auto sorted = bench_->Allocate<int64_t>(words), step = bench_->Upload<int64_t>({1});
+    const auto step = bench_->Upload<int64_t>({1});
 
     const std::string shape = ", width " + std::to_string(width) + ", bags of " + std::to_string(length);
     Report("lookup" + shape, 8.0 * count + 4 * (touched * width + floats), [&](int b) {
       tables.Find(*bench_, ids[b].get(), nullptr, samples_, vectors.get(), routes[b].get());
     });
-    Report("sort, sum and Adagrad" + shape, 4.0 * count + 4 * (4 * touched * width + floats), [&](int b) {
-      tables.Reduce(*bench_, routes[b].get(), samples_, gradients.get(), sorted.get(), partials.get());
-      tables.Update(*bench_, {samples_, gradients.get(), sorted.get(), partials.get()},
+    const auto update = [&](int b) {
+      tables.Reduce(*bench_, routes[b].get(), samples_, gradients.get(), sorted[b].get(), partials.get());
+      tables.Update(*bench_, {samples_, gradients.get(), sorted[b].get(), partials.get()},
                     {step.get(), numbers.get(), numbers.get() + 1});
-    });
+    };
+    const double bytes = 4.0 * count + 4 * (4 * touched * width + floats);
+    Report("sort, sum and Adagrad" + shape, bytes, update);
+    bench_->sorts = false;
+    Report("  without the sort", bytes, update);
+    bench_->sorts = true;
     tables.CheckIds(*bench_);
   }
 
   void TimeDot(int width) {
     const int64_t inputs = samples_ * (kFeatures + 1) * width;
     const int64_t outputs = samples_ * (width + kFeatures * (kFeatures + 1) / 2);
-    const auto in = Floats(inputs), upstream = Floats(outputs);
-    const auto out = bench_->Allocate<float>(outputs), gradients = bench_->Allocate<float>(inputs);
-    const DotTask task{in.get(), in.get() + samples_ * width, samples_, kFeatures + 1, width, nullptr};
+    const auto in = Floats(kBatches * inputs), upstream = Floats(kBatches * outputs);
+    const auto out = bench_->Allocate<float>(kBatches * outputs);
+    const auto gradients = bench_->Allocate<float>(kBatches * inputs);
+    const auto task = [&](int b) {
+      const float* first = in.get() + b * inputs;
+      return DotTask{first, first + samples_ * width, samples_, kFeatures + 1, width, nullptr};
+    };
     const std::string shape = ", width " + std::to_string(width);
-    Report("dot" + shape, 4.0 * (inputs + outputs), [&](int) { Interact(*bench_, task, out.get()); });
-    Report("dot's gradient" + shape, 4.0 * (2 * inputs + outputs), [&](int) {
-      InteractBackward(*bench_, task, upstream.get(), gradients.get(), gradients.get() + samples_ * width);
+    Report("dot" + shape, 4.0 * (inputs + outputs), [&](int b) {
+      Interact(*bench_, task(b), out.get() + b * outputs);
+    });
+    Report("dot's gradient" + shape, 4.0 * (2 * inputs + outputs), [&](int b) {
+      float* of_first = gradients.get() + b * inputs;
+      InteractBackward(*bench_, task(b), upstream.get() + b * outputs, of_first, of_first + samples_ * width);
     });
   }
 
@@ -110,7 +123,7 @@ class Benchmark {
   template <class Body>
   void Report(const std::string& what, double bytes, Body body) const {
     const double seconds = Seconds(body), rate = bytes / seconds;
-    std::printf("%-44s %10.3f %8.0f %7.0f%%\n", what.c_str(), 1e3 * seconds, rate / 1e9, 100 * rate / copy_rate_);
+    std::printf("%-44s %10.4f %8.0f %7.0f%%\n", what.c_str(), 1e3 * seconds, rate / 1e9, 100 * rate / copy_rate_);
   }
 
   const std::unique_ptr<Bench> bench_;

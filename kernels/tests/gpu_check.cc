@@ -60,13 +60,15 @@ class Trial {
     return different;
   }
 
-  // A crowded case has a few narrow rows and runs of more than two of the longest spans.
-  void Invent(bool crowded) {
-    const bool wide = seed_ / kRules % 2;
-    keys_ = crowded ? 3 : Between(1, Between(0, 1) ? 12 : 700);
-    columns_ = Between(crowded ? 6 : 1, 9);
+  // A crowded case has narrow rows, with runs from one id to many of the largest windows. A broad one has few samples,
+  // but either many long bags or rows of more packs than a warp has lanes.
+  void Invent(bool crowded, bool broad) {
+    const bool wide = seed_ / kRules % 2, long_bags = broad && Between(0, 1);
+    keys_ = crowded ? 300 : Between(1, broad || Between(0, 1) ? 12 : 700);
+    columns_ = long_bags ? Between(40, 80) : Between(crowded ? 6 : 1, 9);
     for (int t = Between(1, crowded ? 2 : 5); t > 0; --t) {
       int width = crowded || Between(0, 3) ? Between(1, 3) : Between(4, 40);
+      if (broad) width = long_bags ? Between(1, 9) : Between(31, 70);
       if (!specs_.empty() && Between(0, 1)) width = specs_.back().width / (wide ? 4 : 1);
       TableSpec spec{"t" + std::to_string(t), keys_ + Between(0, 2), width * (wide ? 4 : 1),
                      static_cast<Initializer>(Between(0, 2)), 0.5f, engine_(), Between(0, 2) == 0,
@@ -75,7 +77,7 @@ class Trial {
       spec.part = Between(0, spec.parts - 1);
       specs_.push_back(spec);
     }
-    for (int l = Between(1, crowded ? 2 : 6); l > 0; --l) {
+    for (int l = Between(1, crowded ? 2 : long_bags ? 12 : 6); l > 0; --l) {
       const int column = crowded ? 0 : Between(0, columns_ - 1);
       const int length = crowded ? columns_ : Between(1, columns_ - column);
       lookups_.push_back({"f" + std::to_string(l), static_cast<int>(Between(0, specs_.size() - 1)), column, length,
@@ -87,13 +89,14 @@ class Trial {
   }
 
   void CheckTables() {
-    const bool crowded = seed_ % 5 == 4;
-    Invent(crowded);
+    const bool crowded = seed_ % 5 == 4, broad = seed_ % 5 == 3;
+    const int64_t most = broad ? 24 : 200;
+    Invent(crowded, broad);
     TableSet cpu(specs_, lookups_, columns_, optimizer_, ChooseLoops(), kOneThread);
     Tables gpu(bench_, specs_, lookups_, columns_, optimizer_);
     CompareRows("first", cpu, gpu);
     int64_t step = 0;
-    for (int64_t samples : {crowded ? 7000 : Between(2, 200), int64_t{0}, int64_t{1}, Between(2, 200)}) {
+    for (int64_t samples : {crowded ? 5000 : Between(2, most), int64_t{0}, int64_t{1}, Between(2, most)}) {
       CheckStep(cpu, gpu, samples, ++step);
       CompareRows("updated", cpu, gpu);
       Overwrite(cpu, gpu, /*with_state=*/step != 3);
@@ -103,7 +106,7 @@ class Trial {
 
   void CheckStep(TableSet& cpu, Tables& gpu, int64_t samples, int64_t step) {
     std::vector<int64_t> ids(samples * columns_);
-    for (int64_t& id : ids) id = Between(-1, keys_ - 1);
+    for (int64_t& id : ids) id = Between(0, keys_) / (samples > 1000 ? Between(1, keys_ / 2) : 1) - 1;
     std::vector<float> weights(Between(0, 1) ? ids.size() : 0);
     for (float& weight : weights) weight = Between(0, 4) / 2.0f;
     const int64_t floats = samples * cpu.layout().width;
@@ -195,7 +198,9 @@ class Trial {
   }
 
   void CheckDot() {
-    const int64_t samples = Between(0, 20), width = Between(1, 33) * (seed_ % 2 ? 4 : 1), others = Between(1, 40);
+    const bool many = seed_ % 7 == 0;  // of up to four blocks of vectors
+    const int64_t samples = Between(0, many ? 2 : 6), others = many ? Between(60, 100) : Between(1, 40);
+    const int64_t width = Between(1, 33) * (seed_ % 2 ? 4 : 1);
     const std::vector<float> first = Floats(samples * width), rest = Floats(samples * others * width);
     const DotInteraction cpu(first.data(), rest.data(), samples, width, others * width);
     const std::vector<float> upstream = Floats(samples * cpu.result_width());
@@ -209,9 +214,21 @@ class Trial {
     const DotTask task = DotInteraction(on_first.get(), on_rest.get(), samples, width, others * width).whole;
     Interact(bench_, task, out.get());
     InteractBackward(bench_, task, on_upstream.get(), of_first.get(), of_rest.get());
-    Compare("dots", bench_.Download(out, result.size()), result);
+    const std::vector<float> dots = bench_.Download(out, result.size());
+    Compare("dots", dots, result);
+    for (int64_t sample = 0; sample < samples; ++sample) {
+      CheckRounding(dots[sample * cpu.result_width() + width], &first[sample * width], &rest[sample * others * width],
+                    width);
+    }
     Compare("the first vector's gradient", bench_.Download(of_first, first.size()), first_gradient);
     Compare("the other vectors' gradient", bench_.Download(of_rest, rest.size()), rest_gradient);
+  }
+
+  // A product in plain TF32 would be off by a hundred times as much.
+  static void CheckRounding(float found, const float* a, const float* b, int64_t width) {
+    double exact = 0, size = 0;
+    for (int64_t i = 0; i < width; ++i) exact += double{a[i]} * b[i], size += std::abs(a[i] * b[i]);
+    Expect(std::abs(found - exact) <= 0x1p-20 * size, "a dot is less exact than float32");
   }
 
   const Bench& bench_;
@@ -224,6 +241,27 @@ class Trial {
   std::vector<float> results_;
 };
 
+// One step of SGD on the last row of a table of ones, which lies past what 32 bits can count. It takes 8 GiB.
+void CheckFarRow(const Bench& bench) {
+  constexpr int kWidth = 128;
+  constexpr int64_t kRow = int64_t{1} << 25;
+  Tables tables(bench, {{"t", kRow + 1, kWidth, Initializer::kConstant, 1, 0, /*bfloat16=*/true, true, {}}},
+                {{"f", 0, 0, 2, Pooling::kNone}}, 2, {{Rule::kSgd}});
+  const auto ids = bench.Upload<int64_t>({kRow, 0}), step = bench.Upload<int64_t>({1});
+  const int64_t words = tables.RouteWords(1);
+  const auto route = bench.Allocate<int64_t>(words), sorted = bench.Allocate<int64_t>(words);
+  const auto vectors = bench.Allocate<float>(2 * kWidth), partials = bench.Allocate<float>(tables.PartialFloats(1));
+  std::vector<float> gradient(2 * kWidth, 0), expected(2 * kWidth, 1);
+  std::fill_n(gradient.begin(), kWidth, 0.25f);
+  std::fill_n(expected.begin(), kWidth, 0.75f);
+  const auto gradients = bench.Upload(gradient), one = bench.Upload<float>({1});
+  tables.Find(bench, ids.get(), nullptr, 1, vectors.get(), route.get());
+  tables.Reduce(bench, route.get(), 1, gradients.get(), sorted.get(), partials.get());
+  tables.Update(bench, {1, gradients.get(), sorted.get(), partials.get()}, {step.get(), one.get(), one.get()});
+  tables.Find(bench, ids.get(), nullptr, 1, vectors.get(), route.get());
+  Expect(bench.Download(vectors, 2 * kWidth) == expected, "the last row of a large table was not updated alone");
+}
+
 void Check(bool emulate) {
   constexpr int kCases = 10 * kRules;  // every rule meets narrow and wide packs, crowded and not
   const auto once = emulate ? EmulatedBench(false) : GpuBench(false);
@@ -235,6 +273,7 @@ void Check(bool emulate) {
       Expect(false, "case " + std::to_string(seed) + ": " + error.what());
     }
   }
+  if (!emulate) CheckFarRow(*once);
   Expect(once->launched.size() == std::variant_size_v<Kernel>, "no case reached some of the kernels");
   std::printf("%zu kernels match the CPU's in %d cases, on %s\n", once->launched.size(), kCases, once->name.c_str());
 }
