@@ -29,6 +29,7 @@ struct PoolTask {
   bool pooled;  // one sum per sample, or `length` vectors side by side
   float* out;
   int64_t out_stride;
+  const uint32_t* starts = nullptr;  // if given, a sample has `length` bags, and these say where each starts in `rows`
 };
 
 // Touched row rows[i] gets the sum of factors[e] * gradients[offsets[e] ...] over e in [starts[i], starts[i + 1]).

@@ -33,16 +33,35 @@ uint64_t* SortByUpperHalf(uint64_t* items, uint64_t* spare, size_t count, int bi
 
 }  // namespace
 
-Route::Route(std::shared_ptr<const Layout> shared_layout, int64_t samples, bool weighted)
-    : layout(std::move(shared_layout)), samples(samples), tallied_rows_(layout->table_widths.size()) {
+Route::Route(std::shared_ptr<const Layout> shared_layout, int64_t samples, bool weighted,
+             std::vector<std::vector<uint32_t>> bag_starts)
+    : layout(std::move(shared_layout)),
+      samples(samples),
+      starts(std::move(bag_starts)),
+      tallied_rows_(layout->table_widths.size()) {
   int64_t ids = 0;
   for (const Lookup& lookup : layout->lookups) ids += lookup.length;
   const int64_t most = kNoRow / std::max(ids, layout->width);
   Require(samples <= most, "these lookups take batches of at most ", most, " rows, got ", samples);
   for (const Lookup& lookup : layout->lookups) {
     const bool scaled = weighted || (lookup.pooling == Pooling::kMean && lookup.length > 1);
-    rows.emplace_back(samples * lookup.length);
-    factors.emplace_back(scaled ? samples * lookup.length : 0);
+    const int64_t count = lookup.jagged ? starts[rows.size()].back() : samples * lookup.length;
+    rows.emplace_back(count);
+    factors.emplace_back(scaled ? count : 0);
+  }
+}
+
+template <class Visit>
+void Route::ForJaggedBags(int l, Visit visit) const {
+  const Lookup& lookup = layout->lookups[l];
+  if (!lookup.jagged) return;
+  const int width = layout->table_widths[lookup.table], bags = lookup.Vectors();
+  const uint32_t* start = starts[l].data();
+  for (int64_t sample = 0; sample < samples; ++sample) {
+    uint32_t offset = sample * layout->width + layout->offsets[l];
+    for (int b = 0; b < bags; ++b, ++start, offset += width) {
+      if (start[0] < start[1]) visit(start[0], start[1], offset);
+    }
   }
 }
 
@@ -64,9 +83,13 @@ Sums Route::Tally(int table, const float* gradients, const Loops& loops) const {
   std::vector<uint16_t> touched(tallied_rows_[table]);
   for (int l : layout->trained_lookups[table]) {
     const Lookup& lookup = layout->lookups[l];
-    loops.tally({rows[l].data(), factors[l].empty() ? nullptr : factors[l].data(), samples, lookup.length, width,
-                 lookup.pooling != Pooling::kNone, gradients + layout->offsets[l], layout->width, sums.values.data(),
-                 touched.data()});
+    const auto tally = [&](int64_t first, int64_t bags, int length, int64_t offset) {
+      loops.tally({rows[l].data() + first, factors[l].empty() ? nullptr : factors[l].data() + first, bags, length, width,
+                   lookup.pooling != Pooling::kNone, gradients + offset, layout->width, sums.values.data(),
+                   touched.data()});
+    };
+    if (!lookup.jagged) tally(0, samples, lookup.length, layout->offsets[l]);
+    ForJaggedBags(l, [&](uint32_t first, uint32_t end, uint32_t offset) { tally(first, 1, end - first, offset); });
   }
   for (uint32_t row = 0; row < touched.size(); ++row) {
     if (!touched[row]) continue;
@@ -104,17 +127,20 @@ Groups Route::SortTable(int table) const {
   for (int l : lookups) {
     const int length = layout->lookups[l].length;
     const uint32_t advance = layout->lookups[l].pooling == Pooling::kNone ? layout->table_widths[table] : 0;
-    const uint32_t* row = rows[l].data();
-    for (int64_t sample = 0; sample < samples; ++sample) {
-      uint32_t offset = sample * layout->width + layout->offsets[l];
-      for (int j = 0; j < length; ++j, ++row, offset += advance) {
-        if (*row == kNoRow) continue;
-        if (scaled) sources[count] = {offset, factors[l].empty() ? 1.0f : factors[l][sample * length + j]};
-        items[count] = uint64_t{*row} << 32 | (scaled ? count : offset);
-        used_bits |= *row;
+    const uint32_t* own = rows[l].data();
+    const auto add = [&](int64_t first, int64_t end, uint32_t offset) {
+      for (int64_t i = first; i < end; ++i, offset += advance) {
+        if (own[i] == kNoRow) continue;
+        if (scaled) sources[count] = {offset, factors[l].empty() ? 1.0f : factors[l][i]};
+        items[count] = uint64_t{own[i]} << 32 | (scaled ? count : offset);
+        used_bits |= own[i];
         ++count;
       }
+    };
+    for (int64_t sample = 0; !layout->lookups[l].jagged && sample < samples; ++sample) {
+      add(sample * length, (sample + 1) * length, sample * layout->width + layout->offsets[l]);
     }
+    ForJaggedBags(l, add);
   }
   items = SortByUpperHalf(items, items + capacity, count, used_bits ? 32 - __builtin_clz(used_bits) : 0);
 

@@ -15,11 +15,15 @@ namespace recsys {
 enum class Pooling { kSum, kMean, kNone };
 
 // Ids are a [samples, columns] matrix padded with -1. A lookup reads `length` columns from `column` on.
+// A jagged one finds pairs of offsets there, [start, stop) in the batch's values, and pools one vector from each pair.
 struct Lookup {
   std::string feature;
   int table = 0;
   int column = 0, length = 1;
   Pooling pooling = Pooling::kSum;
+  bool jagged = false;
+
+  int Vectors() const { return jagged ? length / 2 : pooling == Pooling::kNone ? length : 1; }
 };
 
 // The lookups, and their places in the [samples, width] matrix of vectors.
@@ -45,7 +49,7 @@ struct Sums {
 
 class Route {
  public:
-  Route(std::shared_ptr<const Layout> layout, int64_t samples, bool weighted);
+  Route(std::shared_ptr<const Layout> layout, int64_t samples, bool weighted, std::vector<std::vector<uint32_t>> starts);
 
   // A table that fits in the cache and has many ids for each row is cheaper to tally than to sort. Both add a row's
   // gradients in the same order. Call it for each table before Sort, which then leaves the tallied ones empty.
@@ -58,11 +62,16 @@ class Route {
 
   const std::shared_ptr<const Layout> layout;
   const int64_t samples;
-  // By lookup, each [samples, length]. A lookup whose factors are all one has none.
+  // By lookup: where each bag of a jagged one starts in its `rows`, and where the last ends.
+  const std::vector<std::vector<uint32_t>> starts;
+  // By lookup, each [samples, length] or jagged. A lookup whose factors are all one has none.
   std::vector<std::vector<uint32_t>> rows;
   std::vector<std::vector<float>> factors;
 
  private:
+  // If the lookup is jagged, calls visit(first id, end, offset of its vector) for each bag that holds any.
+  template <class Visit>
+  void ForJaggedBags(int lookup, Visit visit) const;
   int64_t IdCount(int table) const;
   Groups SortTable(int table) const;
 

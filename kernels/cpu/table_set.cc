@@ -14,11 +14,11 @@ constexpr int64_t kTaskIds = 2048;
 
 // Turns weights into the factors of a bag's ids: 0 for padding, and under `mean` divided by their sum.
 template <class Key>
-void BagFactors(const Lookup& lookup, const Key* ids, const float* weights, float* factors) {
+void BagFactors(const Lookup& lookup, int length, const Key* ids, const float* weights, float* factors) {
   float total = 0;
-  for (int j = 0; j < lookup.length; ++j) total += factors[j] = ids[j] < 0 ? 0.0f : weights ? weights[j] : 1.0f;
+  for (int j = 0; j < length; ++j) total += factors[j] = ids[j] < 0 ? 0.0f : weights ? weights[j] : 1.0f;
   if (lookup.pooling != Pooling::kMean) return;
-  for (int j = 0; j < lookup.length; ++j) factors[j] = total == 0 ? 0 : factors[j] / total;
+  for (int j = 0; j < length; ++j) factors[j] = total == 0 ? 0 : factors[j] / total;
 }
 
 }  // namespace
@@ -36,10 +36,12 @@ std::shared_ptr<const Layout> LayOut(const std::vector<TableSpec>& specs, std::v
     Require(lookup.length >= 1 && lookup.length <= kMaxBagLength, where, "a bag holds 1 to ", kMaxBagLength,
             " ids, got ", lookup.length);
     Require(lookup.column >= 0 && lookup.column <= columns - lookup.length, where, "its columns are outside the ids");
+    Require(!lookup.jagged || (lookup.length % 2 == 0 && lookup.pooling != Pooling::kNone), where,
+            "a jagged lookup is pooled, and has two columns for each bag");
     const TableSpec& spec = specs[lookup.table];
     if (spec.trainable) layout->trained_lookups[lookup.table].push_back(layout->offsets.size());
     layout->offsets.push_back(layout->width);
-    layout->width += int64_t{spec.width} * (lookup.pooling == Pooling::kNone ? lookup.length : 1);
+    layout->width += int64_t{spec.width} * lookup.Vectors();
   }
   layout->lookups = std::move(lookups);
   return layout;
@@ -66,17 +68,19 @@ template <class Key>
 std::unique_ptr<Route> TableSet::Find(const IdBatch<Key>& batch, float* vectors, const Threads& threads) {
   Require(!batch.training || (batch.step >= 1 && batch.step <= UINT32_MAX), "steps run from 1 to ", UINT32_MAX,
           ", got ", batch.step);
-  auto route = std::make_unique<Route>(layout_, batch.samples, batch.weights != nullptr);
+  auto route = std::make_unique<Route>(layout_, batch.samples, batch.weights != nullptr, BagStarts(batch));
   std::vector<Slice> slices;
   for (size_t l = 0; l < layout_->lookups.size(); ++l) {
-    const int64_t size = std::max<int64_t>(1, kTaskIds / layout_->lookups[l].length);
+    const int64_t ids = std::max<int64_t>(route->rows[l].size(), std::max<int64_t>(batch.samples, 1));
+    const int64_t size = std::max<int64_t>(1, kTaskIds * batch.samples / ids);
     for (int64_t first = 0; first < batch.samples; first += size) {
       slices.push_back({static_cast<int>(l), first, std::min(size, batch.samples - first), {}});
     }
   }
   // A slice is pooled at once unless some of its keys wait for admission, which never evicts a row of this batch.
   threads.Run(slices.size(), [&](int64_t i) {
-    Resolve(batch, slices[i], *route);
+    const bool jagged = layout_->lookups[slices[i].lookup].jagged;
+    jagged ? ResolveJagged(batch, slices[i], *route) : Resolve(batch, slices[i], *route);
     if (slices[i].misses.empty()) Pool(slices[i], *route, vectors);
   });
   slices.erase(std::remove_if(slices.begin(), slices.end(), [](const Slice& slice) { return slice.misses.empty(); }),
@@ -91,6 +95,56 @@ std::unique_ptr<Route> TableSet::Find(const IdBatch<Key>& batch, float* vectors,
 
 template std::unique_ptr<Route> TableSet::Find(const IdBatch<int32_t>&, float*, const Threads&);
 template std::unique_ptr<Route> TableSet::Find(const IdBatch<int64_t>&, float*, const Threads&);
+
+template <class Key>
+std::vector<std::vector<uint32_t>> TableSet::BagStarts(const IdBatch<Key>& batch) const {
+  std::vector<std::vector<uint32_t>> starts(layout_->lookups.size());
+  int64_t all = 0;
+  for (size_t l = 0; l < starts.size(); ++l) {
+    const Lookup& lookup = layout_->lookups[l];
+    if (!lookup.jagged) continue;
+    Require(!batch.weights, "feature ", lookup.feature, ": a jagged lookup takes no weights");
+    starts[l].resize(batch.samples * lookup.Vectors() + 1);
+    uint32_t* start = starts[l].data();
+    for (int64_t sample = 0; sample < batch.samples; ++sample) {
+      const Key* span = batch.ids + sample * layout_->columns + lookup.column;
+      for (int j = 0; j < lookup.length; j += 2, ++start) {
+        if (span[j] < 0 || span[j] > span[j + 1] || span[j + 1] > batch.value_count) {
+          Refuse("feature ", lookup.feature, ": a bag from ", span[j], " to ", span[j + 1], " lies outside the ",
+                 batch.value_count, " values");
+        }
+        all += span[j + 1] - span[j];
+        start[1] = start[0] + (span[j + 1] - span[j]);
+      }
+    }
+  }
+  Require(all <= INT32_MAX, "a batch's bags hold at most ", INT32_MAX, " ids, got ", all);
+  return starts;
+}
+
+template <class Key>
+void TableSet::ResolveJagged(const IdBatch<Key>& batch, Slice& slice, Route& route) {
+  const Lookup& lookup = layout_->lookups[slice.lookup];
+  Table& table = tables_[lookup.table];
+  const uint32_t* start = route.starts[slice.lookup].data() + slice.first * lookup.Vectors();
+  const int64_t first = *start, count = start[slice.samples * lookup.Vectors()] - first;
+  const std::unique_ptr<int64_t[]> keys(new int64_t[count]);
+  std::vector<float>& factors = route.factors[slice.lookup];
+  for (int64_t sample = slice.first; sample < slice.first + slice.samples; ++sample) {
+    const Key* span = batch.ids + sample * layout_->columns + lookup.column;
+    for (int j = 0; j < lookup.length; j += 2, ++start) {
+      int64_t* bag = std::copy(batch.values + span[j], batch.values + span[j + 1], keys.get() + (*start - first));
+      const int length = span[j + 1] - span[j];
+      if (!factors.empty()) BagFactors(lookup, length, bag - length, nullptr, factors.data() + *start);
+    }
+  }
+  const int64_t last = table.directory() ? INT64_MAX : table.spec().rows - 1;
+  for (int64_t i = 0; i < count; ++i) {
+    if (keys[i] < -1 || keys[i] > last) RefuseId(lookup, table.spec(), keys[i]);
+  }
+  const bool changes = batch.training && table.spec().trainable;
+  table.Find(keys.get(), count, route.rows[slice.lookup].data() + first, batch.step, changes ? &slice.misses : nullptr);
+}
 
 template <class Key>
 void TableSet::Resolve(const IdBatch<Key>& batch, Slice& slice, Route& route) {
@@ -110,7 +164,7 @@ void TableSet::Resolve(const IdBatch<Key>& batch, Slice& slice, Route& route) {
   std::vector<float>& factors = route.factors[slice.lookup];
   for (int64_t sample = 0; !factors.empty() && sample < slice.samples; ++sample) {
     const float* weights = batch.weights ? batch.weights + start + sample * columns : nullptr;
-    BagFactors(lookup, &keys[sample * length], weights, &factors[(slice.first + sample) * length]);
+    BagFactors(lookup, length, &keys[sample * length], weights, &factors[(slice.first + sample) * length]);
   }
   const bool changes = batch.training && table.spec().trainable;
   table.Find(keys.get(), count, route.rows[slice.lookup].data() + slice.first * length, batch.step,
@@ -131,11 +185,13 @@ void TableSet::Admit(std::vector<Slice>& slices, uint32_t step, const Threads& t
 void TableSet::Pool(const Slice& slice, const Route& route, float* vectors) const {
   const Lookup& lookup = layout_->lookups[slice.lookup];
   const std::vector<float>& factors = route.factors[slice.lookup];
-  const int64_t first_id = slice.first * lookup.length;
+  const int64_t first_id = lookup.jagged ? 0 : slice.first * lookup.length;
+  const int length = lookup.jagged ? lookup.Vectors() : lookup.length;
   loops_.pool({tables_[lookup.table].records(), route.rows[slice.lookup].data() + first_id,
-               factors.empty() ? nullptr : factors.data() + first_id, slice.samples, lookup.length,
+               factors.empty() ? nullptr : factors.data() + first_id, slice.samples, length,
                lookup.pooling != Pooling::kNone,
-               vectors + slice.first * layout_->width + layout_->offsets[slice.lookup], layout_->width});
+               vectors + slice.first * layout_->width + layout_->offsets[slice.lookup], layout_->width,
+               lookup.jagged ? route.starts[slice.lookup].data() + slice.first * length : nullptr});
 }
 
 // Cuts each table's work between rows, so that the tasks of a table with many ids spread over the threads.

@@ -24,6 +24,8 @@ struct IdBatch {
   int64_t samples;
   bool training;  // only a training lookup changes a hash table
   int64_t step;
+  const Key* values = nullptr;  // the ids of jagged lookups
+  int64_t value_count = 0;
 };
 
 // Checks the lookups, and gives each its place among the vectors.
@@ -56,6 +58,10 @@ class TableSet {
     std::vector<Miss> misses;
   };
 
+  template <class Key>
+  std::vector<std::vector<uint32_t>> BagStarts(const IdBatch<Key>& batch) const;
+  template <class Key>
+  void ResolveJagged(const IdBatch<Key>& batch, Slice& slice, Route& route);
   template <class Key>
   void Resolve(const IdBatch<Key>& batch, Slice& slice, Route& route);
   void Admit(std::vector<Slice>& slices, uint32_t step, const Threads& threads);

@@ -24,6 +24,7 @@
       .Attr("first_columns: list(int)")               \
       .Attr("lengths: list(int)")                     \
       .Attr("poolings: list(string)")                 \
+      .Attr("jagged: list(bool)")                     \
       .Attr("columns: int")                           \
       .RECSYS_OPTIMIZER_ATTRS.Attr("every_row: bool") \
       .Attr("table_l2: float")
@@ -77,6 +78,7 @@ class CreatingOp : public Op {
     Fill<std::string>(lookups, "poolings", [](auto& lookup, auto v) {
       lookup.pooling = Parse<Pooling>("pooling", v, {"sum", "mean", "none"});
     });
+    Fill<bool>(lookups, "jagged", [](auto& lookup, auto v) { lookup.jagged = v; });
     return lookups;
   }
 

@@ -34,6 +34,7 @@ REGISTER_OP("RecsysLookup")
     .Input("tables: resource")
     .Input("ids: Key")
     .Input("step: int64")
+    .Input("values: Key")
     .Input("weights: weighted * float")
     .Output("vectors: float")
     .Output("route: resource")
@@ -50,11 +51,14 @@ class LookupVectors : public TablesOp {
     const tf::Tensor& ids = call.Input(1, "ids", {Call::kAny, tables.layout().columns});
     const int64_t samples = ids.dim_size(0), step = call.Scalar<int64_t>(2, "step");
     const float* weights = nullptr;
-    if (num_inputs() > 3) weights = call.Input(3, "weights", {samples, ids.dim_size(1)}).flat<float>().data();
+    const tf::Tensor& values = call.Input(3, "values", {Call::kAny});
+    if (num_inputs() > 4) weights = call.Input(4, "weights", {samples, ids.dim_size(1)}).flat<float>().data();
     float* vectors = call.Output<float>(0, {samples, tables.layout().width});
     const auto find = [&](auto key) {
       using Key = decltype(key);
-      const IdBatch<Key> batch{ids.flat<Key>().data(), weights, samples, Attribute<bool>("training"), step};
+      IdBatch<Key> batch{ids.flat<Key>().data(), weights, samples, Attribute<bool>("training"), step};
+      batch.values = values.flat<Key>().data();
+      batch.value_count = values.NumElements();
       return tables.Find(batch, vectors, call.threads);
     };
     call.OutputResource(1, new RouteResource(ids.dtype() == tf::DT_INT32 ? find(int32_t{}) : find(int64_t{})));

@@ -19,7 +19,9 @@ def predict(settings: Predict) -> None:
     say, output = Terminal(stderr=True).say, Path(settings.output).expanduser()
     if output.suffix.lower() not in WRITERS:
         raise RecsysError(f"output: {output} must be named .csv or .parquet")
-    inputs = {path.resolve() for pattern in settings.input for path in expand(pattern, "input")}
+    read = {"input": settings.input, "events": settings.events or ()}
+    read |= {f"data.join.{name}.path": table.path for name, table in settings.data.join.items()}
+    inputs = {path.resolve() for key, patterns in read.items() for one in patterns for path in expand(one, key)}
     if inputs & {output.resolve(), *output.resolve().parents} or output.is_dir():
         raise RecsysError(f"output: {output} is a folder, or would be part of the input; name another file")
     trained, rows, unseen = open_scoring(settings, InputColumns(passed=settings.id_columns), say)

@@ -7,7 +7,7 @@ from recsys.config.commands import Rerun
 from recsys.config.sources import FileSource
 from recsys.errors import RecsysError
 from recsys.runs.folder import RunFolder
-from recsys.runs.origin import check_model_source, located_settings
+from recsys.runs.origin import check_model_source, located_settings, with_side_tables
 from recsys.runs.rerun import compare, prepare_rerun
 from recsys.runtime.machine import THREADS_VARIABLE
 from recsys.tracking.terminal import Terminal
@@ -23,10 +23,11 @@ def rerun(keys: Rerun) -> None:
         raise RecsysError(f"output: {again.path} holds a finished run; choose another folder")
     if threads := original.provenance.get("threads"):
         os.environ.setdefault(THREADS_VARIABLE, threads)
-    moved = keys.data.model_dump(exclude_none=True)
+    moved = keys.data.model_dump(exclude_defaults=True)
     if moved and not isinstance(settings.data, FileSource):
         raise RecsysError(f"data.{next(iter(moved))}: {keys.run_dir} was trained on generated rows")
-    settings = settings.replace(data=moved, run_dir=str(again.path))
+    tables = {name: own["path"] for name, own in moved.pop("join", {}).items()}
+    settings = with_side_tables(settings.replace(data=moved, run_dir=str(again.path)), tables)
     check_model_source(original, settings, lambda text: terminal.say(text.removeprefix("warning: ")))
     settings = prepare_rerun(settings, original, again, terminal.say)
     after = train(settings)

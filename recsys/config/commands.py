@@ -12,6 +12,10 @@ from recsys.config.sources import Delimiter, Layout, Paths, Quotes
 _INPUT = "Raw or binary rows: a file, glob or folder, or a list of them."
 
 
+class MovedTable(Section):
+    path: Annotated[Paths, execution("A side table to read in place of the run's.")]
+
+
 class Reading(Section):
     """How the input is saved, where that differs from the run's own files."""
 
@@ -21,6 +25,9 @@ class Reading(Section):
     decimal_comma: Annotated[bool | None, execution("Null: as the run's.")] = None
     quotes: Annotated[Quotes | None, execution("Null: as the run's.")] = None
     separator: Annotated[Text | None, execution("Splits text into a bag, where the run read lists.")] = None
+    join: Annotated[dict[Name, MovedTable], execution("Newer side tables, as in `+data.join.NAME.path=FILE`.")] = Field(
+        {}
+    )
 
 
 class UsingRun(Section):
@@ -29,7 +36,8 @@ class UsingRun(Section):
 
 
 class Scoring(UsingRun):
-    data: Reading = Reading()
+    data: Reading = Reading(join={})
+    events: Annotated[Paths | None, execution("The log that histories come from; null: the run's last events.")] = None
     batch_size: Annotated[Count, Field(le=2**22), execution("Rows scored at once.")] = 4096
 
 
@@ -43,7 +51,8 @@ class Evaluate(Scoring):
         if bool(self.input) == bool(self.split):
             what = "input and split are both set" if self.input else "input is not set"
             raise ValueError(f"{what}; give input=FILE, or split=test or split=valid for the run's own rows")
-        given = [f"data.{key}" for key in self.data.model_dump(exclude_none=True)] + ["group"] * bool(self.group)
+        given = [f"data.{key}" for key in self.data.model_dump(exclude_defaults=True)]
+        given += [key for key in ("group", "events") if getattr(self, key)]
         if self.split and given:
             raise ValueError(f"{given[0]} is for input=FILE; a split is read as the run read it")
         return self
@@ -68,12 +77,15 @@ class MovedData(Section):
     path: Annotated[Paths | None, execution("Where the run's data is now; null: where it was.")] = None
     valid_path: Annotated[Paths | None, execution("The same of its validation data.")] = None
     test_path: Annotated[Paths | None, execution("The same of its test data.")] = None
+    join: Annotated[dict[Name, MovedTable], execution("The same of side tables: `+data.join.NAME.path=FILE`.")] = Field(
+        {}
+    )
 
 
 class Rerun(Section):
     run_dir: Annotated[Text, execution("The run's folder.")]
     output: Annotated[Text | None, execution("The folder of the new run; null: a fresh one under outputs/.")] = None
-    data: MovedData = MovedData()
+    data: MovedData = MovedData(join={})
 
 
 COMMAND_KEYS: dict[str, type[Section]] = {

@@ -1,10 +1,11 @@
 """Settings of how one column is encoded. `data` holds those of all columns, and `data.features` the exceptions."""
 
 import itertools
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from recsys.config.model import MAX_EMBEDDING_DIM
 from recsys.config.section import Count, OneOrMore, Section, Text, mathematics
 
 MAX_BAG_LENGTH = 65536
@@ -25,6 +26,11 @@ def _ascending(values: tuple[float, ...]) -> tuple[float, ...]:
     return values
 
 
+def _if_given(description: str) -> Any:
+    """Marks a key that is not written where it is null, since sweeps and caches are named by what is written."""
+    return mathematics(description, exclude_if=lambda value: value is None)
+
+
 Name = Annotated[Text, BeforeValidator(_as_text)]
 Names = Annotated[tuple[Name, ...], OneOrMore]
 TableSize = Annotated[Count, Field(lt=2**31 - 2)]
@@ -40,18 +46,20 @@ class FeatureSettings(Section):
     hash_buckets: Annotated[TableSize | None, mathematics("With `hash`: rows, besides that for missing ids.")] = None
     min_count: Annotated[Count | None, mathematics("With `vocabulary`: rarer ids count as unseen.")] = None
     max_vocabulary_size: Annotated[TableSize | None, mathematics("With `vocabulary`: ids kept.")] = None
-    missing_values: Annotated[
-        Names | None,
-        # Left out where it is null, since sweeps and caches are named by what is written.
-        mathematics("Text that means the same as an empty field.", exclude_if=lambda marks: marks is None),
-    ] = None
+    missing_values: Annotated[Names | None, _if_given("Text that means the same as an empty field.")] = None
     separator: Annotated[Text | None, mathematics("Splits the text into a bag of ids.")] = None
     keep_first: Annotated[BagLength | None, mathematics("Cuts a bag to this many ids; null: none is cut.")] = None
+    keep_last: Annotated[BagLength | None, _if_given("Cuts a bag to this many ids, from its end.")] = None
+    shares: Annotated[Name | None, _if_given("The feature whose vocabulary and table this one has.")] = None
+    embedding_dim: Annotated[
+        Annotated[Count, Field(le=MAX_EMBEDDING_DIM)] | None, _if_given("Width of its table; null: the model's.")
+    ] = None
     dense_transform: Annotated[Transform | None, mathematics("What is done to a number.")] = None
     standardize: Annotated[bool | None, mathematics("Then shift and scale it to mean 0 and deviation 1.")] = None
     buckets: Annotated[Buckets | None, mathematics("Makes it a category: one of this many quantiles.")] = None
     boundaries: Annotated[Boundaries | None, mathematics("Makes it a category: buckets start at these values.")] = None
 
 
-OF_IDS = frozenset({"separator", "keep_first", "encoding", "hash_buckets", "min_count", "max_vocabulary_size"})
-OF_NUMBERS = frozenset(FeatureSettings.model_fields) - OF_IDS - {"missing_values"}
+OF_TABLES = frozenset({"encoding", "hash_buckets", "min_count", "max_vocabulary_size", "embedding_dim"})
+OF_IDS = OF_TABLES - {"embedding_dim"} | {"separator", "keep_first", "keep_last", "shares"}
+OF_NUMBERS = frozenset(FeatureSettings.model_fields) - OF_IDS - {"missing_values", "embedding_dim"}

@@ -57,10 +57,10 @@ def keys_of(section: Section, prefix: str = "") -> Iterator[tuple[str, tuple[str
         if isinstance(value, Section):
             yield from keys_of(value, f"{key}.")
             continue
-        if key == "tasks":  # their order counts too
+        if key in ("tasks", "data.join", "data.histories"):  # their order counts too
             yield key, ("mathematics", [], list(value))
-            for task, own in value.items():
-                yield from keys_of(own, f"tasks.{task}.")
+            for entry, own in value.items():
+                yield from keys_of(own, f"{key}.{entry}.")
             continue
         marks = field.json_schema_extra if field else None
         unmarked = "execution" if key in ("strategy.kind", "expected_data") else "mathematics"

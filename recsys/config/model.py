@@ -35,6 +35,7 @@ _KEYS: dict[str, Any] = {
     "pooling": (Literal["sum", "mean"], mathematics("How a bag of ids becomes one vector.", default="sum")),
     "bottom_hidden": (Widths, mathematics("Bottom MLP; a last layer of `embedding_dim` is implied.")),
     "interaction": (Literal["dot", "concat"], mathematics("Dot products, or the joined vectors.", default="dot")),
+    "attention_activation": (Literal["dice", "sigmoid"], mathematics("Within that MLP.", default="dice")),
     "cross_layers": (Count, mathematics("How many cross layers.")),
     "cross_rank": (Count | None, mathematics("Rank of the cross layers; null: full.")),
     "structure": (Literal["stacked", "parallel"], mathematics("The MLP after the cross layers, or beside them.")),
@@ -50,6 +51,12 @@ class ModelSettings(Section):
 
     def arguments(self) -> dict[str, Any]:
         return self.model_dump(exclude={"target"})
+
+    def reads_whole_batch(self) -> str | None:
+        """Names what takes statistics over the batch of all workers, if anything does."""
+        if getattr(self, "batch_norm", False):
+            return "model.batch_norm"
+        return "model=din's Dice" if option_of(self.target) == "din" else None
 
     def most_layers(self) -> int | None:
         """Returns how many a pipeline could cut it into, whatever the data; None if only the built model tells."""

@@ -6,6 +6,7 @@ from typing import Any, get_args
 from pydantic_core import to_jsonable_python
 
 from recsys.config.embedding import EmbeddingSettings
+from recsys.config.events import HistorySettings, JoinSettings
 from recsys.config.features import FeatureSettings
 from recsys.config.model import MODELS
 from recsys.config.optimizer import OptimizerSettings
@@ -37,16 +38,23 @@ OPTIONS: dict[str, dict[str, type[Section]]] = {
     "hydra.sweeper": _by_kind(SweepSettings),
 }
 
+# Groups whose entries the user names, with the key that each entry starts from.
+ENTRIES: dict[str, tuple[type[Section], str]] = {
+    "data.features": (FeatureSettings, "KEY"),
+    "data.join": (JoinSettings, "path"),
+    "data.histories": (HistorySettings, "of"),
+    "tasks": (TaskSettings, "label"),
+}
+
 
 def unknown_key(key: str, known: Iterable[str]) -> str:
     """Returns the message for a key that its section lacks, given those that the section has."""
     group, _, name = key.rpartition(".")
-    if group in ("strategy.table_sharding", "data.features") or (
-        group.startswith("data.features.") and name in FeatureSettings.model_fields
-    ):
-        return f"{key} is a new entry, so write +{key}{'.KEY' * (group == 'data.features')}=..."
-    if group == "tasks" or (group.startswith("tasks.") and name in TaskSettings.model_fields):
-        return f"{key} is a new entry, so write +{key}{'.label' * (group == 'tasks')}=..."
+    if group == "strategy.table_sharding":
+        return f"{key} is a new entry, so write +{key}=..."
+    for entries, (section, first) in ENTRIES.items():
+        if group == entries or (group.startswith(f"{entries}.") and name in section.model_fields):
+            return f"{key} is a new entry, so write +{key}{f'.{first}' * (group == entries)}=..."
     options = OPTIONS.get(group.removeprefix("embedding_"), {})
     owners = [f"{group.replace('.', '/')}={option}" for option, cls in options.items() if name in cls.model_fields]
     if owners:

@@ -6,11 +6,9 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from recsys.config.data import ExpectedData
-from recsys.config.features import FeatureSettings
-from recsys.config.options import OPTIONS, unknown_key
+from recsys.config.options import ENTRIES, OPTIONS, unknown_key
 from recsys.config.run import Settings
 from recsys.config.section import Section
-from recsys.config.tasks import TaskSettings
 from recsys.errors import RecsysError
 
 Root = TypeVar("Root", bound=Section)
@@ -53,10 +51,8 @@ def _follow(location: tuple[int | str, ...], section: type[Section]) -> tuple[li
     path: list[str] = []
     while len(parts) > 1:
         path.append(parts.pop(0))
-        if path == ["data", "features"]:
-            return path + parts, FeatureSettings
-        if path == ["tasks"]:
-            return path + parts[:2], TaskSettings
+        if entries := ENTRIES.get(".".join(path)):
+            return path + parts[:2], entries[0]
         inner = section.model_fields[path[-1]].annotation
         inner = ExpectedData if path[-1] == "expected_data" else inner
         if isinstance(inner, type) and issubclass(inner, Section):

@@ -154,8 +154,8 @@ class Settings(Section):
             raise ValueError("embedding.l2 covers whole tables at every step, so it needs embedding_optimizer=adam")
         if self.trainer.eval_every_steps == 0 and (self.trainer.patience_evals or self.trainer.target_auc):
             raise ValueError("trainer.patience_evals and trainer.target_auc cannot act with trainer.eval_every_steps=0")
-        if self.trainer.xla and self.strategy.workers != 1 and getattr(self.model, "batch_norm", False):
-            raise ValueError("trainer.xla cannot compile the all-reduce of model.batch_norm on several workers")
+        if self.trainer.xla and self.strategy.workers != 1 and (what := self.model.reads_whole_batch()):
+            raise ValueError(f"trainer.xla cannot compile the all-reduce of {what} on several workers")
         self._check_schedule("schedule", self.schedule, self.optimizer.lr)
         self._check_schedule("embedding_schedule", self.embedding_schedule, self.embedding_optimizer.lr)
         return self
@@ -185,7 +185,8 @@ class Settings(Section):
             raise ValueError(
                 "data.offset is added to one logit, so it does not work with several tasks or a regression"
             )
-        for column in (*data.dense, *(data.categorical or ()), *data.features, data.weight, data.offset, data.group):
+        features = *data.dense, *(data.categorical or ()), *data.vectors, *data.features
+        for column in (*features, data.weight, data.offset, data.group):
             if name := labels.get((column or "").casefold()):
                 raise ValueError(f"the column {column} is the label of tasks.{name}, so it cannot have another role")
 

@@ -15,9 +15,14 @@ from recsys.config.data import (
     TableSizes,
     per_feature,
 )
+from recsys.config.dialect import Delimiter as Delimiter
+from recsys.config.dialect import Paths as Paths
+from recsys.config.dialect import Quotes as Quotes
+from recsys.config.events import HistorySettings, JoinSettings, TimeFeatures, TimeZone
 from recsys.config.features import (
     OF_IDS,
     OF_NUMBERS,
+    OF_TABLES,
     Buckets,
     FeatureSettings,
     IdKind,
@@ -33,6 +38,8 @@ CRITEO_NUMBERS = tuple(f"I{i}" for i in range(1, CRITEO_DENSE + 1))
 CRITEO_IDS = tuple(f"C{i}" for i in range(1, CRITEO_CATEGORICAL + 1))
 NO_PATH = "data.path is not set; add data.path=..."
 MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
+
+OF_TIME = "time_zone", "time_format", "time_features", "valid_from", "test_from", "histories"
 
 RecordLayout = Literal["facebook_dlrm", "hugectr_raw", "hugectr_dcnv2", "nvidia_raw"]
 Layout = Literal["sok", "sok_columns", "torchrec", "torchrec_multi_hot", "feature_spec", RecordLayout]
@@ -50,18 +57,6 @@ def _address(text: str) -> str:
     return text
 
 
-def _delimiter(text: str) -> str:
-    """Takes escapes for what is hard to type: \\t, and Hive's Ctrl-A as \\x01, \\001 or \\u0001."""
-    if re.fullmatch(r"\\(t|x[0-9A-Fa-f]{2}|[0-7]{3}|u[0-9A-Fa-f]{4})", text):
-        text = text.encode().decode("unicode_escape")
-    if not 1 <= len(text) <= 8 or set(text) & set('"\n\r\0') or re.search("[\ud800-\udfff]", text):
-        raise ValueError(f"data.delimiter must be 1 to 8 characters, and no quote or line break; got {text!r}")
-    return text
-
-
-Delimiter = Annotated[str, AfterValidator(_delimiter)]
-Quotes = Literal[True, False, "backslash"]
-Paths = Annotated[tuple[Text, ...], Field(min_length=1), OneOrMore]
 RowRange = Annotated[tuple[CountOrZero | None, ...], OneOrMore, AfterValidator(_start_and_stop)]
 
 
@@ -75,7 +70,7 @@ class FileSource(Source):
     valid_path: Annotated[Paths | None, mathematics("Validation data; null: held out from `path`.")] = None
     test_path: Annotated[Paths | None, mathematics("Test data.")] = None
     split: Annotated[
-        Literal["last", "random", "kaggle", "terabyte"] | None,
+        Literal["last", "random", "time", "kaggle", "terabyte"] | None,
         mathematics("Which rows are held out; null: as the layout has it, or else the last."),
     ] = None
     split_seed: Annotated[CountOrZero, mathematics("Fixes a random split, whatever the run's seed.")] = 0
@@ -104,6 +99,8 @@ class FileSource(Source):
         if self.split and (self.valid_path or self.valid_range):
             given = "valid_path" if self.valid_path else "valid_range"
             raise ValueError(f"data.{given} leaves data.split={self.split} nothing to choose; set data.split=null")
+        if self.split == "time" and not getattr(self, "time", None):
+            raise ValueError("data.split=time needs data.time, the column of a table that says when each row happened")
         if self.multi_hot and self.has_raw_keys:
             raise ValueError("data.multi_hot draws rows of tables of known sizes, which raw keys do not have")
         return self
@@ -160,16 +157,26 @@ class TextSource(FileSource):
         own = self.features.get(name, FeatureSettings()).missing_values
         return self.missing_values if own is None else own
 
-    def check_features(self, numbers: tuple[str, ...], ids: tuple[str, ...]) -> None:
+    def check_features(self, numbers: tuple[str, ...], ids: tuple[str, ...], vectors: tuple[str, ...] = ()) -> None:
         """Checks the settings of single features, once the columns are known."""
         per_feature(self.hash_buckets, len(ids), "data.hash_buckets")
         per_feature(self.table_sizes or (1,), len(ids), "data.table_sizes")
         for name, feature in self.features.items():
+            if name in vectors:
+                for key in sorted(feature.model_dump(exclude_none=True).keys() - {"separator"}):
+                    raise ValueError(f"data.features.{name}.{key} does not apply, since {name} is a vector")
+                continue
             if name not in numbers + ids:
                 raise ValueError(f"data.features: there is no feature {name}" + did_you_mean(name, numbers + ids))
             kind, others = ("dense", OF_IDS) if name in numbers else ("categorical", OF_NUMBERS)
             if wrong := sorted(others & feature.model_dump(exclude_none=True).keys()):
                 raise ValueError(f"data.features.{name}.{wrong[0]} does not apply, since {name} is {kind}")
+            if name in numbers and feature.embedding_dim and not (self.feature(name).buckets or feature.boundaries):
+                raise ValueError(f"data.features.{name}.embedding_dim does not apply, since {name} is dense")
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {name: own.embedding_dim for name, own in self.features.items() if own.embedding_dim}
 
     def _id_kinds(self) -> set[IdKind | None]:
         return {self.id_kind, *(feature.encoding for feature in self.features.values())}
@@ -185,12 +192,24 @@ class TextSource(FileSource):
             raise ValueError("data.table_sizes needs data.encoding=rows; for `hash`, set data.hash_buckets")
         needs = {"hash_buckets": "hash", "min_count": "vocabulary", "max_vocabulary_size": "vocabulary"}
         for name, own in self.features.items():
+            self._check_sharing(name, own)
+            if own.keep_first and own.keep_last:
+                raise ValueError(f"data.features.{name} takes only one of keep_first and keep_last")
             for key, kind in needs.items():
                 if getattr(own, key) and (own.encoding or self.id_kind) != kind:
                     raise ValueError(f"data.features.{name}.{key} needs data.features.{name}.encoding={kind}")
             if sum(map(bool, (own.buckets, own.boundaries, own.dense_transform or own.standardize))) > 1:
                 raise ValueError(f"data.features.{name} takes only one of buckets, boundaries and a transform")
         return self
+
+    def _check_sharing(self, name: str, own: FeatureSettings) -> None:
+        if not (owner := own.shares):
+            return
+        if further := self.features.get(owner, FeatureSettings()).shares:
+            remedy = f"; name {further} in its place" if further != name else ""
+            raise ValueError(f"data.features.{name}.shares: {owner} has no table of its own{remedy}")
+        if wrong := sorted(OF_TABLES & own.model_dump(exclude_none=True).keys()):
+            raise ValueError(f"{name} has the table of {owner}, so set data.features.{owner}.{wrong[0]}, not its own")
 
 
 class CriteoTsv(TextSource):
@@ -203,6 +222,8 @@ class CriteoTsv(TextSource):
     @model_validator(mode="after")
     def _features_are_criteos(self) -> Self:
         self.check_features(CRITEO_NUMBERS, CRITEO_IDS)
+        if sharing := [name for name, own in self.features.items() if own.shares or own.keep_last]:
+            raise ValueError(f"data.features.{sharing[0]}: shares and keep_last need data=table")
         if "rows" in self._id_kinds() and not self.preprocessed:
             raise ValueError("raw Criteo ids are hashes, not rows; the encoding `rows` needs data.preprocessed=true")
         return self
@@ -223,6 +244,20 @@ class Table(TextSource):
     ] = None
     decimal_comma: Annotated[bool | None, mathematics("Read 1,5 as 1.5; null: only between semicolons.")] = None
     quotes: Annotated[Quotes, mathematics("Whether fields may be quoted; `backslash`: with Spark's escapes.")] = True
+    vectors: Annotated[Names, mathematics("Columns that hold lists of numbers, all of one length.")] = ()
+    pad_bags: Annotated[bool, mathematics("Pad every bag but a history to its longest, whatever that costs.")] = False
+    time: Annotated[Name | None, mathematics("The column that says when each row happened.")] = None
+    time_zone: Annotated[TimeZone, mathematics("Of time features, and of times and dates that name none.")] = "UTC"
+    time_format: Annotated[Text | None, mathematics("strptime's codes, for text that is not ISO 8601.")] = None
+    time_features: Annotated[TimeFeatures, mathematics("Any of `hour`, `weekday`, `day` and `month`.")] = ()
+    valid_from: Annotated[Name | None, mathematics("Splits by time: validation starts at this date or time.")] = None
+    test_from: Annotated[Name | None, mathematics("Splits by time: the test starts at this date or time.")] = None
+    join: Annotated[dict[Name, JoinSettings], mathematics("Side tables, each under a name of your choice.")] = Field({})
+    histories: Annotated[dict[Name, HistorySettings], mathematics("Features that hold earlier events.")] = Field({})
+
+    @property
+    def splits_by_time(self) -> bool:
+        return self.split == "time" or bool(self.valid_from or self.test_from)
 
     def _defaults(self) -> tuple[IdKind, Transform]:
         return "vocabulary", "none"
@@ -232,13 +267,33 @@ class Table(TextSource):
         if self.categorical == ():
             raise ValueError("data.categorical is empty; name a column, or set it to null to infer them")
         roles: dict[str, str] = {}
-        for key in ("label", "weight", "offset", "dense", "categorical", "ignore"):
+        for key in ("label", "weight", "offset", "dense", "categorical", "vectors", "ignore"):
             given = getattr(self, key) or ()
             for name in [given] if isinstance(given, str) else given:
                 # A weight or an offset may be a feature too. A label that is one would predict itself.
                 if name in roles and (roles[name] not in ("weight", "offset") or key == "ignore"):
                     raise ValueError(f"the column {name} is named in data.{roles[name]}, and again in data.{key}")
                 roles[name] = key
+        return self
+
+    @model_validator(mode="after")
+    def _events_fit(self) -> Self:
+        given = self.model_dump(exclude_defaults=True)
+        if not self.time and (key := next((key for key in OF_TIME if key in given), None)):
+            raise ValueError(f"data.{key} needs data.time, the column that says when each row happened")
+        if self.splits_by_time:
+            how = next(f"data.{key}" for key in ("valid_from", "test_from", "split") if key in given)
+            others = {"valid_path", "train_range", "valid_range", "test_range"} | {"test_path" * bool(self.test_from)}
+            if key := "split" if self.split not in (None, "time") else min(others & given.keys(), default=None):
+                raise ValueError(f"{how} splits the rows by time, so set data.{key}=null")
+        for name, join in self.join.items():
+            if len(join.right_key or join.key) != len(join.key):
+                raise ValueError(f"data.join.{name}.right_key needs one column for each of data.join.{name}.key")
+        for name in self.histories.keys() & self.features.keys():
+            raise ValueError(
+                f"data.features.{name}: the history takes its encoding and table from {self.histories[name].of}, and "
+                f"its length from data.histories.{name}.keep_last"
+            )
         return self
 
 

@@ -42,7 +42,7 @@ class Batches:
     def stream(self, start: int, stop: int) -> Generator[Batch, None, None]:
         """Yields batches [start, stop), read ahead on other threads, several at a time where they are small."""
         schema = self.dataset.schema
-        together = max(1, _READ_VALUES // (self._size * (schema.id_columns + schema.dense_features)))
+        together = max(1, _READ_VALUES // (self._size * (schema.ids_in_a_row + schema.dense_features)))
         reads = (range(first, min(first + together, stop)) for first in range(start, stop, together))
         with ThreadPoolExecutor(_THREADS, "input") as reader:
             pending = collections.deque(reader.submit(self._read, one) for one in itertools.islice(reads, _AHEAD))
@@ -53,16 +53,26 @@ class Batches:
 
     def _read(self, indices: range) -> list[Batch]:
         with self._ordering:
-            numbers = [self._numbers(index) for index in indices]
+            numbers = [self._numbers(index, self._offset) for index in indices]
         taken, batches, at = self.dataset.take(np.concatenate(numbers)).replace(groups=None), [], 0
         for index, own in zip(indices, numbers, strict=True):
             global_rows = min(self._global_size, self.dataset.rows - index % self.per_epoch * self._global_size)
-            batches.append(taken.slice(at, at := at + len(own)).padded(self._size).replace(global_rows=global_rows))
+            batch = taken.slice(at, at := at + len(own)).padded(self._size).replace(global_rows=global_rows)
+            batch = batch.compact() if len(indices) > 1 else batch
+            batches.append(batch if batch.bag_values is None or self._share[1] == 1 else self._as_on_all(batch, index))
         return batches
 
-    def _numbers(self, index: int) -> NDArray[np.int64]:
+    def _as_on_all(self, batch: Batch, index: int) -> Batch:
+        """Collectives need one static shape on all ranks, so values are padded to a power of two for the most."""
+        with self._ordering:
+            numbers = [self._numbers(index, rank * self._size) for rank in range(self._share[1])]
+        most = max(self.dataset.count_bag_values(own) for own in numbers)
+        spare = (1 << max(most, self._size * 4).bit_length()) - len(batch.bag_values)
+        return batch.replace(bag_values=np.pad(batch.bag_values, (0, spare), constant_values=-1))
+
+    def _numbers(self, index: int, offset: int) -> NDArray[np.int64]:
         epoch, place = divmod(index, self.per_epoch)
         first = place * self._global_size
-        start = first + self._offset
+        start = first + offset
         stop = min(start + self._size, first + self._global_size, self.dataset.rows)
         return np.arange(start, stop) if self._seed is None else self._order(self._seed, epoch).between(start, stop)

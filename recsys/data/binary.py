@@ -43,7 +43,8 @@ def open_binary(settings: Binary, say: Callable[[str], None], encoding_in: Path 
 
 
 def _files(shards: list[Shard]) -> list[Path]:
-    return list(dict.fromkeys(strip.path for shard in shards for strip in shard.strips))
+    of_bags = [path for shard in shards if shard.bags for path in shard.bags.paths]
+    return list(dict.fromkeys([*(strip.path for shard in shards for strip in shard.strips), *of_bags]))
 
 
 def _cuts(given: dict[str, list[Shard]], settings: Binary) -> tuple[dict[str, Cut], str]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys.data.batch import Batch
+from recsys.data.jagged import places_in
 from recsys.data.multi_hot import Expansion
 from recsys.data.schema import Schema
 from recsys.data.shard import Shard, Strip
@@ -22,13 +23,17 @@ class Renumbering:
     schema: Schema
     rows: Mapping[str, NDArray[np.int32]]
 
-    def apply(self, ids: NDArray[np.integer]) -> NDArray[np.integer]:
-        ids, at = ids.copy(), 0
-        for name, length in self.schema.bag_lengths.items():
-            own = slice(at, at := at + length)
-            if name in self.rows:
-                ids[:, own] = self.rows[name][ids[:, own]]
-        return ids
+    def apply(self, batch: Batch) -> Batch:
+        """Changes the values of the batch's bags in place."""
+        ids, places = batch.ids.copy(), self.schema.places()
+        for feature in (one for one in self.schema.features if one.name in self.rows):
+            own, rows = places[feature.name], self.rows[feature.name]
+            if feature.jagged:
+                held = places_in(batch.bag_spans[:, own])
+                batch.bag_values[held] = rows[batch.bag_values[held]]
+            else:
+                ids[:, own] = rows[ids[:, own]]
+        return batch.replace(ids=ids)
 
 
 @dataclass(frozen=True)
@@ -58,8 +63,14 @@ class Dataset:
         """Returns the rows with these numbers, in this order."""
         taken = self._gather(rows, Shard.take)
         if self.renumbering:
-            taken = taken.replace(ids=self.renumbering.apply(taken.ids))
+            taken = self.renumbering.apply(taken)
         return taken.replace(ids=self.expansion.expand(taken.ids)) if self.expansion else taken
+
+    def count_bag_values(self, rows: NDArray[np.int64]) -> int:
+        """Returns how many ids the jagged features of these rows hold."""
+        rows = self._stored(rows)
+        owners = np.searchsorted(self._starts, rows, "right") - 1
+        return sum(one.count_bag_values(rows[owners == i] - self._starts[i]) for i, one in enumerate(self.shards))
 
     def labelled(self, dtype: type[np.generic]) -> Batch:
         """Returns every row without its features, which are not read."""
@@ -87,8 +98,11 @@ class Dataset:
     def _listed(self) -> NDArray[np.int64] | None:
         return self.listed.view(self.listed.count_rows())[:, 0] if self.listed else None
 
+    def _stored(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        return rows + self.first if self._listed is None else self._listed[rows + self.first]
+
     def _gather(self, rows: NDArray[np.int64], read: Callable[[Shard, NDArray[np.int64]], Batch]) -> Batch:
-        rows = rows + self.first if self._listed is None else self._listed[rows + self.first]
+        rows = self._stored(rows)
         if len(self.shards) == 1 or len(rows) == 0:
             return read(self.shards[0], rows)
         owners = (np.searchsorted(self._starts, rows, "right") - 1).astype(np.min_scalar_type(len(self.shards)))

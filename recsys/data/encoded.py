@@ -5,18 +5,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from recsys.config.sources import CriteoTsv, Table
+from recsys.config.sources import OF_TIME, CriteoTsv, Table
 from recsys.data import cache
 from recsys.data.dataset import Dataset
 from recsys.data.encoding import FORMAT, Encoding, Label, encoding_digest
 from recsys.data.layouts.sok import open_folders
-from recsys.data.paths import KEYS, PATH_FIELDS, check_apart, files_of, given_paths, named_paths
+from recsys.data.paths import EVENTS, KEYS, PATH_FIELDS, check_apart, files_of, given_paths, named_paths, side_files
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
 from recsys.runtime.memory import keep_freed_memory
 
 # Every other key names the cache's folder.
 _NOT_IN_THE_BYTES = {*PATH_FIELDS.values(), "shuffle", "multi_hot", "cache_dir", "threads", "dask_scheduler"}
+_NEWER_THAN_FORMAT_1 = *OF_TIME, "time", "join", "vectors", "pad_bags"
 
 
 def open_encoded(
@@ -25,19 +26,22 @@ def open_encoded(
     files = {split: files_of(paths, KEYS[split]) for split, paths in named_paths(settings).items()}
     check_apart(files)
 
+    sides = side_files(settings)
+
     def identities() -> dict[str, list[object]]:
-        return {split: [cache.identity(path) for path in paths] for split, paths in files.items()}
+        every = files | {f"join {name}": paths for name, paths in sides.items()}
+        return {split: [cache.identity(path) for path in paths] for split, paths in every.items()}
 
     def build_checked(folder: Path) -> cache.Built:
         keep_freed_memory()
         from recsys.data.preparing.build import build  # the engines are slow to import, and a cached run needs none
 
-        built = build(folder, files, settings, labels, encoding_in, say)
+        built = build(folder, files, sides, settings, labels, encoding_in, say)
         if identities() != inputs["files"]:
             raise RecsysError("a file changed while it was being prepared; try again once it is complete")
         return built
 
-    inputs = {"files": identities(), "settings": settings.model_dump(mode="json", exclude=_NOT_IN_THE_BYTES)}
+    inputs: dict[str, Any] = {"files": identities(), "settings": _naming_settings(settings)}
     inputs |= {"labels": {"of tasks": list(map(dataclasses.asdict, labels))}} if labels else {}
     inputs |= _origin_of_encoding(inputs, files, settings, encoding_in, say)
     if files != {split: [Path(one) for one in given] for split, given in given_paths(settings).items()}:
@@ -46,7 +50,20 @@ def open_encoded(
     splits = prepared.facts["splits"]
     shards = open_folders([prepared.folder / split for split in splits])
     datasets = {split: Dataset.of([shard]) for split, shard in zip(splits, shards, strict=True)}
-    return Splits(datasets, prepared.folder, prepared.digest, Encoding.read(prepared.folder), prepared.facts["note"])
+    encoding, events = Encoding.read(prepared.folder), prepared.folder / EVENTS
+    data = Splits(datasets, prepared.folder, prepared.digest, encoding, prepared.facts["note"], widths=settings.widths)
+    return dataclasses.replace(data, events=events) if events.exists() else data
+
+
+def _naming_settings(settings: CriteoTsv | Table) -> dict[str, Any]:
+    """A key that format 1 lacked counts only where it is set. A width tells no more than that a column holds ids."""
+    unset = {*_NEWER_THAN_FORMAT_1} - settings.model_dump(exclude_defaults=True).keys()
+    values = settings.model_dump(mode="json", exclude=_NOT_IN_THE_BYTES | unset)
+    for name in settings.widths:
+        values["features"][name]["embedding_dim"] = True
+    for own in values.get("join", {}).values():
+        del own["path"]
+    return values | {key: list(values[key].items()) for key in ("join", "histories") if key in values}  # in order
 
 
 def _origin_of_encoding(

@@ -5,22 +5,22 @@ An id is first made a key, a number that is 0 if the id is missing and never neg
 
 import dataclasses
 import json
-import operator
-import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, TypeAdapter
+from pydantic import TypeAdapter
 
 from recsys.config.features import IdKind, Transform
-from recsys.config.tasks import TaskSettings, given_chain
 from recsys.data.cache import digest_files
-from recsys.data.schema import Schema
+from recsys.data.columns import Category as Category
+from recsys.data.columns import Columns as Columns
+from recsys.data.columns import KeyForm as KeyForm
+from recsys.data.columns import Label as Label
+from recsys.data.schema import MOST_PADDED, Schema
 from recsys.errors import RecsysError
 from recsys.files import sync
 
@@ -28,95 +28,6 @@ FOLDER = "encoding"
 FORMAT = 2  # the newest. An encoding that needs nothing of it is written as format 1, byte for byte
 UNSEEN_ROW = 1
 MOST_DEVIATIONS = 100.0  # so that one stray value cannot wreck a run
-
-KeyForm = Literal["hexadecimal", "decimal", "text", "number_or_text"]
-_OF_FORMAT_2 = Field(exclude_if=operator.not_)
-
-
-@dataclass(frozen=True)
-class Category:
-    """How a categorical column's text becomes keys."""
-
-    name: str
-    form: KeyForm
-    is_bag: bool = False
-    separator: str | None = None
-    keep_first: int | None = None
-    limit: int | None = None  # keys must be below it
-    respelt: Annotated[bool, _OF_FORMAT_2] = False  # times and fractions get one spelling
-    decimal_comma: Annotated[bool, _OF_FORMAT_2] = False  # 38,5 is 38.5, wherever it comes from
-    is_number: Annotated[bool, _OF_FORMAT_2] = False  # its files had it as floats or decimals, so 1.10 is 1.1
-
-
-@dataclass(frozen=True)
-class Label:
-    """How a column's text becomes a task's label."""
-
-    task: str
-    column: str
-    is_number: bool = False
-    is_log: bool = False  # it must not be negative
-    at_least: float | None = None
-    positive_label: str | None = None
-    given: tuple[str, ...] = ()  # the tasks before it, the nearest first. Where that is 0, a missing label is too
-
-    @classmethod
-    def of(cls, tasks: Mapping[str, TaskSettings]) -> tuple["Label", ...]:
-        return tuple(
-            cls(
-                name,
-                task.label,
-                task.kind == "regression" or task.at_least is not None,
-                task.transform == "log1p",
-                task.at_least,
-                task.positive_label,
-                tuple(given_chain(tasks, name)[1:]),
-            )
-            for name, task in tasks.items()
-        )
-
-
-@dataclass(frozen=True)
-class Columns:
-    """What is read from a file."""
-
-    label: str | None
-    numbers: tuple[str, ...]
-    categories: tuple[Category, ...]
-    missing_values: tuple[str, ...]
-    positive_label: str | None = None
-    weight: str | None = None
-    offset: str | None = None
-    group: str | None = None
-    counts: bool = False  # the numbers must be whole: 1.696 would be a thousand and more, written another way
-    own_missing_values: Annotated[dict[str, tuple[str, ...]], _OF_FORMAT_2] = dataclasses.field(default_factory=dict)
-    labels: Annotated[tuple[Label, ...], _OF_FORMAT_2] = ()  # of `tasks`, in place of `label`
-
-    @property
-    def label_names(self) -> list[str]:
-        return [self.label] if self.label else [*dict.fromkeys(one.column for one in self.labels)]
-
-    @property
-    def reads_as_format_1(self) -> bool:
-        """Whether typed values and escapes are read as they were when format 1 was written."""
-        return not any(category.respelt for category in self.categories)
-
-    def missing_in(self, name: str) -> tuple[str, ...]:
-        return self.own_missing_values.get(name, self.missing_values)
-
-    def missing_numbers(self, name: str) -> list[float]:
-        """A mark such as -999 is one however it is written, also where it comes as a number."""
-        return [float(mark) for mark in self.missing_in(name) if re.fullmatch(r"-?[0-9]+(\.[0-9]*)?", mark)]
-
-    @property
-    def names(self) -> list[str]:
-        ids = (category.name for category in self.categories)
-        names = (*self.label_names, *self.numbers, *ids, self.weight, self.offset, self.group)
-        return [name for name in dict.fromkeys(names) if name is not None]
-
-    def without_truth(self) -> "Columns":
-        """Returns only what a score depends on."""
-        return dataclasses.replace(self, label=None, labels=(), weight=None, group=None)
 
 
 @dataclass(frozen=True)
@@ -181,24 +92,31 @@ class Encoding:
     def write(self, parent: Path, vocabularies_in: Path | None = None) -> None:
         (parent / FOLDER).mkdir(exist_ok=True)
         if vocabularies_in and vocabularies_in != parent:
-            for number in self.vocabularies().values():
+            for number in set(self.vocabularies().values()):
                 shutil.copyfile(vocabulary_path(vocabularies_in, number), vocabulary_path(parent, number))
         (parent / FOLDER / "encoding.json").write_bytes(TypeAdapter(Encoding).dump_json(self, indent=1))
         for path in (parent / FOLDER).iterdir():
             sync(path)
 
     def vocabularies(self) -> dict[str, int]:
-        """Returns the number of each category that has a vocabulary, by its name."""
-        names = (feature.name for feature in self.schema.features)
-        return {
-            name: i for i, (name, kind) in enumerate(zip(names, self.id_kinds, strict=False)) if kind == "vocabulary"
-        }
+        """Returns the number of each category's vocabulary, if it has one, by the category's name."""
+        features = enumerate(zip(self.schema.features, self.id_kinds, strict=False))
+        return {one.name: self.owner_of(i) for i, (one, kind) in features if kind == "vocabulary"}
 
-    def with_bags(self, lengths: Sequence[int]) -> "Encoding":
-        """Returns the encoding with room for bags of these lengths, one for each category."""
+    def owner_of(self, number: int) -> int:
+        """Returns the number of the category whose vocabulary this one has."""
+        shares = self.schema.features[number].shares
+        return self.columns.number_of(shares) if shares and self.columns else number
+
+    def with_bags(self, lengths: Sequence[int], pad: bool = True) -> "Encoding":
+        """Returns the encoding with room for bags of these lengths, one for each category.
+
+        Unless `pad` is set, bags that have grown far longer become jagged.
+        """
         features = list(self.schema.features)
-        for i, length in enumerate(lengths):
-            features[i] = dataclasses.replace(features[i], length=max(features[i].length, length))
+        for i, (length, one) in enumerate(zip(lengths, self.schema.features, strict=False)):
+            jagged = one.jagged or (not pad and length > max(MOST_PADDED, 2 * one.length))
+            features[i] = dataclasses.replace(one, length=max(one.length, length), jagged=jagged)
         return dataclasses.replace(self, schema=Schema(self.schema.dense_features, tuple(features)))
 
     def table_rows(self, number: int, keys: NDArray[np.integer], parent: Path) -> NDArray[np.integer]:
@@ -207,7 +125,7 @@ class Encoding:
         if kind == "hash":  # keys are hashes already, so they need no mixing
             return np.where(keys == 0, 0, 1 + keys % (size - 1))
         if kind == "vocabulary":
-            return _vocabulary_rows(keys, np.load(vocabulary_path(parent, number), "r"))
+            return _vocabulary_rows(keys, np.load(vocabulary_path(parent, self.owner_of(number)), "r"))
         return keys
 
 

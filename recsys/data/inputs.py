@@ -1,5 +1,6 @@
 """New rows for a trained model: raw or binary files, streamed in order under the run's own encoding."""
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -15,17 +16,19 @@ from recsys.config.sources import Binary, CriteoTsv, DataSettings, Table
 from recsys.data.batch import Batch
 from recsys.data.dataset import Dataset
 from recsys.data.encoding import FOLDER, Columns, Encoding, encoding_digest
+from recsys.data.events.completing import Completion, Sources
 from recsys.data.layouts.finding import find_shards
-from recsys.data.paths import expand, files_of
+from recsys.data.paths import expand, files_named, files_of
 from recsys.data.reading.criteo import open_criteo
-from recsys.data.reading.fields import BrokenFile, SourceFile, Span, Wanted
-from recsys.data.reading.keys import bag_items, keys_of
-from recsys.data.reading.notes import FileErrors, Note, SourceErrors, take_note
+from recsys.data.reading.derived import with_derived
+from recsys.data.reading.fields import SourceFile
+from recsys.data.reading.keys import bag_items, history_events, keys_of
+from recsys.data.reading.reader import Read, read_values
 from recsys.data.reading.rows import encode
+from recsys.data.reading.side_files import open_side
 from recsys.data.reading.table import open_table
-from recsys.data.reading.values import check_bags, convert
 from recsys.data.schema import Schema
-from recsys.errors import RecsysError
+from recsys.errors import RecsysError, did_you_mean
 
 _CHUNK_VALUES = 1 << 22
 
@@ -58,12 +61,15 @@ def open_input(
     request: InputColumns,
     fingerprint: str | None,
     say: Callable[[str], None],
+    events: Sequence[str] = (),
 ) -> Input:
-    """`fingerprint` is that of the run's own data."""
+    """`fingerprint` is that of the run's own data. `events` is the log that histories come from."""
     encoding, paths = Encoding.read(run), [path for pattern in patterns for path in expand(pattern, "input")]
     if not isinstance(settings, CriteoTsv | Table) or reading.layout or _is_binary(paths[0]):
         if request.passed or request.group:
             raise RecsysError("binary files have no named columns, for id_columns or group to name")
+        if events or reading.join:
+            raise RecsysError("events and data.join are for raw rows; binary ones have all their features")
         own = settings.layout if isinstance(settings, Binary) else None
         return _of_binary(paths, run, encoding, reading.layout or own, fingerprint, request)
 
@@ -71,14 +77,28 @@ def open_input(
         say(f"warning: {text}")
 
     assert encoding.columns is not None
-    given = reading.model_dump(exclude_none=True, exclude={"separator"})
+    given = reading.model_dump(exclude_none=True, exclude={"separator", "join"})
     if foreign := sorted(given.keys() - type(settings).model_fields.keys()):
         raise RecsysError(f"data.{foreign[0]} is for tables, and this run reads data={settings.kind}")
     settings = settings.model_copy(update=given)
     files = [open_file(path, settings, encoding.columns, request.labelled, warn) for path in files_of(paths, "input")]
+    sources = _sources(events, reading, settings, encoding.columns, warn)
     if reading.separator:
         encoding = _with_separator(encoding, reading.separator)
-    return of_files([file for file in files if not file.is_empty] or files, run, encoding, request, warn)
+    return of_files([file for file in files if not file.is_empty] or files, run, encoding, request, say, sources)
+
+
+def _sources(
+    events: Sequence[str], reading: Reading, settings: CriteoTsv | Table, columns: Columns, warn: Callable[[str], None]
+) -> Sources:
+    known, sides = [join.name for join in columns.joins], {}
+    for name, table in reading.join.items():
+        if name not in known or not isinstance(settings, Table):
+            raise RecsysError(f"data.join: the run has no side table {name}" + did_you_mean(name, known))
+        sides[name] = open_side(name, files_named(table.path, f"data.join.{name}.path"), settings, warn)
+    log = [open_file(path, settings, columns, False, warn) for path in files_named(events, "events")]
+    log = list({file.path.resolve(): file for file in log}.values())
+    return Sources([file for file in log if not file.is_empty] or log, sides)
 
 
 def _with_separator(encoding: Encoding, separator: str) -> Encoding:
@@ -96,34 +116,67 @@ def open_file(
     if isinstance(settings, CriteoTsv):
         file: SourceFile = open_criteo(path, settings, labelled)
     else:
-        file = open_table(path, settings, columns.categories[0].name, warn, columns.label_names)
+        file = with_derived(_open_table(path, settings, columns, warn), columns.time)
     if labelled and (absent := [name for name in columns.label_names if not file.has(name)]):
         raise RecsysError(f"{path}: the label is missing: there is no column named {absent[0]}")
     return file
 
 
+def _open_table(path: Path, settings: Table, columns: Columns, warn: Callable[[str], None]) -> SourceFile:
+    """The header is found by a column that the file must have: a feature, or what that is made from."""
+    names = [one.name for one in columns.categories]
+    made = {*(name for join in columns.joins for name in join.columns), *(one.name for one in columns.histories)}
+    made |= {*(columns.time.features if columns.time else ())}
+    sources = [*(one.by[0] for one in columns.histories), *(join.key[0] for join in columns.joins)]
+    first, *others = [*(name for name in names if name not in made), *sources, names[0]][: 3 if made else 1]
+    for anchor in [*others, *([columns.time.column] if made and columns.time else [])] if not settings.columns else ():
+        with contextlib.suppress(RecsysError):
+            return open_table(path, settings, anchor, warn, columns.label_names)
+    return open_table(path, settings, first, warn, columns.label_names)
+
+
 def of_files(
-    files: list[SourceFile], run: Path, encoding: Encoding, request: InputColumns, warn: Callable[[str], None]
+    files: list[SourceFile],
+    run: Path,
+    encoding: Encoding,
+    request: InputColumns,
+    say: Callable[[str], None],
+    sources: Sources | None = None,
 ) -> Input:
+    def warn(text: str) -> None:
+        say(f"warning: {text}")
+
     assert encoding.columns is not None
     columns = encoding.columns.without_truth()
     if request.labelled:
         optional = {"weight": encoding.columns.weight, "group": request.group or encoding.columns.group}
+        joined = {encoding.columns.group} & {name for join in columns.joins for name in join.columns}
         for role, name in optional.items():
-            if name and name != request.group and not all(file.has(name) for file in files):
+            if name and name not in (request.group, *joined) and not all(file.has(name) for file in files):
                 warn(f"the input has no column {name}, so it is measured without the run's {role}s")
                 optional[role] = None
         columns = dataclasses.replace(encoding.columns, weight=optional["weight"], group=optional["group"])
     for file in files:
-        for name in (*columns.names, *request.passed):
-            file.position(name)
-    encoding = encoding.with_bags(_longest_bags(files, columns))
+        for name in (*request.passed, *{columns.group} - {encoding.columns.group, None}):
+            file.position(name or "")
+    completion = Completion(files, columns, run, sources or Sources(), say)
+    read = completion.part.columns
+
+    def completed(passed: Sequence[str], warn: Callable[[str], None]) -> Iterator[Read]:
+        first = 0
+        for one in read_values(files, read, warn, passed):
+            for at in range(0, len(one.values), size := max(1, 4 * _CHUNK_VALUES // encoding.schema.ids_in_a_row)):
+                values, texts, others = (frame.slice(at, size) for frame in one)
+                yield Read(completion.completed(values, first + at), texts, others)
+            first += len(one.values)
+
+    encoding = encoding.with_bags(_longest_bags(completed((), lambda _: None), columns), pad=False)
 
     def chunks() -> Iterator[InputChunk]:
-        for values, texts, passed in _read(files, columns, request.passed, warn):
+        for values, texts, passed in completed(request.passed, warn):
             at = 0
             for batch in encode(values, encoding, run):
-                id_text = functools.partial(_id_text, texts.slice(at, batch.rows), columns)
+                id_text = functools.partial(_id_text, texts.slice(at, batch.rows), read)
                 yield InputChunk(batch, passed.slice(at, batch.rows), id_text)
                 at += batch.rows
 
@@ -131,45 +184,27 @@ def of_files(
 
 
 def _id_text(texts: pl.DataFrame, columns: Columns, name: str, row: int, place: int) -> str:
-    text, (category,) = (
-        texts.to_series(columns.names.index(name)),
-        (one for one in columns.categories if one.name == name),
-    )
+    """Returns no text for an id that the input itself does not have, or has among events that are bags."""
+    category = next((one for one in columns.categories if one.name == name and not one.event), None)
+    if category is None:
+        return ""
+    text = texts.to_series(columns.names.index(name)).slice(row, 1)
     if not category.is_bag:
-        return str(text[row])
-    items = bag_items(text.slice(row, 1), category, marks := columns.missing_in(name))["id"].drop_nulls()
-    return str(items.filter(keys_of(items, category, marks) != 0)[place])
+        return str(text[0])
+    if category.is_history:
+        return str(history_events(text, category)[0][place])
+    items = bag_items(text, category, marks := columns.missing_in(name))["id"].drop_nulls()
+    return str(items.filter(keys_of(items, category, marks) != 0).tail(category.keep_last or len(items))[place])
 
 
-def _longest_bags(files: list[SourceFile], columns: Columns) -> list[int]:
-    """Returns each category's longest bag. Where there are bags, that takes a pass of its own."""
+def _longest_bags(rows: Iterator[Read], columns: Columns) -> list[int]:
+    """Returns each category's longest bag. Where that may be longer than in training, it takes a pass of its own."""
     longest = [1] * len(columns.categories)
-    bags = [i for i, category in enumerate(columns.categories) if category.is_bag]
-    for values, *_ in _read(files, columns, (), lambda _: None) if bags else ():
+    bags = [i for i, one in enumerate(columns.categories) if one.is_bag and not (one.is_history and one.keep_last)]
+    for values, *_ in rows if bags else ():
         for i in bags:
             longest[i] = int(values[f"k{i}"].list.len().to_numpy().max(initial=longest[i]))
     return longest
-
-
-def _read(
-    files: list[SourceFile], columns: Columns, passed: Sequence[str], warn: Callable[[str], None]
-) -> Iterator[tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]]:
-    """Yields each row's values, their text and its passed columns. Some faults show only at the end of a file."""
-    source = SourceErrors(0, columns)
-    for file in files:
-        errors, wanted = FileErrors(file, source), Wanted.of(columns)
-        verbatim = file.chunks(Span(), wanted._replace(names=[*passed, *columns.names], missing_values=(), numbers=()))
-        try:
-            for chunk in file.chunks(Span(), wanted):
-                fields = chunk.split()
-                check_bags(fields, columns, "data.separator")
-                values = convert(fields, file, columns)
-                errors.add(take_note(fields, values, file, columns))
-                texts = next(verbatim).split().table.get_columns()[: len(passed)] if passed else []
-                yield values.table, fields.table, pl.DataFrame(dict(zip(passed, texts, strict=True)))
-        except BrokenFile as error:
-            errors.add(Note(broken=error.fault))
-        errors.finish(warn)
 
 
 def _is_binary(path: Path) -> bool:
@@ -206,7 +241,7 @@ def _of_binary(
             f"input: {paths[0]} was prepared with another encoding than the run's; use the raw files or split=test"
         )
     features = (
-        dataclasses.replace(mine, length=theirs.length)
+        dataclasses.replace(mine, length=theirs.length, jagged=theirs.jagged)
         for mine, theirs in zip(own.features, given.features, strict=True)
     )
     schema = Schema(own.dense_features, tuple(features))
@@ -225,5 +260,5 @@ def _is_encoded_alike(prepared: Path, run: Path, fingerprint: str | None) -> boo
 
 
 def of_dataset(dataset: Dataset) -> Input:
-    size = max(1, _CHUNK_VALUES // dataset.schema.id_columns)
+    size = max(1, _CHUNK_VALUES // dataset.schema.ids_in_a_row)
     return Input(dataset.schema, lambda: (InputChunk(dataset.take(rows)) for rows in dataset.chunks(size)))

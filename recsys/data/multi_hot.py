@@ -22,7 +22,7 @@ class Expansion:
     def __init__(self, schema: Schema, lengths: Sequence[int], cache_dir: str, say: Callable[[str], None]) -> None:
         with as_users_error():
             lengths = per_feature(tuple(lengths), len(schema.features), "data.multi_hot")
-        if bags := [feature.name for feature in schema.features if feature.length > 1]:
+        if bags := [feature.name for feature in schema.features if feature.length > 1 or feature.jagged]:
             raise RecsysError(f"data.multi_hot expands single ids, but {bags[0]} is a bag already")
         features = (dataclasses.replace(one, length=n) for one, n in zip(schema.features, lengths, strict=True))
         self.schema = Schema(schema.dense_features, tuple(features))

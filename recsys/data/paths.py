@@ -3,7 +3,7 @@
 import collections
 import glob
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from recsys.config.sources import FileSource
@@ -11,6 +11,7 @@ from recsys.errors import RecsysError
 
 PATH_FIELDS = {"train": "path", "valid": "valid_path", "test": "test_path"}
 KEYS = {split: f"data.{field}" for split, field in PATH_FIELDS.items()}
+EVENTS = "stored_events"  # the folder of side tables and last events, in the cache and in a run
 _SPLIT_NAMES = {"train": "train", "valid": "valid", "val": "valid", "validation": "valid", "test": "test"}
 _EXTENSIONS = re.compile(r"(\.(csv|tsv|txt|parquet|gz|zst|bz2|zip))+$")
 
@@ -22,6 +23,16 @@ def natural_order(path: Path) -> list[str | int]:
 
 def given_paths(settings: FileSource) -> dict[str, tuple[str, ...]]:
     return {split: given for split, field in PATH_FIELDS.items() if (given := getattr(settings, field))}
+
+
+def side_files(settings: FileSource) -> dict[str, list[Path]]:
+    """Returns the files of each join."""
+    joins = getattr(settings, "join", {})
+    return {name: files_named(join.path, f"data.join.{name}.path") for name, join in joins.items()}
+
+
+def files_named(patterns: Sequence[str], key: str) -> list[Path]:
+    return files_of([path for pattern in patterns for path in expand(pattern, key)], key)
 
 
 def named_paths(settings: FileSource, eligible: Callable[[list[Path]], list[Path]] = list) -> dict[str, list[Path]]:

@@ -1,18 +1,34 @@
 """What a row holds."""
 
-from dataclasses import dataclass, field
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from pydantic import Field
 
+MOST_PADDED = 32  # a bag whose longest is within it is always padded
+_IF_SET = Field(exclude_if=operator.not_)
+
 
 @dataclass(frozen=True)
 class Feature:
-    """A categorical feature: `length` ids a row, each below `size`. Raw keys have no size."""
+    """A categorical feature: up to `length` ids a row, each below `size`. Raw keys have no size."""
 
     name: str
     size: int | None
     length: int = 1
+    # The fingerprint hashes the repr, so it must not show what format 1 lacked.
+    jagged: Annotated[bool, _IF_SET] = field(default=False, repr=False)  # values and offsets, not padded columns
+    shares: Annotated[str | None, _IF_SET] = field(default=None, repr=False)  # whose vocabulary and table it has
+    history: Annotated[str | None, _IF_SET] = field(default=None, repr=False)  # the first of those aligned with it
+    of_bags: Annotated[bool, _IF_SET] = field(default=False, repr=False)  # a history of `length` bags
+    width: Annotated[int | None, Field(exclude=True)] = field(default=None, repr=False)  # its own `embedding_dim`
+
+    @property
+    def bags(self) -> int:
+        """How many pairs of offsets it has in a row of a batch."""
+        return self.length if self.of_bags else int(self.jagged)
 
 
 @dataclass(frozen=True)
@@ -55,4 +71,26 @@ class Schema:
 
     @property
     def id_columns(self) -> int:
-        return sum(feature.length for feature in self.features)
+        return sum(feature.length for feature in self.features if not feature.jagged)
+
+    @property
+    def jagged(self) -> list[Feature]:
+        return [feature for feature in self.features if feature.jagged]
+
+    @property
+    def ids_in_a_row(self) -> int:
+        """A guess, by which chunks are sized. Most of a jagged feature's bags are far below its longest."""
+        guesses = (one.length * (1 + 3 * one.of_bags) if one.history else one.length // 8 for one in self.jagged)
+        return max(1, self.id_columns + sum(guesses))
+
+    def places(self) -> dict[str, slice]:
+        """Each feature's columns of a batch's `ids`, or a jagged one's of its `bag_spans`."""
+        places, ends = {}, {False: 0, True: 0}
+        for one in self.features:
+            first, ends[one.jagged] = ends[one.jagged], ends[one.jagged] + (one.bags or one.length)
+            places[one.name] = slice(first, ends[one.jagged])
+        return places
+
+    def with_widths(self, widths: Mapping[str, int]) -> "Schema":
+        features = (replace(one, width=widths.get(one.shares or one.name)) for one in self.features)
+        return replace(self, features=tuple(features)) if widths else self

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys.data.batch import Batch
-from recsys.data.schema import Schema
+from recsys.data.jagged import Jagged, lengths_of
+from recsys.data.schema import Feature, Schema
+from recsys.data.stored_bags import StoredBags
 from recsys.errors import RecsysError
 from recsys.tasks import BINARY
 
@@ -78,6 +80,8 @@ class Shard:
     padded: bool = False  # -1 fills up short bags
     extras: Mapping[str, Strip] = field(default_factory=dict)  # by their names in Batch
     tasks: tuple[str, ...] = ()  # whose labels were checked when they were prepared
+    spans: Strip | None = None  # of the jagged features, in `bags`
+    bags: StoredBags | None = None
 
     @cached_property
     def _records(self) -> dict[Strip, NDArray[np.uint8]]:
@@ -87,22 +91,32 @@ class Shard:
 
     @cached_property
     def _last_ids(self) -> NDArray[np.int64]:
-        last = [(feature.size or 2**63) - 1 for feature in self.schema.features]
-        return np.repeat(np.array(last), list(self.schema.bag_lengths.values()))
+        last = [(feature.size or 2**63) - 1 for feature in self._in_columns]
+        return np.repeat(np.array(last, np.int64), [feature.length for feature in self._in_columns])
+
+    @property
+    def _in_columns(self) -> list[Feature]:
+        return [feature for feature in self.schema.features if not feature.jagged]
 
     @property
     def strips(self) -> list[Strip]:
-        return [self.labels, self.dense, *self.ids, *self.extras.values()]
+        return [self.labels, self.dense, *self.ids, *self.extras.values(), *filter(None, [self.spans])]
 
     def take(self, rows: NDArray[np.int64]) -> Batch:
-        labels, dense, *others = self._gather(self.strips, rows)
+        labels, dense, *others = self._gather([self.labels, self.dense, *self.ids, *self.extras.values()], rows)
         ids, extras = others[: len(self.ids)], others[len(self.ids) :]
         return Batch(
             labels=self._labels(rows, labels),
             dense=self._dense(rows, dense),
             ids=self._ids(rows, self._side_by_side(rows, ids)),
             **{name: values[:, 0] for name, values in zip(self.extras, extras, strict=True)},
-        )
+        ).with_bags(self._bags(rows))
+
+    def count_bag_values(self, rows: NDArray[np.int64]) -> int:
+        return sum(int(lengths_of(feature.spans).sum()) for feature in self._bags(rows))
+
+    def _bags(self, rows: NDArray[np.int64]) -> list[Jagged]:
+        return self.bags.of(self._gather([self.spans], rows)[0]) if self.bags and self.spans else []
 
     def take_labels(self, rows: NDArray[np.int64]) -> Batch:
         """Returns the rows without their features."""
@@ -168,7 +182,7 @@ class Shard:
         return stored
 
     def _refuse_id(self, row: int, column: int, what: str) -> NoReturn:
-        feature = self.schema.features[_holder(list(self.schema.bag_lengths.values()), column)]
+        feature = self._in_columns[_holder([one.length for one in self._in_columns], column)]
         strip = self.ids[_holder([strip.width for strip in self.ids], column)]
         raise strip.fault(row, f"feature {feature.name}: {what}")
 

@@ -38,7 +38,8 @@ def share_vocabularies(
             keys = np.unique(np.concatenate([np.load(vocabulary_path(data.folder, number)) for number in group]))
             for number in group:
                 np.save(vocabulary_path(folder, number), keys)
-                features[number] = dataclasses.replace(features[number], size=2 + len(keys))
+            for place in (place for place, one in enumerate(features) if numbers.get(one.name) in group):
+                features[place] = dataclasses.replace(features[place], size=2 + len(keys))
         schema = dataclasses.replace(encoding.schema, features=tuple(features))
         dataclasses.replace(encoding, schema=schema, format=FORMAT).write(folder)
         return cache.Built()

@@ -16,10 +16,12 @@ class Splits:
     encoding: Encoding  # how raw values became these rows; its vocabularies are in `folder`
     note: str = ""
     true_logits: dict[str, Path] = field(default_factory=dict)  # of generated data: float32, one a row
+    widths: dict[str, int] = field(default_factory=dict)  # of the features with their own `embedding_dim`
+    events: Path | None = None  # the folder of side tables and last events, for a run to keep
 
     @property
     def schema(self) -> Schema:
-        return self.datasets["train"].schema
+        return self.datasets["train"].schema.with_widths(self.widths)
 
     def describe(self) -> str:
         counts = ", ".join(f"{dataset.rows:,} {name}" for name, dataset in self.datasets.items())

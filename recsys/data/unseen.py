@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from recsys.data.batch import Batch
 from recsys.data.dataset import Dataset
 from recsys.data.encoding import UNSEEN_ROW, Encoding
+from recsys.data.jagged import lengths_of, places_in
 from recsys.data.schema import Schema
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
@@ -40,6 +41,8 @@ class SeenIds:
         for batch in _sample(data.datasets["train"]) if names else ():
             for name, ids in _by_feature(batch, encoding.schema):
                 found[name] += [_distinct(ids)] if name in names else []
+        for one in (one for one in encoding.schema.features if one.shares and one.name in names):
+            found[one.name] = found[one.shares or ""] = found[one.name] + found[one.shares or ""]
         for name, ids in earlier.ids.items() if earlier else ():
             found[name].append(ids)
         seen = cls(encoding, {name: _distinct(np.concatenate(found[name])) for name in sorted(names)})
@@ -90,14 +93,14 @@ class UnseenCount:
         for name, ids in _by_feature(batch, schema):
             if name in self._vocabularies:
                 unseen = ids == UNSEEN_ROW
-            elif (known := self._seen.ids.get(name)) is not None:
+            elif (known := self._seen.ids.get(name)) is not None and len(known):
                 unseen = (ids > 0) & (known.take(np.searchsorted(known, ids), mode="clip") != ids)
             else:
                 continue
             self.present[name] += int(np.count_nonzero(ids > 0))
             self._unseen[name] += int(np.count_nonzero(unseen))
             if unseen.any():
-                firsts[name] = divmod(int(unseen.argmax()), ids.shape[1])
+                firsts[name] = _row_and_place(int(unseen.argmax()), ids, batch, schema.places()[name])
         return firsts
 
     def shares(self) -> dict[str, float]:
@@ -129,18 +132,30 @@ def _id_features(encoding: Encoding) -> dict[str, int]:
 
 
 def _by_feature(batch: Batch, schema: Schema) -> Iterator[tuple[str, NDArray[np.integer]]]:
-    ends = np.cumsum(list(schema.bag_lengths.values()))
-    return zip(schema.bag_lengths, np.split(batch.ids, ends[:-1], axis=1), strict=True)
+    """Yields each feature's ids as a matrix, or a jagged one's end to end."""
+    for feature, own in zip(schema.features, schema.places().values(), strict=True):
+        yield (
+            feature.name,
+            batch.bag_values[places_in(batch.bag_spans[:, own])] if feature.jagged else batch.ids[:, own],
+        )
+
+
+def _row_and_place(number: int, ids: NDArray[np.integer], batch: Batch, own: slice) -> tuple[int, int]:
+    if ids.ndim == 2:
+        return divmod(number, int(ids.shape[1]))
+    starts = np.cumsum([0, *lengths_of(batch.bag_spans[:, own]).sum(axis=1)])
+    row = int(np.searchsorted(starts, number, "right")) - 1
+    return row, number - int(starts[row])
 
 
 def _sample(dataset: Dataset) -> Iterator[Batch]:
     """Yields all rows, or evenly spaced stretches of them."""
     dataset = replace(dataset, expansion=None)
-    size = max(1, MOST_IDS // _BLOCKS // dataset.schema.id_columns)
+    size = max(1, MOST_IDS // _BLOCKS // dataset.schema.ids_in_a_row)
     for start in range(0, dataset.rows, max(size, dataset.rows // _BLOCKS)):
         yield dataset.take(np.arange(start, min(start + size, dataset.rows)))
 
 
 def _distinct(ids: NDArray[np.integer]) -> NDArray[np.integer]:
     ascending = np.sort(ids, axis=None)  # several times faster than np.unique
-    return ascending[np.r_[True, ascending[1:] != ascending[:-1]]]
+    return ascending.compress(np.r_[True, ascending[1:] != ascending[:-1]][: len(ascending)])

@@ -30,8 +30,13 @@ class Tables(Protocol):
 
     layout: Layout
 
-    def lookup(self, ids: tf.Tensor, step: tf.Tensor, training: bool) -> tuple[tf.Tensor, Any]:
-        """Returns vectors [rows, Σ widths] for ids [rows, columns], padded with -1, and the route that they took."""
+    def lookup(
+        self, ids: tf.Tensor, step: tf.Tensor, training: bool, *, values: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, Any]:
+        """Returns vectors [rows, Σ widths] for ids [rows, columns], padded with -1, and the route that they took.
+
+        `values` holds the ids of the layout's jagged features.
+        """
 
     def reduce(self, route: Any, gradients: tf.Tensor) -> Any:
         """Turns the vectors' gradients into one gradient per touched row."""
@@ -76,7 +81,13 @@ class Backend(Tables):
 
     @abc.abstractmethod
     def lookup(
-        self, ids: tf.Tensor, step: tf.Tensor, training: bool, weights: tf.Tensor | None = None
+        self,
+        ids: tf.Tensor,
+        step: tf.Tensor,
+        training: bool,
+        weights: tf.Tensor | None = None,
+        *,
+        values: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, Any]:
         """Also takes a weight for each id."""
 

@@ -28,12 +28,14 @@ class Exchange(TableGroup):
         parts = dict.fromkeys(plan.row_wise, Part(peers.rank, peers.size))
         self.backend = create(plan.layout.only(served[peers.rank], parts)) if served[peers.rank] else None
 
-    def lookup(self, ids: tf.Tensor, step: tf.Tensor, training: bool) -> tuple[Pieces, Any]:
+    def lookup(
+        self, ids: tf.Tensor, step: tf.Tensor, training: bool, *, values: tf.Tensor | None = None
+    ) -> tuple[Pieces, Any]:
         ranks, rows, width = self._peers.size, ids.shape[0], max(self._widths)
         asked = tf.reshape(tf.transpose(tf.gather(ids, self._columns, axis=1), [1, 0, 2]), [ranks * rows, -1])
         asked = self._peers.all_to_all(asked)
         if self.backend:
-            vectors, route = self.backend.lookup(asked[:, : self.backend.layout.columns], step, training)
+            vectors, route = self.backend.lookup(asked[:, : self.backend.layout.columns], step, training, values=values)
         else:
             # Zeros that depend on the ids: an optimiser would try to run a collective of constants ahead of time.
             vectors, route = tf.cast(asked[:, :1] < -1, tf.float32), None

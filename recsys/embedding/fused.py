@@ -33,9 +33,16 @@ class FusedBackend(Backend):
         self._handle = self._ops.recsys_create_tables(**describe_tables(self, seed))
 
     def lookup(
-        self, ids: tf.Tensor, step: tf.Tensor, training: bool, weights: tf.Tensor | None = None
+        self,
+        ids: tf.Tensor,
+        step: tf.Tensor,
+        training: bool,
+        weights: tf.Tensor | None = None,
+        *,
+        values: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        vectors, route = self._ops.recsys_lookup(self._handle, ids, step, optional(weights), training=training)
+        values = tf.zeros([0], ids.dtype) if values is None else tf.cast(values, ids.dtype)
+        vectors, route = self._ops.recsys_lookup(self._handle, ids, step, values, optional(weights), training=training)
         vectors.set_shape([ids.shape[0], sum(self.layout.widths)])
         return vectors, route
 
@@ -112,6 +119,7 @@ def describe_tables(backend: Backend, seed: int) -> dict[str, Any]:
         first_columns=[layout.first_columns[lookup.feature] for lookup in lookups],
         lengths=[layout.bag_lengths[lookup.feature] for lookup in lookups],
         poolings=[lookup.pooling for lookup in lookups],
+        jagged=[lookup.feature in layout.jagged for lookup in lookups],
         columns=layout.columns,
         every_row=backend.every_row,
         table_l2=backend.l2,

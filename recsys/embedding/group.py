@@ -20,8 +20,10 @@ class TableGroup(abc.ABC):
     backend: Backend | None  # None where this rank holds none of the tables
 
     @abc.abstractmethod
-    def lookup(self, ids: tf.Tensor, step: tf.Tensor, training: bool) -> tuple[Pieces, Any]:
-        """Looks up this rank's ids, given in all of the model's columns."""
+    def lookup(
+        self, ids: tf.Tensor, step: tf.Tensor, training: bool, *, values: tf.Tensor | None = None
+    ) -> tuple[Pieces, Any]:
+        """Looks up this rank's ids, given in all of the model's columns. `values` are those of all ranks."""
 
     @abc.abstractmethod
     def reduce(self, route: Any, gradients: Pieces) -> Any:

@@ -1,5 +1,7 @@
 """The kernels' check of ids, in stock ops."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import tensorflow as tf
 
@@ -7,9 +9,15 @@ from recsys.embedding.spec import Layout
 from recsys.runtime import placement
 
 
-def check_ids(layout: Layout, ids: tf.Tensor) -> tf.Operation:
+def check_ids(layout: Layout, ids: tf.Tensor, jagged: Mapping[str, tf.Tensor] | None = None) -> tf.Operation:
     """Checks static tables. A failing `tf.gather` would not name the feature, and on a GPU it would not fail."""
     with placement.current().on_host():
+        for name, values in (jagged or {}).items():  # their least and greatest ids stand for them
+            first, padded = layout.first_columns[name], tf.concat([values, [-1]], axis=0)
+            bounds = tf.tile(
+                [[tf.reduce_min(padded), tf.reduce_max(padded)]], [tf.shape(ids)[0], layout.bag_lengths[name] // 2]
+            )
+            ids = tf.concat([ids[:, :first], bounds, ids[:, first + layout.bag_lengths[name] :]], axis=1)
         return _check(layout, ids)
 
 

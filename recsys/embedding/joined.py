@@ -19,12 +19,14 @@ class JoinedTables(Tables):
         self.layout, self._parts = layout, parts
         self._holders = {name: part for part in parts for name in part.layout.tables}
 
-    def lookup(self, ids: tf.Tensor, step: tf.Tensor, training: bool) -> tuple[tf.Tensor, list[Any]]:
+    def lookup(
+        self, ids: tf.Tensor, step: tf.Tensor, training: bool, *, values: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, list[Any]]:
         pieces: Pieces = {}
         routes = []
         for part in self._parts:
             own = tf.gather(ids, self.layout.columns_of(part.layout.bag_lengths), axis=1)
-            vectors, route = part.lookup(own, step, training)
+            vectors, route = part.lookup(own, step, training, values=values)
             pieces |= split(vectors, self.layout, self.layout.lookups_of(part.layout.tables))
             routes.append(route)
         return tf.concat([pieces[number] for number in sorted(pieces)] or [tf.zeros([ids.shape[0], 0])], axis=1), routes

@@ -24,6 +24,7 @@ class GpuBackend(Backend):
     """A training lookup does not wait for the GPU, so a bad id fails a later lookup or `read`."""
 
     def __init__(self, layout: Layout, optimizer: OptimizerSettings, seed: int, l2: float = 0.0) -> None:
+        assert not layout.jagged
         super().__init__(layout, optimizer, l2)
         self._ops = kernels.ops()
         self._index = {name: index for index, name in enumerate(layout.tables)}
@@ -31,7 +32,13 @@ class GpuBackend(Backend):
         self._total_size = sum(self._held(one) * (one.width + 1) for one in layout.tables.values() if one.trainable)
 
     def lookup(
-        self, ids: tf.Tensor, step: tf.Tensor, training: bool, weights: tf.Tensor | None = None
+        self,
+        ids: tf.Tensor,
+        step: tf.Tensor,
+        training: bool,
+        weights: tf.Tensor | None = None,
+        *,
+        values: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         wide = tf.cast(ids, tf.int64)
         vectors, route = self._ops.recsys_device_lookup(self._handle, wide, optional(weights), wait=not training)

@@ -24,10 +24,12 @@ from recsys.runtime import kernels, placement
 from recsys.runtime.memory import available_memory_bytes
 
 
-def _why_on_host(settings: EmbeddingSettings, table: TableSpec) -> str | None:
+def _why_on_host(settings: EmbeddingSettings, layout: Layout, table: TableSpec) -> str | None:
     """Returns None if the table goes to the rank's GPU."""
     if settings.host_memory:
         return "embedding.host_memory=true"
+    if settings.kind == "sok" and layout.has_jagged(table.name):
+        return "our CUDA kernels read no jagged bags"
     return "hash tables always are" if table.hash else kernels.why_not_on_gpu() if settings.kind == "sok" else None
 
 
@@ -35,16 +37,18 @@ def describe_memory(settings: EmbeddingSettings, layout: Layout) -> str | None:
     """Says where the tables are, if the rank has a GPU."""
     if placement.current().gpu is None:
         return None
-    reasons = [reason for table in layout.tables.values() if (reason := _why_on_host(settings, table))]
+    reasons = [reason for table in layout.tables.values() if (reason := _why_on_host(settings, layout, table))]
     if len(reasons) == len(layout.tables):
         return f"the host's memory: {'; '.join(dict.fromkeys(reasons))}"
-    return "the GPU's memory" + f", but for {counted(len(reasons), 'hash table')} in the host's" * bool(reasons)
+    hashed = sum(table.hash is not None for table in layout.tables.values())
+    others = counted(hashed, "hash table") if hashed == len(reasons) else f"{len(reasons)} with jagged bags or raw keys"
+    return "the GPU's memory" + f", but for {others} in the host's" * bool(reasons)
 
 
 def place_tables(settings: Settings, plan: Plan, peers: Communicator) -> Tables:
     if (place := placement.current()).gpu is None:
         return _create_tables(settings, plan, peers)
-    reasons = {name: _why_on_host(settings.embedding, table) for name, table in plan.layout.tables.items()}
+    reasons = {name: _why_on_host(settings.embedding, plan.layout, table) for name, table in plan.layout.tables.items()}
     on_gpu, on_host = ([name for name in reasons if bool(reasons[name]) == host] for host in (False, True))
     # Hosts may differ in their builds or their GPUs, and would then wait in different collectives.
     lacks = peers.share(None if on_gpu else kernels.why_not_on_gpu() or reasons[on_host[0]])

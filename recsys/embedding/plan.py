@@ -57,7 +57,7 @@ class Plan:
 
     def is_summable(self, name: str) -> bool:
         table = self.layout.tables[name]
-        if table.hash or not table.trainable or (table.rows or 0) > MAX_BAG_LENGTH:
+        if table.hash or not table.trainable or (table.rows or 0) > MAX_BAG_LENGTH or self.layout.has_jagged(name):
             return False
         return 2 * self.all_reduced_values(name) <= self.ranks * self.rows_per_rank * self.vector_width(name)
 

@@ -27,10 +27,14 @@ class GatheredReplicas(TableGroup):
         self._trained = any(layout.tables[name].trainable for name in tables)
         self.backend = create(layout.only(tables))
 
-    def lookup(self, ids: tf.Tensor, step: tf.Tensor, training: bool) -> tuple[Pieces, Any]:
+    def lookup(
+        self, ids: tf.Tensor, step: tf.Tensor, training: bool, *, values: tf.Tensor | None = None
+    ) -> tuple[Pieces, Any]:
         ids = tf.gather(ids, self._layout.columns_of(self.backend.layout.bag_lengths), axis=1)
         gather = training and self._trained
-        vectors, route = self.backend.lookup(self._peers.all_gather(ids) if gather else ids, step, training)
+        vectors, route = self.backend.lookup(
+            self._peers.all_gather(ids) if gather else ids, step, training, values=values
+        )
         own = tf.split(vectors, self._peers.size)[self._peers.rank] if gather else vectors
         return split(own, self._layout, self._lookups), route
 
@@ -57,7 +61,9 @@ class SummedReplicas(TableGroup):
         self._keys = np.concatenate([np.arange(size) for size in sizes.values()])[None]
         self.backend = create(Layout(specs, [Lookup(name, name, "none") for name in sizes], sizes))
 
-    def lookup(self, ids: tf.Tensor, step: tf.Tensor, training: bool) -> tuple[Pieces, Any]:
+    def lookup(
+        self, ids: tf.Tensor, step: tf.Tensor, training: bool, *, values: tf.Tensor | None = None
+    ) -> tuple[Pieces, Any]:
         check = check_ids(self._own, tf.gather(ids, self._layout.columns_of(self._own.bag_lengths), axis=1))
         with tf.control_dependencies([check]):
             ids = tf.identity(tf.cast(ids, tf.int32))
@@ -85,7 +91,9 @@ class GpuSummedReplicas(TableGroup):
         assert isinstance(backend, GpuBackend)
         self.backend = backend
 
-    def lookup(self, ids: tf.Tensor, step: tf.Tensor, training: bool) -> tuple[Pieces, Any]:
+    def lookup(
+        self, ids: tf.Tensor, step: tf.Tensor, training: bool, *, values: tf.Tensor | None = None
+    ) -> tuple[Pieces, Any]:
         ids = tf.gather(ids, self._layout.columns_of(self.backend.layout.bag_lengths), axis=1)
         vectors, route = self.backend.lookup(ids, step, training)
         return split(vectors, self._layout, self._lookups), route

@@ -3,6 +3,7 @@
 import collections
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from recsys.distribute.communicator import Communicator
@@ -36,9 +37,15 @@ class ShardedTables(JoinedTables):
         self._groups += [GatheredReplicas(plan.layout, own, peers, create) for own in (plan.gathered, frozen) if own]
         super().__init__(plan.layout, [group.backend for group in self._groups if group.backend])
 
-    def lookup(self, ids: tf.Tensor, step: tf.Tensor, training: bool) -> tuple[tf.Tensor, list[Any]]:
+    def lookup(
+        self, ids: tf.Tensor, step: tf.Tensor, training: bool, *, values: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, list[Any]]:
         ids = tf.cast(ids, tf.int64) if self._wide_ids else ids
-        found, routes = zip(*(group.lookup(ids, step, training) for group in self._groups), strict=True)
+        if values is not None and self.layout.jagged:  # every rank gets all values, and offsets then point into those
+            is_offset = np.isin(np.arange(self.layout.columns), self.layout.columns_of(self.layout.jagged))
+            ids += tf.constant(is_offset * self._peers.rank * values.shape[0], ids.dtype)
+            values = self._peers.all_gather(values)
+        found, routes = zip(*(group.lookup(ids, step, training, values=values) for group in self._groups), strict=True)
         pieces: Pieces = {number: piece for own in found for number, piece in own.items()}
         return tf.concat([pieces[number] for number in sorted(pieces)], axis=1), list(routes)
 

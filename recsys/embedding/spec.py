@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -92,6 +92,9 @@ class Layout:
     """Where each lookup finds its ids in the [rows, columns] matrix, and puts its vectors in the [rows, width] one.
 
     Of a table named in `parts` only that part is held. Other keys read zeros, so that parts' vectors add up.
+
+    The columns of a `jagged` feature hold no ids, but pairs of offsets, [start, stop), into a vector of values. Each
+    pair is a bag, and gives one pooled vector.
     """
 
     def __init__(
@@ -100,18 +103,27 @@ class Layout:
         lookups: Sequence[Lookup],
         bag_lengths: Mapping[str, int],
         parts: Mapping[str, Part] | None = None,
+        jagged: Collection[str] = (),
     ) -> None:
         self.tables = {table.name: table for table in tables}
         self.parts = {name: (parts or {}).get(name, Part()) for name in self.tables}
         self.lookups = tuple(lookups)
         self.bag_lengths = dict(bag_lengths)
+        self.jagged = [name for name in bag_lengths if name in jagged]
         self._check(tables)
         self.columns = sum(bag_lengths.values())
         self.first_columns = dict(zip(bag_lengths, itertools.accumulate(bag_lengths.values(), initial=0), strict=False))
-        self.widths = [self.tables[one.table].width * one.vectors(bag_lengths[one.feature]) for one in lookups]
+        self.widths = [self.tables[one.table].width * self.vectors(one) for one in lookups]
         self._readers: dict[str, list[int]] = {name: [] for name in self.tables}
         for number, lookup in enumerate(lookups):
             self._readers[lookup.table].append(number)
+
+    def vectors(self, lookup: Lookup) -> int:
+        length = self.bag_lengths[lookup.feature]
+        return length // 2 if lookup.feature in self.jagged else lookup.vectors(length)
+
+    def has_jagged(self, table: str) -> bool:
+        return any(self.lookups[number].feature in self.jagged for number in self._readers[table])
 
     def lookups_of(self, tables: Iterable[str]) -> list[int]:
         """The numbers of the lookups that read these tables, table by table."""
@@ -121,7 +133,7 @@ class Layout:
         """These tables, with their lookups in the order of `lookups_of`."""
         lookups = [self.lookups[number] for number in self.lookups_of(tables)]
         lengths = {lookup.feature: self.bag_lengths[lookup.feature] for lookup in lookups}
-        return Layout([self.tables[name] for name in tables], lookups, lengths, parts)
+        return Layout([self.tables[name] for name in tables], lookups, lengths, parts, self.jagged)
 
     def columns_of(self, features: Iterable[str]) -> list[int]:
         return [self.first_columns[name] + j for name in features for j in range(self.bag_lengths[name])]

@@ -13,7 +13,7 @@ from recsys.embedding import stock_updates
 from recsys.embedding.backend import Backend, TableRows
 from recsys.embedding.id_check import check_ids
 from recsys.embedding.spec import Layout, TableSpec
-from recsys.embedding.stock_table import StockTable, TableRoute
+from recsys.embedding.stock_table import StockTable, TableRoute, bags_in
 from recsys.errors import RecsysError
 from recsys.runtime import kernels, placement
 
@@ -39,17 +39,26 @@ class StockBackend(Backend):
         self._tables = {name: StockTable(spec, layout, self.rule, seed) for name, spec in layout.tables.items()}
 
     def lookup(
-        self, ids: tf.Tensor, step: tf.Tensor, training: bool, weights: tf.Tensor | None = None
+        self,
+        ids: tf.Tensor,
+        step: tf.Tensor,
+        training: bool,
+        weights: tf.Tensor | None = None,
+        *,
+        values: tf.Tensor | None = None,
     ) -> tuple[tf.Tensor, _Route]:
         ids = tf.cast(tf.ensure_shape(ids, [None, self.layout.columns]), tf.int64)
-        with tf.control_dependencies([check_ids(self.layout, ids)]):
+        spans = self._by_feature(ids) if self.layout.jagged else {}
+        bags = {name: bags_in(values, spans[name]) for name in self.layout.jagged}
+        with tf.control_dependencies([check_ids(self.layout, ids, {name: own.ids for name, own in bags.items()})]):
             rows = self._by_feature(ids + 1)
+            bags = {name: own._replace(ids=own.ids + 1) for name, own in bags.items()}
         feature_weights = None if weights is None else self._by_feature(weights)
         pieces: dict[int, tf.Tensor] = {}
         routes = {}
         for name, table in self._tables.items():
             if table.lookups:
-                part, routes[name] = table.lookup(rows, feature_weights)
+                part, routes[name] = table.lookup(rows, feature_weights, bags)
                 widths = [self.layout.widths[i] for i in table.lookups]
                 pieces.update(zip(table.lookups, tf.split(part, widths, axis=1), strict=True))
         vectors = tf.concat([pieces[i] for i in sorted(pieces)], axis=1)
@@ -74,7 +83,7 @@ class StockBackend(Backend):
         for name, table in self._tables.items():
             touched = None
             if table.spec.trainable and table.lookups:
-                touched = table.reduce(route.tables[name], tf.concat([pieces[i] for i in table.lookups], axis=1))
+                touched = table.reduce(route.tables[name], [pieces[i] for i in table.lookups])
             if table.spec.trainable and self.every_row:
                 values = self.l2 * table.weights if self.l2 else tf.zeros(table.weights.shape)
                 values = tf.tensor_scatter_nd_add(values, touched[0][:, None], touched[1]) if touched else values

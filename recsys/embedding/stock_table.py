@@ -24,6 +24,21 @@ class TableRoute(NamedTuple):
     factors: tf.Tensor | None  # of each id; None for ones
 
 
+class Bags(NamedTuple):
+    """A jagged feature's ids, bag after bag."""
+
+    ids: tf.Tensor
+    bags: tf.Tensor  # of each id
+    lengths: tf.Tensor  # of each bag
+
+
+def bags_in(values: tf.Tensor, spans: tf.Tensor) -> Bags:
+    """`spans` holds pairs of offsets into the values."""
+    starts, stops = tf.unstack(tf.reshape(tf.cast(spans, tf.int32), [-1, 2]), axis=1)
+    places = tf.ragged.range(starts, stops, row_splits_dtype=tf.int32)
+    return Bags(tf.cast(tf.gather(values, places.values), tf.int64), places.value_rowids(), stops - starts)
+
+
 class StockTable:
     def __init__(self, spec: TableSpec, layout: Layout, rule: Rule, seed: int) -> None:
         self.spec, self._part = spec, layout.parts[spec.name]
@@ -38,8 +53,10 @@ class StockTable:
             keys = self.keys(first, count)
             self.assign(self.weights, keys, initial_values(seed, spec, keys))
 
-        self.lookups = layout.lookups_of([spec.name])
-        own = [layout.lookups[i] for i in self.lookups]
+        self.lookups = sorted(layout.lookups_of([spec.name]), key=lambda i: layout.lookups[i].feature in layout.jagged)
+        every = [layout.lookups[i] for i in self.lookups]
+        own = [lookup for lookup in every if lookup.feature not in layout.jagged]
+        self._jagged = [(lookup, layout.vectors(lookup)) for lookup in every[len(own) :]]
         self._features = [lookup.feature for lookup in own]
         self._bag_of, self._averaged = layout.bags_of(own)  # a feature that it reads twice has its columns twice
         self._bags = len(set(self._bag_of))
@@ -57,13 +74,14 @@ class StockTable:
             keys, values = keys[held], values[held]
         tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=self.rows_of(keys), updates=values)
 
-    def lookup(self, rows: dict[str, tf.Tensor], weights: dict[str, tf.Tensor] | None) -> tuple[tf.Tensor, TableRoute]:
+    def lookup(
+        self, rows: dict[str, tf.Tensor], weights: dict[str, tf.Tensor] | None, jagged: dict[str, Bags]
+    ) -> tuple[tf.Tensor, TableRoute]:
         """The vectors of the table's lookups side by side, from each feature's keys plus one, and weights."""
+        if self._jagged:
+            return self._lookup_jagged(rows, jagged)
         matrix = self._select(rows)
-        flat, count = tf.reshape(matrix, [-1]), tf.shape(matrix)[0]
-        if self._part.count > 1:
-            held = (flat - 1) % self._part.count == self._part.index
-            flat = tf.where(held, (flat - 1) // self._part.count + 1, 0)
+        flat, count = self._own_rows(tf.reshape(matrix, [-1])), tf.shape(matrix)[0]
         distinct, places = tf.unique(tf.concat([[0], flat], axis=0))
         pooled = self._bags < len(self._bag_of)
         bags = tf.reshape(tf.range(count)[:, None] * self._bags + self._bag_of, [-1]) if pooled else None
@@ -76,9 +94,43 @@ class StockTable:
             vectors = vectors if bags is None else tf.math.segment_sum(vectors, bags)
         return tf.reshape(vectors, [count, self._bags * self.spec.width]), route
 
-    def reduce(self, route: TableRoute, gradients: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _lookup_jagged(self, rows: dict[str, tf.Tensor], jagged: dict[str, Bags]) -> tuple[tf.Tensor, TableRoute]:
+        """Bags are numbered through the padded lookups together, and then through each jagged one."""
+        count, parts, sizes = tf.shape(next(iter(rows.values())))[0], [], [self._bags] * bool(self._features)
+        if self._features:
+            matrix = self._select(rows)
+            factors = self._factors(matrix, None, True)
+            ids, bags = tf.reshape(matrix, [-1]), tf.reshape(tf.range(count)[:, None] * self._bags + self._bag_of, [-1])
+            parts.append((ids, bags, tf.ones_like(ids, tf.float32) if factors is None else factors[:, 0]))
+        for lookup, size in self._jagged:
+            own = jagged[lookup.feature]
+            lengths = tf.gather(own.lengths, own.bags) if lookup.pooling == "mean" else tf.ones_like(own.bags)
+            parts.append((own.ids, own.bags + count * sum(sizes), 1 / tf.cast(lengths, tf.float32)))
+            sizes.append(size)
+        flat, bags, factors = (tf.concat(part, axis=0) for part in zip(*parts, strict=True))
+        distinct, places = tf.unique(tf.concat([[0], self._own_rows(flat)], axis=0))
+        vectors, total = tf.gather(self.weights, distinct), count * sum(sizes)
+        if self._averaged.any() or any(lookup.pooling == "mean" for lookup, _ in self._jagged):
+            route = TableRoute(distinct, places[1:], bags, factors[:, None])
+            vectors = tf.math.unsorted_segment_sum(tf.gather(vectors, route.places) * route.factors, bags, total)
+        else:
+            route = TableRoute(distinct, places[1:], bags, None)
+            vectors = tf.sparse.segment_sum(vectors, route.places, bags, num_segments=total)
+        pieces = zip(tf.split(vectors, [count * size for size in sizes]), sizes, strict=True)
+        return tf.concat([tf.reshape(piece, [count, size * self.spec.width]) for piece, size in pieces], axis=1), route
+
+    def _own_rows(self, keys: tf.Tensor) -> tf.Tensor:
+        """From keys plus one."""
+        if self._part.count == 1:
+            return keys
+        return tf.where((keys - 1) % self._part.count == self._part.index, (keys - 1) // self._part.count + 1, 0)
+
+    def reduce(self, route: TableRoute, by_lookup: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         """The touched rows, and the sum of each one's gradients."""
-        gradients, count = tf.reshape(gradients, [-1, self.spec.width]), tf.size(route.rows)
+        padded = len(self._features)
+        parts = [tf.concat(by_lookup[:padded], axis=1), *by_lookup[padded:]] if padded else by_lookup
+        gradients = tf.concat([tf.reshape(part, [-1, self.spec.width]) for part in parts], axis=0)
+        count = tf.size(route.rows)
         if route.bags is not None and route.factors is None:
             sums = tf.raw_ops.SparseSegmentSumGrad(
                 grad=gradients, indices=route.places, segment_ids=route.bags, output_dim0=count

@@ -1,10 +1,12 @@
 """Blocks, and the models made of them."""
 
 from recsys.data.schema import Feature, Schema
+from recsys.models.attention import SequenceTransformer, TargetAttention
 from recsys.models.block import Block, Context
 from recsys.models.cross import MatrixCross, MixedCross, VectorCross
 from recsys.models.dcn import DCN, DCNv2
 from recsys.models.dense_demo import DenseDemo
+from recsys.models.dice import Dice
 from recsys.models.dlrm import DLRM, DLRMDCNv2
 from recsys.models.dot import DotInteraction
 from recsys.models.dropout import Dropout
@@ -14,9 +16,12 @@ from recsys.models.mlp import MLPModel
 from recsys.models.model import Model
 from recsys.models.multitask import PLE, MMoE, SharedBottom
 from recsys.models.norm import BatchNorm
+from recsys.models.sequential import BST, DIN
 
 __all__ = [
+    "BST",
     "DCN",
+    "DIN",
     "DLRM",
     "FM",
     "MLP",
@@ -31,6 +36,7 @@ __all__ = [
     "DeepFM",
     "Dense",
     "DenseDemo",
+    "Dice",
     "DotInteraction",
     "Dropout",
     "Feature",
@@ -44,6 +50,8 @@ __all__ = [
     "PairwiseSum",
     "ScaledVectors",
     "Schema",
+    "SequenceTransformer",
     "SharedBottom",
+    "TargetAttention",
     "VectorCross",
 ]

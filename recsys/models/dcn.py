@@ -36,7 +36,7 @@ class DCN(Model):
         pooling: Pooling = "sum",
     ) -> None:
         super().__init__(schema)
-        self.embed(embedding_dim, pooling)
+        self.embed(embedding_dim, pooling, project=False)
         _add_deep_and_cross(self, VectorCross(cross_layers), MLP(top_hidden, dropout, batch_norm), parallel=True)
 
 
@@ -58,7 +58,7 @@ class DCNv2(Model):
         cross_experts: int | None = None,
     ) -> None:
         super().__init__(schema)
-        self.embed(embedding_dim, pooling)
+        self.embed(embedding_dim, pooling, project=False)
         cross: Block = MatrixCross(cross_layers, cross_rank)
         if cross_experts:
             if not cross_rank:

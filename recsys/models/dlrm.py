@@ -36,7 +36,7 @@ class DLRM(Model):
         interaction: Literal["dot", "concat"] = "dot",
     ) -> None:
         super().__init__(schema)
-        self.embed(embedding_dim, pooling)
+        self.embed(embedding_dim, pooling, project=interaction == "dot")
         if interaction == "dot" and len(schema.features) + bool(schema.dense_features) < 2:
             raise RecsysError(
                 "model=dlrm multiplies features in pairs, so it needs two features, and the data has only "
@@ -65,7 +65,7 @@ class DLRMDCNv2(Model):
         pooling: Pooling = "sum",
     ) -> None:
         super().__init__(schema)
-        self.embed(embedding_dim, pooling)
+        self.embed(embedding_dim, pooling, project=False)
         self.add("x0", Concatenate(), *_add_bottom(self, bottom_hidden, embedding_dim))
         self.add("cross", MatrixCross(cross_layers, cross_rank))
         self.add("top", MLP(top_hidden, dropout, batch_norm))

@@ -63,7 +63,11 @@ class _WeightedPairs(Block):
 
 # `task` is what the names of one task's tables and blocks end in.
 def _add_linear(model: Model, pooling: Pooling, task: str) -> None:
-    model.embed(1, pooling, name=f"weights{task}")
+    """Each feature has its own weights: an item says one thing as the candidate, and another in a history."""
+    tables = {feature.name: f"weights{task}.{feature.name}" for feature in model.schema.features}
+    for table in tables.values():
+        model.add_table(table, 1)
+    model.add_lookup(f"weights{task}", tables, pooling)
     model.add(f"linear{task}", FirstOrder(), f"weights{task}", "dense")
 
 

@@ -26,7 +26,7 @@ def create_model(settings: ModelSettings, schema: Schema, seed: int, tasks: Task
         model = declare_model(settings, schema, seed, tasks)
 
         def call(training: bool) -> None:
-            widths = model.schema.dense_features, sum(model.vector_widths.values())
+            widths = sum(model.dense_widths.values()), sum(model.vector_widths.values())
             model(*(tf.ones([2, width]) for width in widths), context=probe_context(training))
 
         call(training=False)  # creates the weights

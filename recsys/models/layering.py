@@ -62,11 +62,11 @@ def take_units(model: Model) -> Iterator[tuple[Unit, int, bool]]:
     ]
     if held := model.variables():
         raise _uncut(model, f"it holds {next(iter(held))} outside its blocks")
-    widths = {"dense": model.schema.dense_features, **model.vector_widths}
+    widths = model.dense_widths | model.vector_widths
     seen: weakref.WeakValueDictionary[int, tf.Variable] = weakref.WeakValueDictionary()
     while waiting:
         unit = waiting.pop(0)
-        shape, summed = _try(unit, widths)
+        shape, summed = _try(unit, widths, model)
         if len(shape) != 2:
             raise _uncut(model, f"{unit.name} gives a tensor of shape {shape}, not [rows, width]")
         if not waiting and shape[1] != 1:
@@ -94,7 +94,7 @@ def measure_layers(model: Model) -> list[Layer]:
     return layers
 
 
-def _try(unit: Unit, widths: dict[str, int]) -> tuple[tf.TensorShape, bool]:
+def _try(unit: Unit, widths: dict[str, int], model: Model) -> tuple[tf.TensorShape, bool]:
     """Builds and checks it. Returns the shape of its output, and whether it sums over rows."""
     sums = []
 
@@ -104,7 +104,7 @@ def _try(unit: Unit, widths: dict[str, int]) -> tuple[tf.TensorShape, bool]:
 
     def call(training: bool) -> tf.Tensor:
         context = dataclasses.replace(probe_context(training), all_reduce=all_reduce)
-        return unit.block(*(tf.ones([2, widths[name]]) for name in unit.inputs), context=context)
+        return unit.block(*(model.shaped(name, tf.ones([2, widths[name]])) for name in unit.inputs), context=context)
 
     shape = call(training=False).shape
     check_block(unit.block, call)

@@ -22,7 +22,7 @@ class MLPModel(Model):
         pooling: Pooling = "sum",
     ) -> None:
         super().__init__(schema)
-        self.embed(embedding_dim, pooling)
+        self.embed(embedding_dim, pooling, project=False)
         self.add("x0", Concatenate(), "vectors", "dense")
         self.add("top", MLP(top_hidden, dropout, batch_norm))
         self.add("logit", Dense(1))

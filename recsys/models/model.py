@@ -7,11 +7,15 @@ from typing import Any
 import tensorflow as tf
 
 from recsys.config.embedding import EmbeddingSettings
-from recsys.data.schema import Schema
+from recsys.data.schema import Feature, Schema
 from recsys.embedding.spec import Layout, Lookup, Pooling, TableSpec, configure
 from recsys.errors import RecsysError, counted, did_you_mean
+from recsys.models.aligning import Align, LookedUp
 from recsys.models.block import Block, Context
+from recsys.models.feed import Feed
 from recsys.models.outputs import TaskOutputs
+
+MAX_SEQUENCE_LENGTH = 1024
 
 
 class Model(Block):
@@ -26,12 +30,14 @@ class Model(Block):
     task_outputs: TaskOutputs | None = None  # with `tasks`
 
     def __init__(self, schema: Schema) -> None:
-        self.schema = schema
+        self.schema, self._features = schema, {feature.name: feature for feature in schema.features}
         self.tables: list[TableSpec] = []
         self.lookups: list[Lookup] = []
         self.blocks: dict[str, Block] = {}
         self.inputs: dict[str, tuple[str, ...]] = {}  # of each block
         self.vector_widths: dict[str, int] = {}
+        self.sequences: dict[str, tuple[int, list[int]]] = {}  # the length, and each feature's width
+        self.masks: dict[str, str] = {}  # the feature that each is of
         self._names = ["dense"]
 
     def embed(
@@ -42,21 +48,25 @@ class Model(Block):
         name: str = "vectors",
         features: Sequence[str] | None = None,
         shared: bool = False,
+        project: bool = True,
         **options: Any,
     ) -> None:
         """Does `add_table` and `add_lookup` for `features` (all, by default), whose vectors it calls `name`.
 
-        Each feature gets a table named after it, with `name.` in front unless that is the default. With `shared` they
-        all read one table, called `name`. `options` are further fields of `TableSpec`.
+        Each feature gets a table named after it, or after the one that it shares, with `name.` in front unless that is
+        the default. With `shared` they all read one table, called `name`. A feature with its own `embedding_dim` has a
+        table of that width, and unless `project` is false a linear layer to `width`. `options` are further fields of
+        `TableSpec`.
         """
-        features = list(self.schema.bag_lengths if features is None else features)
+        chosen = self.schema.features if features is None else [self._feature(one) for one in features]
         prefix = "" if name == "vectors" else f"{name}."
-        lookups = [Lookup(feature, name if shared else prefix + feature, pooling) for feature in features]
+        lookups = [Lookup(one.name, name if shared else prefix + (one.shares or one.name), pooling) for one in chosen]
         if name in self._names:  # its tables' names are then taken too, which would say less
             self._claim(name)
-        for table in [name] if shared else [lookup.table for lookup in lookups]:
-            self.add_table(table, width, **options)
-        self._add_lookups(name, lookups)
+        widths = {lookup.table: one.width or width for lookup, one in zip(lookups, chosen, strict=True)}
+        for table, own in ({name: width} if shared else widths).items():
+            self.add_table(table, own, **options)
+        self._add_lookups(name, lookups, width if project else None)
 
     def add_table(self, name: str, width: int, **options: Any) -> None:
         """Declares a table, which gets as many rows as the largest feature that reads it has ids.
@@ -71,20 +81,64 @@ class Model(Block):
         """Looks up each feature in the table that it maps to, and calls their vectors, side by side, `name`."""
         self._add_lookups(name, [Lookup(feature, table, pooling) for feature, table in tables.items()])
 
-    def _add_lookups(self, name: str, lookups: list[Lookup]) -> None:
-        features = {feature.name: feature for feature in self.schema.features}
-        places, width = {table.name: place for place, table in enumerate(self.tables)}, 0
+    def add_sequence(self, name: str, tables: Mapping[str, str]) -> None:
+        """Looks up features of one length place by place, as `name`: [rows, length, Σ widths].
+
+        `name.mask`, [rows, length], is 1 where the first of them has an id. A history ends in the last place.
+        """
+        lengths = {self._feature(feature).length for feature in tables}
+        if len(lengths) != 1:
+            raise RecsysError(f"the sequence {name} needs features of one length, got {sorted(lengths)}")
+        if (length := lengths.pop()) > MAX_SEQUENCE_LENGTH:
+            raise RecsysError(
+                f"{next(iter(tables))} has {length:,} places, past the limit of {MAX_SEQUENCE_LENGTH:,} in a sequence; "
+                "set or lower its keep_last"
+            )
+        self._add_mask(f"{name}.mask", next(iter(tables)))
+        parts = self._look_up(name, [Lookup(feature, table, "none") for feature, table in tables.items()])
+        self.sequences[name] = length, [part.width for part in parts]
+
+    def _add_lookups(self, name: str, lookups: list[Lookup], width: int | None = None) -> None:
+        widths = {table.name: table.width for table in self.tables}
+        has_events = any(self._feature(one.feature).of_bags and one.pooling != "none" for one in lookups)
+        if not has_events and not any(width and widths.get(one.table) != width for one in lookups):
+            self._look_up(name, lookups)
+            return
+        if type(self).call is not Model.call:
+            raise RecsysError(
+                f"{type(self).__name__} has a `call` of its own, so it cannot take a history of bags, or project a "
+                "feature's own embedding_dim"
+            )
+        parts = self._look_up(f"{name} as looked up", lookups)
+        masks = [self._add_mask(f"{name}.{one.feature}.mask", one.feature) for one in parts if one.pooling == "mean"]
+        self.add(name, Align(parts, width), f"{name} as looked up", *masks)
+
+    def _add_mask(self, name: str, feature: str) -> str:
+        self._claim(name)
+        self.masks[name] = feature
+        return name
+
+    def _feature(self, name: str) -> Feature:
+        if name not in self._features:
+            raise RecsysError(f"the data has no feature {name}" + did_you_mean(name, self._features))
+        return self._features[name]
+
+    def _look_up(self, name: str, lookups: list[Lookup]) -> list[LookedUp]:
+        """The tables give a history of bags as the mean of each event."""
+        places, parts = {table.name: place for place, table in enumerate(self.tables)}, []
         for lookup in lookups:
-            if (feature := features.get(lookup.feature)) is None:
-                raise RecsysError(f"the data has no feature {lookup.feature}" + did_you_mean(lookup.feature, features))
+            feature = self._feature(lookup.feature)
             if (place := places.get(lookup.table)) is None:
                 raise RecsysError(f"{name} reads the unknown table {lookup.table}" + did_you_mean(lookup.table, places))
             table = self.tables[place]
             self.tables[place] = dataclasses.replace(table, rows=max(table.rows or 0, feature.size or 0) or None)
-            width += table.width * lookup.vectors(feature.length)
+            pooling = lookup.pooling if feature.of_bags and lookup.pooling != "none" else None
+            vectors = feature.length if feature.of_bags else lookup.vectors(feature.length)
+            parts.append(LookedUp(feature.name, vectors, table.width, pooling))
+            self.lookups.append(dataclasses.replace(lookup, pooling="mean") if feature.of_bags else lookup)
         self._claim(name)
-        self.lookups += lookups
-        self.vector_widths[name] = width
+        self.vector_widths[name] = sum(part.vectors * part.width for part in parts)
+        return parts
 
     def add(self, name: str, block: Block, *inputs: str) -> None:
         """Appends a block that reads the named tensors, or by default the one named last."""
@@ -96,10 +150,14 @@ class Model(Block):
         self._claim(name)
 
     def call(self, dense: tf.Tensor, vectors: tf.Tensor, *, context: Context) -> tf.Tensor:
-        """Logits [rows] or [rows, tasks], from numeric features [rows, n] and all lookups' vectors [rows, Σ widths]."""
+        """Logits [rows] or [rows, tasks], from numeric features [rows, n] and all lookups' vectors [rows, Σ widths].
+
+        The masks of any sequences follow the numeric features in `dense`.
+        """
         widths = list(self.vector_widths.values())
         parts = tf.split(vectors, widths, axis=1) if len(widths) > 1 else [vectors]
-        tensors = {"dense": dense, **dict(zip(self.vector_widths, parts, strict=True))}
+        tensors = self.split_dense(dense) | dict(zip(self.vector_widths, parts, strict=True))
+        tensors |= {name: self.shaped(name, tensors[name]) for name in self.sequences}
         for name, block in self.blocks.items():
             tensors[name] = block(*(tensors[source] for source in self.inputs[name]), context=context)
         logits = tensors[self._names[-1]]
@@ -108,6 +166,24 @@ class Model(Block):
         if logits.shape[1:] != [1]:
             raise RecsysError(f"the last block must give one logit a row, but {self._names[-1]} has {logits.shape[1:]}")
         return tf.reshape(logits, [-1])
+
+    @property
+    def dense_widths(self) -> dict[str, int]:
+        """The tensors that `call` gets side by side in `dense`."""
+        masks = {name: self._features[feature].length for name, feature in self.masks.items()}
+        return {"dense": self.schema.dense_features} | masks
+
+    def split_dense(self, dense: tf.Tensor) -> dict[str, tf.Tensor]:
+        parts = tf.split(dense, list(self.dense_widths.values()), axis=1) if self.masks else [dense]
+        return dict(zip(self.dense_widths, parts, strict=True))
+
+    def shaped(self, name: str, flat: tf.Tensor) -> tf.Tensor:
+        """Returns a tensor as blocks read it, which changes only a sequence."""
+        if name not in self.sequences:
+            return flat
+        length, widths = self.sequences[name]
+        parts = tf.split(flat, [length * width for width in widths], axis=1) if widths[1:] else [flat]
+        return tf.concat([tf.reshape(part, [-1, length, part.shape[1] // length]) for part in parts], axis=2)
 
     def __call__(self, *inputs: tf.Tensor, context: Context) -> tf.Tensor:
         logits = super().__call__(*inputs, context=context)
@@ -123,7 +199,7 @@ class Model(Block):
 
     def unread(self) -> list[str]:
         """The vectors and blocks that never reach the logit. A `call` of the subclass's own may read any."""
-        read = {"dense", self._names[-1]}.union(*self.inputs.values())
+        read = {*self.dense_widths, self._names[-1]}.union(*self.inputs.values())
         return [name for name in self._names if name not in read and type(self).call is Model.call]
 
     def _claim(self, name: str) -> None:
@@ -137,4 +213,4 @@ class Model(Block):
 
 def layout_of(model: Model, settings: EmbeddingSettings) -> Layout:
     """Returns the model's tables under the `embedding` settings, and what reads them."""
-    return Layout(configure(model.tables, settings), model.lookups, model.schema.bag_lengths)
+    return Feed(model).layout(configure(model.tables, settings))

@@ -25,7 +25,7 @@ class SharedBottom(Model):
         pooling: Pooling = "sum",
     ) -> None:
         super().__init__(schema)
-        self.embed(embedding_dim, pooling)
+        self.embed(embedding_dim, pooling, project=False)
         self.add("x0", Concatenate(), "vectors", "dense")
         self.add("bottom", MLP(shared_hidden, dropout, batch_norm))
         self.add("towers", Towers(schema, top_hidden, True, dropout, batch_norm))
@@ -54,7 +54,7 @@ class PLE(Model):
         super().__init__(schema)
         if not expert_hidden:
             raise RecsysError("model.expert_hidden needs at least one layer")
-        self.embed(embedding_dim, pooling)
+        self.embed(embedding_dim, pooling, project=False)
         self.add("x0", Concatenate(), "vectors", "dense")
         for level in range(1, levels + 1):
             options = {"first": level == 1, "last": level == levels, "batch_norm": batch_norm}

@@ -22,8 +22,8 @@ def with_shared_vocabularies(data: Splits, settings: Settings, say: Callable[[st
     for lookup in model.lookups:
         readers[lookup.table].append(lookup.feature)
     if prepared:
-        apart = Encoding.read(prepared).vocabularies().keys()
-        for table in (table for table, features in readers.items() if len(apart & set(features)) > 1):
+        apart = Encoding.read(prepared).vocabularies()
+        for table in (table for table, own in readers.items() if len({apart[one] for one in own if one in apart}) > 1):
             raise RecsysError(
                 f"the features that share the table {table} were prepared with a vocabulary each, so unrelated ids "
                 f"would share rows; train on the files that {prepared} was prepared from"

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import secrets
+import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,9 +17,10 @@ from filelock import FileLock
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings
 from recsys.data import encoding, unseen
+from recsys.data.paths import EVENTS
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
-from recsys.files import LOCK, held, remove, write_whole
+from recsys.files import LOCK, held, remove, sync, whole_or_absent, write_whole
 from recsys.runs.checkpoint import Checkpoint, Damaged, Manifest
 from recsys.tracking import run_files
 from recsys.tracking.model_source import store_source
@@ -26,7 +28,7 @@ from recsys.tracking.provenance import provenance
 
 _MARK = "# The settings of the run in this folder, as recsys resolved them.\n"
 _STEP = re.compile(r"step-(\d{9,})")
-_WRITTEN_WHOLE = *run_files.ALL, run_files.MODEL_SOURCE, unseen.FILE
+_WRITTEN_WHOLE = *run_files.ALL, run_files.MODEL_SOURCE, unseen.FILE, EVENTS
 _RESULT_FIELDS = (
     *("status", "stop_reason", "steps", "rehearsal", "workers", "seconds", "rows_per_second", "peak_memory_bytes"),
     *("weights_digest", "weights_step", "weights", "valid", "test"),
@@ -134,6 +136,11 @@ class RunFolder:
             source = self.with_step(settings.init_from or "")[0].path
             earlier = unseen.SeenIds.read(source) if settings.init_from and (source / unseen.FILE).exists() else None
             unseen.SeenIds.of(data, earlier).write(self.path)
+        if data.events and not (self.fingerprint and (self.path / EVENTS).exists()):
+            remove(self.path / EVENTS)
+            with whole_or_absent(self.path / EVENTS) as partial:
+                for path in shutil.copytree(data.events, partial).iterdir():
+                    sync(path)
         if not (self.fingerprint and self._encoding_is_intact()):
             data.encoding.write(self.path, vocabularies_in=data.folder)
             digests = {"data_fingerprint": data.fingerprint, "encoding_digest": encoding.encoding_digest(self.path)}

@@ -3,13 +3,13 @@
 import glob
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from recsys.config.run import Settings
 from recsys.config.sources import FileSource
 from recsys.data.paths import PATH_FIELDS, given_paths
-from recsys.errors import RecsysError
+from recsys.errors import RecsysError, did_you_mean
 from recsys.runs.folder import RunFolder
 from recsys.tracking.model_source import changed_source, source_files
 from recsys.tracking.provenance import edited_model
@@ -34,7 +34,19 @@ def located_settings(folder: RunFolder) -> Settings:
     if isinstance(settings.data, FileSource):
         stored = given_paths(settings.data)
         settings = settings.replace(data={PATH_FIELDS[split]: [*map(located, stored[split])] for split in stored})
+    joins = getattr(settings.data, "join", {})
+    settings = with_side_tables(settings, {name: [*map(located, join.path)] for name, join in joins.items()})
     return settings.replace(init_from=settings.init_from and located(settings.init_from))
+
+
+def with_side_tables(settings: Settings, paths: Mapping[str, Sequence[str]]) -> Settings:
+    """Returns the settings with these paths for their joins."""
+    joins = settings.as_dict()["data"].get("join", {})
+    for name, own in paths.items():
+        if name not in joins:
+            raise RecsysError(f"data.join: the run has no side table {name}" + did_you_mean(name, joins))
+        joins[name]["path"] = list(own)
+    return settings.replace(data={"join": joins}) if paths else settings
 
 
 def check_model_source(folder: RunFolder, settings: Settings, say: Callable[[str], None]) -> None:

@@ -16,7 +16,8 @@ def check_settings(folder: RunFolder, settings: Settings) -> bool:
     """Refuses a change to the result, and returns whether the run is finished under these limits. Data may move."""
     if not (folder.has_run and folder.has_begun):
         return False
-    found = [change for change in changes(folder.read_settings(), settings) if change.key not in KEYS.values()]
+    paths = {*KEYS.values(), *(f"data.join.{name}.path" for name in getattr(settings.data, "join", ()))}
+    found = [change for change in changes(folder.read_settings(), settings) if change.key not in paths]
     if refused := [change for change in found if change.role == "mathematics"]:
         named = "; ".join(f"{key} was {before} and is now {after}" for key, _, before, after in refused[:_MOST_NAMED])
         raise RecsysError(

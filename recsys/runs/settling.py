@@ -14,12 +14,20 @@ from recsys.data.encoding import Columns, Encoding
 from recsys.errors import RecsysError
 from recsys.runs.corrections import before_correction
 from recsys.runs.folder import RunFolder
+from recsys.runs.origin import located_settings
 from recsys.runs.resuming import inherited_encoding
 
 _OF_ENCODING = (
     *("encoding", "hash_buckets", "table_sizes", "min_count", "max_vocabulary_size", "missing_values"),
     *("dense_transform", "standardize", "buckets", "features", "preprocessed"),
+    *("vectors", "time", "time_format", "time_zone", "time_features", "histories", "join"),
 )
+_MAY_DIFFER = (
+    "features",
+    "time",
+    "time_format",
+    "join",
+)  # they are compared otherwise, or only say how files are written
 
 
 def settled(settings: Settings, say: Callable[[str], None]) -> Settings:
@@ -33,7 +41,7 @@ def settled(settings: Settings, say: Callable[[str], None]) -> Settings:
         return settings
     if (source := inherited_encoding(settings)) is None:  # a dump has no encoding
         return settings
-    other, columns = RunFolder(str(source)).read_settings().data, Encoding.read(source).columns
+    other, columns = located_settings(RunFolder(str(source))).data, Encoding.read(source).columns
     if other.kind != given.kind or columns is None:
         return settings  # which preparing refuses
     assert isinstance(other, TextSource)
@@ -84,15 +92,19 @@ def _departures(given: TextSource, other: TextSource, columns: Columns) -> Itera
     separators = {one.name: one.separator for one in columns.categories}
     used = _of_encoding(other) | other.feature("").model_dump(include={"encoding", "dense_transform"})
     for key, value in _given(given).items():
-        if key != "features" and value != used[key]:
+        if key not in _MAY_DIFFER and value != used[key] and (key != "time_zone" or used["time_features"]):
             yield f"data.{key}={value} (it has {used[key]})"
+    joins = getattr(given, "join", None)
+    if joins and [(name, one.key) for name, one in joins.items()] != [(one.name, one.key) for one in columns.joins]:
+        theirs = "; ".join(f"{one.name} by {', '.join(one.key)}" for one in columns.joins)
+        yield f"other side tables or keys in data.join (it has {theirs or 'none'})"
     for name, own in given.features.items():
-        if name not in (*separators, *columns.numbers):
+        if name not in (*separators, *columns.numbers, *(one.name for one in columns.vectors)):
             yield f"data.features.{name} (it has no such feature)"
-        theirs = other.feature(name).model_dump() | {"separator": separators.get(name)}
+        has = other.feature(name).model_dump() | ({"separator": separators[name]} if name in separators else {})
         for key, value in own.model_dump(exclude_none=True).items():
-            if value != theirs.get(key):
-                yield f"data.features.{name}.{key}={value} (it has {theirs.get(key)})"
+            if value != has.get(key):
+                yield f"data.features.{name}.{key}={value} (it has {has.get(key)})"
     roles = dict.fromkeys(map(str.casefold, columns.numbers), "dense")
     roles |= dict.fromkeys(map(str.casefold, separators), "categorical")
     for key in ("dense", "categorical", "ignore"):
@@ -101,6 +113,8 @@ def _departures(given: TextSource, other: TextSource, columns: Columns) -> Itera
                 yield f"{name} in data.{key} (there it is {'not read' if role == 'ignore' else role})"
     if declared := getattr(given, "categorical", None):
         named = {name.casefold() for name in (*declared, *getattr(given, "dense", ()))}
+        implied = {*(columns.time.features if columns.time else ()), *(one.shares for one in columns.categories)}
+        implied |= {one.name for one in columns.histories}
         for name in (*separators, *columns.numbers):
-            if name.casefold() not in named:
+            if name.casefold() not in named and name not in implied:
                 yield f"data.categorical and data.dense without {name} (it reads that column)"

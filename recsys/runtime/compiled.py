@@ -3,7 +3,7 @@
 import contextlib
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -14,22 +14,27 @@ from recsys.runtime.gpu_coverage import ops_without_gpu_kernel
 
 
 class Compiled:
-    """Works like `tf.function` for arrays, without its dispatch, which takes a millisecond on cold caches."""
+    """Works like `tf.function` for arrays, without its dispatch, which takes a millisecond on cold caches.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    It traces a graph for each set of shapes, except that the vectors named in `any_length` may have any.
+    """
+
+    def __init__(self, function: Callable[..., Any], any_length: Collection[str] = ()) -> None:
+        self._function, self._any_length = function, any_length
         self._graphs: dict[object, Any] = {}
 
     def __call__(self, *arrays: Any, **named: Any) -> Any:
         given = *arrays, *named.values()
-        kinds = *named, *((array.dtype, array.shape) for array in given)
+        shapes = [array.shape for array in arrays]
+        shapes += [(None,) if name in self._any_length else array.shape for name, array in named.items()]
+        kinds = *named, *shapes, *(array.dtype for array in given)
         with placement.current().on_host():  # the graph copies to the GPU only what is used there
             tensors = [tf.constant(array) for array in given]
         if kinds not in self._graphs:
-            self._graphs[kinds] = self._trace(tensors, len(arrays), list(named))
+            self._graphs[kinds] = self._trace(list(map(_spec, tensors, shapes)), len(arrays), list(named))
         return self._graphs[kinds](*tensors)
 
-    def _trace(self, tensors: list[tf.Tensor], unnamed: int, names: list[str]) -> Any:
+    def _trace(self, tensors: list[tf.Tensor | tf.TensorSpec], unnamed: int, names: list[str]) -> Any:
         def call(*given: tf.Tensor) -> Any:
             return self._function(*given[:unnamed], **dict(zip(names, given[unnamed:], strict=True)))
 
@@ -37,6 +42,10 @@ class Compiled:
         if place.gpu and place.host and (gaps := ops_without_gpu_kernel(function.graph, place.host)):
             print(f"warning: these ops have no GPU kernel and run on the host: {', '.join(gaps)}", file=sys.stderr)
         return function
+
+
+def _spec(tensor: tf.Tensor, shape: tuple[int | None, ...]) -> tf.Tensor | tf.TensorSpec:
+    return tf.TensorSpec(shape, tensor.dtype) if None in shape else tensor
 
 
 @contextlib.contextmanager

@@ -110,4 +110,8 @@ def _first_difference(slots: list[InputSpec], raw: dict[str, list[Any]], other: 
 
 
 def _describe(slot: InputSpec) -> str:
-    return slot.name + " [rows, n]" * slot.is_list + f" for {slot.column!r}" * (slot.name != slot.column)
+    return (
+        slot.name
+        + f" [rows, {slot.length or 'n'}]" * slot.is_list
+        + f" for {slot.column!r}" * (slot.name != slot.column)
+    )

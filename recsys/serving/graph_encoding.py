@@ -46,11 +46,39 @@ def keys_of(text: tf.Tensor, category: Category, missing_values: Sequence[str]) 
     if category.separator and category.respelt:
         printed = tf.strings.regex_full_match(_stripped(text), keys.PRINTED_LIST)
         text = require(~printed, text, f"{category.name} has a list as Python prints it; join its ids")
+    if category.is_history:
+        return _history_keys(text, category, missing_values)
     bags = tf.strings.split(text, category.separator) if category.separator else tf.RaggedTensor.from_tensor(text)
     bags = bags.with_flat_values(_keys(bags.flat_values, category, missing_values))
-    found = tf.ragged.boolean_mask(bags, bags.with_flat_values(bags.flat_values != 0)).to_tensor(-1)
+    bags = tf.ragged.boolean_mask(bags, bags.with_flat_values(bags.flat_values != 0))
+    found = (bags[:, -category.keep_last :] if category.keep_last else bags).to_tensor(-1)
     found = tf.pad(found[:, : category.keep_first], [[0, 0], [0, 1]], constant_values=-1)
     return tf.concat([tf.maximum(found[:, :1], 0), found[:, 1:-1]], axis=1)
+
+
+def _history_keys(text: tf.Tensor, category: Category, missing_values: Sequence[str]) -> tf.Tensor:
+    """The padding comes first, so that the latest event has the last place. Events that are bags add an axis."""
+    if category.separator:
+        text = _stripped(text)
+        events = tf.strings.split(tf.where(_is_in(text, ["", *missing_values]), "", text), category.separator)
+    else:
+        events = tf.RaggedTensor.from_tensor(text)
+    events = tf.ragged.boolean_mask(events, events.with_flat_values(events.flat_values != ""))[:, : category.keep_first]
+    events = events[:, -category.keep_last :] if category.keep_last else events
+    if category.event:
+        found = keys_of(events.flat_values, category.event, missing_values)
+    else:
+        found = _keys(events.flat_values, category, missing_values)
+    longest = tf.reduce_max(tf.pad(events.row_lengths(), [[0, 1]], constant_values=1))
+    places = events.row_limits()[:, None] + tf.range(-longest, 0)
+    found = tf.concat([-tf.ones_like(tf.reduce_sum(found, axis=0, keepdims=True)), found], axis=0)
+    return tf.gather(found, (places + 1) * tf.cast(places >= events.row_starts()[:, None], tf.int64))
+
+
+def vector(values: tf.Tensor, name: str) -> tf.Tensor:
+    missing, narrow = tf.reduce_all(tf.math.is_nan(values), axis=1, keepdims=True), tf.cast(values, tf.float32)
+    narrow = require(missing | tf.math.is_finite(narrow), narrow, f"{name} has a number that is not finite")
+    return tf.where(missing, 0.0, narrow)
 
 
 def places_in(ascending: tf.Tensor, wanted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -20,7 +20,7 @@ _NO_KEY = np.array([-2], np.int64)  # stands in for an empty list of keys
 
 def write_saved_model(trained: Trained, folder: Path) -> None:
     graph, slots, module = _Graph(trained), slots_of(trained.encoding), tf.Module()
-    specs = {slot.name: tf.TensorSpec([None] * (1 + slot.is_list), slot.dtype, slot.name) for slot in slots}
+    specs = {slot.name: tf.TensorSpec([None, slot.length][: 1 + slot.is_list], slot.dtype, slot.name) for slot in slots}
 
     def serve(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         logits = graph.logits({slot.column: inputs[slot.name] for slot in slots})
@@ -38,7 +38,7 @@ class _Graph:
     def __init__(self, trained: Trained) -> None:
         self._trained, self._encoding, self._model = trained, trained.encoding, load_model(trained)
         self.variables = list(self._model.variables().values())
-        numbers = self._encoding.vocabularies().values()
+        numbers = dict.fromkeys(self._encoding.vocabularies().values())
         self._vocabularies = {i: self._keys(np.load(vocabulary_path(trained.folder.path, i))) for i in numbers}
         self._tables = {table.name: self._table(table) for table in trained.checkpoint.manifest.tables}
         self._bags = [self._variable(matrix) for matrix in trained.expansion.matrices] if trained.expansion else []
@@ -74,7 +74,12 @@ class _Graph:
             ids[name] = tf.concat([ids[name], tf.cast(tf.gather(matrix, ids[name][:, 0]), tf.int64)], axis=1)
         vectors = tf.concat([self._vectors(lookup, ids[lookup.feature]) for lookup in self._model.lookups], axis=1)
         rows = tf.shape(vectors)[0]
-        numbers = tf.stack(dense, axis=1) if dense else tf.zeros([rows, 0])
+        parts = [tf.stack(dense, axis=1) if dense else tf.zeros([rows, 0])]
+        parts += [graph_encoding.vector(raw[one.name], one.name) for one in getattr(encoding.columns, "vectors", ())]
+        for feature in self._model.masks.values():
+            held = self._in_places(feature, ids[feature]) >= 0
+            parts.append(tf.cast(held[:, :, 0] if held.shape.rank == 3 else held, tf.float32))
+        numbers = tf.concat(parts, axis=1) if parts[1:] else parts[0]
         logits = self._model(numbers, vectors, context=scoring_context(rows, stock_ops=True))
         offset = encoding.columns and encoding.columns.offset
         if not offset:
@@ -96,18 +101,27 @@ class _Graph:
             if kind == "hash":
                 found = graph_encoding.hash_rows(found, encoding.schema.features[i].size or 0)
             elif kind == "vocabulary":
-                found = graph_encoding.vocabulary_rows(found, self._vocabularies[i].read_value())
+                found = graph_encoding.vocabulary_rows(found, self._vocabularies[encoding.owner_of(i)].read_value())
             ids[category.name] = found
         return ids
+
+    def _in_places(self, name: str, ids: tf.Tensor) -> tf.Tensor:
+        """Returns the ids in as many places as the model has. Of a history, the last events count."""
+        (feature,) = (one for one in self._model.schema.features if one.name == name)
+        if feature.history:
+            ids = tf.pad(ids, [[0, 0], [feature.length, 0], [0, 0]][: ids.shape.rank], constant_values=-1)
+            return tf.ensure_shape(ids[:, -feature.length :], [None, feature.length, None][: ids.shape.rank])
+        spare = feature.length - tf.shape(ids)[1]
+        ids = graph_encoding.require(tf.fill(tf.shape(ids), spare >= 0), ids, f"{name} has over {feature.length} ids")
+        return tf.ensure_shape(tf.pad(ids, [[0, 0], [0, spare]], constant_values=-1), [None, feature.length])
 
     def _vectors(self, lookup: Lookup, ids: tf.Tensor) -> tf.Tensor:
         keys, table = self._tables[lookup.table]
         length = self._model.schema.bag_lengths[lookup.feature]
-        if lookup.pooling == "none":
-            spare = length - tf.shape(ids)[1]
-            fits = tf.fill(tf.shape(ids), spare >= 0)
-            ids = graph_encoding.require(fits, ids, f"{lookup.feature} has over {length} ids")
-            ids = tf.pad(ids, [[0, 0], [0, spare]], constant_values=-1)
+        if (of_bags := ids.shape.rank == 3) or lookup.pooling == "none":
+            ids = self._in_places(lookup.feature, ids)
+        if of_bags:  # each event is pooled as a row would be
+            ids = tf.reshape(ids, [-1, tf.shape(ids)[2]])
         rows = ids + 1
         if keys is not None:
             places, known = graph_encoding.places_in(keys.read_value(), ids)
@@ -116,4 +130,5 @@ class _Graph:
         if lookup.pooling == "none":
             return tf.reshape(vectors, [-1, length * table.shape[1]])
         counts = tf.reduce_sum(tf.cast(ids >= 0, tf.float32), axis=1, keepdims=True)
-        return tf.reduce_sum(vectors, axis=1) / (tf.maximum(counts, 1) if lookup.pooling == "mean" else 1)
+        pooled = tf.reduce_sum(vectors, axis=1) / (tf.maximum(counts, 1) if lookup.pooling == "mean" else 1)
+        return tf.reshape(pooled, [-1, length * table.shape[1]]) if of_bags else pooled

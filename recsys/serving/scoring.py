@@ -34,7 +34,16 @@ def open_scoring(
     request = dataclasses.replace(request, tasks=list(trained.settings.tasks))
     if settings.input:
         run = trained.folder
-        rows = open_input(settings.input, run.path, trained.settings.data, settings.data, request, run.fingerprint, say)
+        rows = open_input(
+            settings.input,
+            run.path,
+            trained.settings.data,
+            settings.data,
+            request,
+            run.fingerprint,
+            say,
+            settings.events or (),
+        )
     else:
         rows = _held_out(trained, getattr(settings, "split", ""), say)
     unseen = UnseenCount(SeenIds.read(trained.folder.path))
@@ -42,8 +51,8 @@ def open_scoring(
     def counted() -> Iterator[InputChunk]:
         for chunk in rows.chunks():
             for name, (row, place) in unseen.add(chunk.batch, rows.schema).items():
-                if chunk.id_text and name not in unseen.examples:
-                    unseen.examples[name] = chunk.id_text(name, row, place)
+                if chunk.id_text and name not in unseen.examples and (text := chunk.id_text(name, row, place)):
+                    unseen.examples[name] = text
             yield chunk
 
     # Binary rows that were expanded before they were saved have other ids than the run's record.

@@ -17,6 +17,9 @@ class InputSpec(NamedTuple):
     separator: str | None = None  # of a bag that comes as text
     missing_values: tuple[str, ...] = ()  # the text that stands for a number's NaN
     as_printed: bool = False  # a DataFrame's ids become the text that Python prints
+    length: int | None = None  # of a vector, [rows, length], which is all NaN where it is missing
+    is_history: bool = False  # "" is padding, and " " an event without an id
+    event_separator: str | None = None  # joins the ids of one event, in a history of bags
 
 
 def number_columns(encoding: Encoding) -> tuple[str, ...]:
@@ -34,9 +37,17 @@ def slots_of(encoding: Encoding) -> list[InputSpec]:
         numbers = filter(None, (*columns.numbers, columns.offset))
         found = [InputSpec("", name, "float64", missing_values=columns.missing_in(name)) for name in numbers]
         found += [
-            InputSpec("", one.name, "string", one.is_bag and not one.separator, one.separator)
-            for one in columns.categories
+            InputSpec("", one.name, "float64", True, one.separator, columns.missing_values, length=one.length)
+            for one in columns.vectors
         ]
+        for one in columns.categories:
+            found.append(InputSpec("", one.name, "string", one.is_bag and not one.separator, one.separator))
+            if one.is_history:
+                own = {
+                    "missing_values": columns.missing_in(one.name),
+                    "event_separator": one.event and one.event.separator,
+                }
+                found[-1] = found[-1]._replace(is_history=True, **own)  # type: ignore[arg-type]
     slots, taken = {slot.column: slot for slot in found}, set()
     plain = collections.Counter(map(_plain_name, slots))
     names = {column: _name(column, plain[_plain_name(column)] > 1) for column in slots}

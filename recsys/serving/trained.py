@@ -10,7 +10,7 @@ from recsys.config.run import Settings
 from recsys.config.sources import FileSource
 from recsys.data.encoding import Encoding
 from recsys.data.multi_hot import Expansion
-from recsys.data.paths import KEYS, files_of, named_paths
+from recsys.data.paths import KEYS, files_of, named_paths, side_files
 from recsys.data.schema import Schema
 from recsys.errors import RecsysError
 from recsys.runs.checkpoint import Checkpoint
@@ -50,7 +50,7 @@ class Trained:
     def has_read(self, path: Path) -> bool:
         """Whether the file is among the run's data, also in a copy of the folder that the run began in."""
         both = self.settings, self.folder.read_settings()
-        files = (file for settings in both for split in KEYS for file in _files(settings, split))
+        files = (file for settings in both for split in (*KEYS, "join") for file in _files(settings, split))
         return path.resolve() in {file.resolve() for file in files}
 
     @property
@@ -59,11 +59,14 @@ class Trained:
 
     @property
     def schema(self) -> Schema:
-        return self.expansion.schema if self.expansion else self.encoding.schema
+        schema = self.expansion.schema if self.expansion else self.encoding.schema
+        return schema.with_widths(getattr(self.settings.data, "widths", {}))
 
 
 def _files(settings: Settings, split: str) -> list[Path]:
     with contextlib.suppress(RecsysError):
+        if isinstance(settings.data, FileSource) and split == "join":
+            return [file for files in side_files(settings.data).values() for file in files]
         if isinstance(settings.data, FileSource):
             return files_of(named_paths(settings.data).get(split, []), split)
     return []

@@ -50,8 +50,11 @@ class GradientStepper:
             inputs = StepTensors(tf.cast(numbers[0], tf.int64), rate, table_rate, requests)
             return train_graph(Batch(**arrays, global_rows=global_rows), inputs, Phases(profiler, rate))
 
-        self._compiled_train = functools.cache(lambda profiler: Compiled(functools.partial(trace, profiler)))
-        self._compiled_score = Compiled(lambda **arrays: score_graph(Batch(**arrays)))
+        any_length = ["bag_values"] * (state.share_of_batch[1] == 1)  # between ranks they come in a few sizes
+        self._compiled_train = functools.cache(
+            lambda profiler: Compiled(functools.partial(trace, profiler), any_length)
+        )
+        self._compiled_score = Compiled(lambda **arrays: score_graph(Batch(**arrays)), any_length)
 
     def train(
         self, batches: Batches, steps: range, inputs: Callable[[int], StepInputs], profiler: Profiler

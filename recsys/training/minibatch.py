@@ -10,6 +10,7 @@ from recsys.distribute.communicator import Communicator
 from recsys.embedding.placing import place_tables
 from recsys.embedding.planner import plan_tables
 from recsys.models.factory import create_model
+from recsys.models.feed import Feed
 from recsys.models.model import layout_of
 from recsys.runs.state import ModelState
 from recsys.tasks.task import Task
@@ -24,6 +25,7 @@ class MinibatchStepper(GradientStepper):
         model = create_model(settings.model, schema, settings.seed, settings.tasks)
         plan, variables = plan_tables(settings, layout_of(model, settings.embedding), peers.size), model.variables()
         tables = place_tables(settings, plan, peers)
+        self._feed = Feed(model)
         self._compress = isinstance(settings.strategy, DataParallel) and settings.strategy.compress_gradients
         self._update = Update(settings, variables, tables)
         self._objective = Objective(settings, model, task, peers, self._update)
@@ -33,7 +35,8 @@ class MinibatchStepper(GradientStepper):
     def _train_graph(self, batch: Batch, inputs: StepTensors, phase: Phases) -> tf.Tensor:
         tables, update, statistics = self.state.tables, self._update, self._update.statistics()
         with phase("lookup"):
-            vectors, route = tables.lookup(batch.ids, inputs.step, training=True)
+            batch = self._feed(batch)
+            vectors, route = tables.lookup(batch.ids, inputs.step, training=True, values=batch.bag_values)
         loss, (*gradients, vector_gradients) = self._objective.differentiate(vectors, batch, inputs.step, phase)
         with phase("exchange"):
             outcome, gradients = self._sum_over_ranks(tf.stack([loss, *inputs.requests]), gradients)
@@ -51,7 +54,8 @@ class MinibatchStepper(GradientStepper):
         return outcome, gradients
 
     def _score_graph(self, batch: Batch) -> tf.Tensor:
-        vectors, _ = self.state.tables.lookup(batch.ids, tf.constant(1, tf.int64), training=False)
+        batch, step = self._feed(batch), tf.constant(1, tf.int64)
+        vectors, _ = self.state.tables.lookup(batch.ids, step, training=False, values=batch.bag_values)
         logits = self._objective.logits(batch.dense, vectors, batch.mask)
         if batch.offsets is not None and logits.shape[1:].num_elements() > 1:  # one task, and its gate
             return self.state.peers.all_gather(tf.concat([batch.offset(logits[:, :1]), logits[:, 1:]], axis=1))

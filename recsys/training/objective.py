@@ -69,7 +69,7 @@ class Objective:
 
         with phase("forward and backward"):
             compiled = tf.function(unmarked, jit_compile=True, autograph=False)
-            loss, gradients = compiled(vectors, vars(batch) | {"ids": None}, step)
+            loss, gradients = compiled(vectors, vars(batch) | {"ids": None, "bag_values": None}, step)
         return loss, gradients
 
     def _differentiate(

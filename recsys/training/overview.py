@@ -37,6 +37,9 @@ def of_work(
         facts["tasks"] = "; ".join(_task(name, task) for name, task in settings.tasks.items())
     if unread := model.unread():
         facts["warning"] = f"no block reads {', '.join(unread)}"
+    widths = {(lookup.feature, plan.layout.tables[lookup.table].width) for lookup in model.lookups}
+    if unused := [one.name for one in model.schema.features if one.width and (one.name, one.width) not in widths]:
+        facts["not used"] = f"the embedding_dim of {', '.join(unused)}, for which this model has no table"
     if isinstance(trainer := settings.trainer, Lbfgs):
         penalty, bias = (
             trainer.penalty(settings.embedding.l2, training_rows),

@@ -9,6 +9,7 @@ from recsys.config.optimizer import OptimizerSettings
 from recsys.config.run import Settings
 from recsys.config.schedule import Constant, Plateau, ScheduleSettings
 from recsys.data.sources import data_shape
+from recsys.errors import RecsysError
 from recsys.runtime.gpus import find_gpus
 
 MOST_TABLE_ROWS, MOST_BATCH_ROWS, MOST_STEPS, SCORED_ROWS = 10_000, 1024, 60, 8192
@@ -24,6 +25,8 @@ def resolve(settings: Settings, say: Callable[[str], None]) -> tuple[Settings, s
         return settings.replace(rehearsal=False), None
     trainer = settings.trainer
     schema, rows = data_shape(settings, say)
+    if any(feature.history for feature in schema.features):
+        raise RecsysError("rehearsal: generated rows have no histories; try the real rows, with trainer.max_steps=60")
     batch = min(trainer.global_batch_size, MOST_BATCH_ROWS)
     real_steps = trainer.total_steps(rows)
     steps = min(real_steps, MOST_STEPS)

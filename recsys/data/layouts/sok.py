@@ -3,6 +3,7 @@
 A folder holds label.bin, dense.bin and category.bin, row-major and without headers; metadata.json describes them.
 """
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,10 +18,20 @@ from recsys.data.batch import Batch
 from recsys.data.layouts.description import Description
 from recsys.data.schema import Feature, Schema
 from recsys.data.shard import Shard, Strip
+from recsys.data.stored_bags import StoredBags
 from recsys.errors import RecsysError
 
 Extra = Literal["weights", "offsets", "groups"]
 _EXTRA_TYPES = {"weights": "float32", "offsets": "float32", "groups": "int64"}
+
+
+class Traits(Description, extra="forbid"):
+    """The fields of `Feature` that SOK's lists do not give. A jagged feature has no columns in category.bin."""
+
+    jagged: bool = False
+    shares: str | None = None
+    history: str | None = None
+    of_bags: bool = False
 
 
 class Metadata(Description, extra="forbid"):
@@ -37,6 +48,7 @@ class Metadata(Description, extra="forbid"):
     padded: bool = False
     extras: list[Extra] = Field(default=[])
     tasks: list[str] = Field(default=[])  # label.bin then has a value for each, and NaN for a missing one
+    traits: dict[str, Traits] = Field(default={})  # by feature
 
     @model_validator(mode="after")
     def _lists_fit(self) -> Self:
@@ -52,6 +64,7 @@ class Metadata(Description, extra="forbid"):
         cls, schema: Schema, padded: bool = False, extras: tuple[Extra, ...] = (), tasks: Sequence[str] = ()
     ) -> "Metadata":
         sizes, names = [feature.size or 0 for feature in schema.features], list(schema.bag_lengths)
+        traits = {one.name: Traits.model_validate(one, from_attributes=True) for one in schema.features}
         return cls(
             vocab_sizes=sizes,
             label_raw_type="float32",
@@ -64,16 +77,18 @@ class Metadata(Description, extra="forbid"):
             padded=padded,
             extras=list(extras),
             tasks=list(tasks),
+            traits={name: own for name, own in traits.items() if own != Traits()},
         )
 
     def files(self) -> dict[str, tuple[str, np.dtype, int]]:
         """Returns the name, type and width of the file of each field of Batch."""
-        id_columns = sum(self.hotness_per_table or [len(self.vocab_sizes)])
+        schema = self.schema_of()
         files: dict[str, tuple[str, str, int]] = {
             "labels": ("label.bin", self.label_raw_type, len(self.tasks) or 1),
             "dense": ("dense.bin", self.dense_raw_type, self.dense_features),
-            "ids": ("category.bin", self.category_raw_type, id_columns),
+            "ids": ("category.bin", self.category_raw_type, schema.id_columns),
             **{str(name): (f"{name}.bin", _EXTRA_TYPES[name], 1) for name in self.extras},
+            **({"bag_spans": ("spans.bin", "int64", 2 * len(schema.jagged))} if schema.jagged else {}),
         }
         return {field: (name, np.dtype(kind).newbyteorder("<"), width) for field, (name, kind, width) in files.items()}
 
@@ -85,7 +100,9 @@ class Metadata(Description, extra="forbid"):
         count = len(self.vocab_sizes)
         names, lengths = self.names or _numbered(count), self.hotness_per_table or [1] * count
         shapes = zip(names, self.vocab_sizes, lengths, strict=True)
-        return Schema(self.dense_features, tuple(Feature(name, size or None, n) for name, size, n in shapes))
+        plain = (Feature(name, size or None, n) for name, size, n in shapes)
+        features = (dataclasses.replace(one, **dict(self.traits.get(one.name, ()))) for one in plain)
+        return Schema(self.dense_features, tuple(features))
 
 
 def _numbered(count: int) -> list[str]:
@@ -114,8 +131,16 @@ def _open_shard(folder: Path, metadata: Metadata) -> Shard:
         strip.check_size(rows, "metadata.json")
     labels, dense, ids = (strips.pop(field) for field in ("labels", "dense", "ids"))
     log_shift = 3 if metadata.dense_log else None
-    options = {"padded": metadata.padded, "extras": strips, "tasks": tuple(metadata.tasks)}
-    return Shard(metadata.schema_of(), rows, labels, dense, (ids,), log_shift, **options)  # type: ignore[arg-type]
+    schema, spans = metadata.schema_of(), strips.pop("bag_spans", None)
+    bags = StoredBags(folder.absolute().parent, schema.jagged, ids.dtype) if spans else None
+    options = {
+        "padded": metadata.padded,
+        "extras": strips,
+        "tasks": tuple(metadata.tasks),
+        "spans": spans,
+        "bags": bags,
+    }
+    return Shard(schema, rows, labels, dense, (ids,), log_shift, **options)  # type: ignore[arg-type]
 
 
 def create_folder(folder: Path, metadata: Metadata) -> None:
@@ -123,17 +148,20 @@ def create_folder(folder: Path, metadata: Metadata) -> None:
     folder.mkdir(exist_ok=True)
     for name, _, _ in metadata.files().values():
         (folder / name).touch()
-    unused = {"dense_features", "names", "padded", "extras", "tasks"} - metadata.model_dump(
-        exclude_defaults=True
-    ).keys()
+    additions = {"dense_features", "names", "padded", "extras", "tasks", "traits"}
+    unused = additions - metadata.model_dump(exclude_defaults=True).keys()
     (folder / "metadata.json").write_text(metadata.model_dump_json(exclude=unused), "utf-8")
 
 
 def write_rows(folder: Path, metadata: Metadata, first: int, rows: Batch) -> None:
     """Writes the rows from row `first` on. Many writers may fill one folder at once."""
     for field, (name, dtype, width) in metadata.files().items():
-        with (folder / name).open("r+b") as file:
-            file.seek(first * width * dtype.itemsize)
-            file.write(np.ascontiguousarray(getattr(rows, field), dtype).ravel().data)
-            file.flush()
-            os.fdatasync(file.fileno())
+        write_at(folder / name, first * width, np.ascontiguousarray(getattr(rows, field), dtype))
+
+
+def write_at(path: Path, first: int, values: np.ndarray) -> None:
+    with path.open("r+b") as file:
+        file.seek(first * values.itemsize)
+        file.write(values.ravel().data)
+        file.flush()
+        os.fdatasync(file.fileno())

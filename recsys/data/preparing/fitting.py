@@ -5,7 +5,6 @@ memory grows with the vocabulary that is kept and not with the ids that occur.
 """
 
 import dataclasses
-import glob
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,29 +18,25 @@ from recsys.config.data import per_feature
 from recsys.config.features import FeatureSettings
 from recsys.config.sources import CriteoTsv, Table
 from recsys.data.cuts import Cut
-from recsys.data.encoding import FOLDER, Columns, Encoding, NumberCode, vocabulary_path
+from recsys.data.encoding import FOLDER, Category, Columns, Encoding, NumberCode, vocabulary_path
+from recsys.data.engine import open_engine
 from recsys.data.preparing.parsing import Parsed
 from recsys.data.preparing.pieces import PieceGroup
 from recsys.data.preparing.work import WorkContext, WorkQueue
-from recsys.data.schema import Feature, Schema
+from recsys.data.schema import MOST_PADDED, Feature, Schema
 from recsys.errors import RecsysError
 from recsys.files import whole_or_absent
 
 SAMPLE_ROWS = 1 << 20
 _DUCKDB_MEMORY = "600MB"
 _COUNTS = pa.schema({"category": pa.int16(), "key": pa.int64(), "count": pa.uint32()})
-_VOCABULARY = """
-    SELECT key FROM read_parquet($files) WHERE category = $category
-    GROUP BY key HAVING sum(count) >= $min_count
-"""
-_MOST_FREQUENT = _VOCABULARY + "ORDER BY sum(count) DESC, key LIMIT $size"
 
 
 @dataclass(frozen=True)
 class _CountJob:
     group: PieceGroup
     train: Cut
-    counted: list[int]  # categories
+    counted: dict[int, int]  # categories, and whose vocabulary each adds to
     sampled: list[int]  # numbers
     lowest_of: list[int]
 
@@ -71,9 +66,11 @@ def fit(
     train: Cut,
     folder: Path,
 ) -> Encoding:
-    ids = [settings.feature(category.name) for category in columns.categories]
+    owners = [columns.number_of(one.shares or one.name) for one in columns.categories]
+    stored = len(owners) - len(columns.histories)  # the ids of the others are counted where they are events
+    ids = [settings.feature(columns.categories[owner].name) for owner in owners]
     numbers = [settings.feature(name) for name in columns.numbers]
-    counted = [i for i, own in enumerate(ids) if own.encoding == "vocabulary"]
+    counted = {i: owners[i] for i in range(stored) if ids[i].encoding == "vocabulary"}
     sampled = [i for i, own in enumerate(numbers) if own.standardize or own.buckets]
     lowest_of = [i for i, own in enumerate(numbers) if own.dense_transform == "log_from_min"]
     jobs = [_CountJob(group, train, counted, sampled, lowest_of) for group in groups if group.meets(train)]
@@ -83,31 +80,57 @@ def fit(
 
     (folder / FOLDER).mkdir(exist_ok=True)
     counts = [one / "counts.parquet" for one in folders]
-    merges = [_VocabularyJob(counts, i, ids[i], vocabulary_path(folder, i)) for i in counted]
-    kept = dict(zip(counted, queue.run("Merging", _vocabulary, merges), strict=True))
+    merges = [_VocabularyJob(counts, i, ids[i], vocabulary_path(folder, i)) for i in counted if owners[i] == i]
+    kept = dict(zip((job.category for job in merges), queue.run("Merging", _vocabulary, merges), strict=True))
     samples = [one / "sample.parquet" for one in folders]
     measures = [_NumberJob(samples if i in sampled else [], i, own, minimum) for i, own in enumerate(numbers)]
     codes = tuple(queue.run("Measuring", _number_code, measures))
     for path in counts:
         path.unlink(missing_ok=True)
 
-    buckets, features = per_feature(settings.hash_buckets, len(ids), ""), []
-    for i, (category, own) in enumerate(zip(columns.categories, ids, strict=True)):
+    buckets, features = per_feature(settings.hash_buckets, stored, ""), []
+    pad = not isinstance(settings, Table) or settings.pad_bags
+    for i, (category, own, owner) in enumerate(zip(columns.categories, ids, owners, strict=True)):
+        largest = (piece.largest_keys[other] for piece in parsed for other in range(stored) if owners[other] == owner)
         sizes = {
-            "hash": 1 + (own.hash_buckets or buckets[i]),
-            "vocabulary": 2 + kept.get(i, 0),
-            "rows": category.limit or 1 + max(piece.largest_keys[i] for piece in parsed),
+            "hash": 1 + (own.hash_buckets or buckets[owner]),
+            "vocabulary": 2 + kept.get(owner, 0),
+            "rows": (category.limit or 1 + max(largest)) if own.encoding == "rows" else None,
         }
-        features.append(Feature(category.name, sizes.get(own.encoding or ""), max(p.bag_lengths[i] for p in parsed)))
+        features.append(_feature(i, sizes.get(own.encoding or ""), columns, parsed, pad))
     bucketed = [Feature(n, 2 + len(c.boundaries)) for n, c in zip(columns.numbers, codes, strict=True) if c.boundaries]
-    schema = Schema(len(codes) - len(bucketed), (*features, *bucketed))
+    schema = Schema(len(codes) - len(bucketed) + sum(one.length for one in columns.vectors), (*features, *bucketed))
     # Ids that are rows must stay inside their table in any later file.
     limits = [one.size if own.encoding == "rows" else None for one, own in zip(features, ids, strict=True)]
-    categories = (dataclasses.replace(one, limit=limit) for one, limit in zip(columns.categories, limits, strict=True))
+    categories = (_limited(one, limit) for one, limit in zip(columns.categories, limits, strict=True))
     columns = dataclasses.replace(columns, categories=tuple(categories))
     kinds = tuple(own.encoding or settings.id_kind for own in ids)
     needs_format_2 = isinstance(settings, Table) or columns.own_missing_values
     return Encoding(settings.kind, schema, columns, codes, kinds, 2 if needs_format_2 else 1)
+
+
+def _limited(category: Category, limit: int | None) -> Category:
+    return dataclasses.replace(category, limit=limit, event=category.event and _limited(category.event, limit))
+
+
+def is_worth_jagged(longest: int, mean: float) -> bool:
+    """Padding is the faster way until it takes most of the room."""
+    return longest > max(MOST_PADDED, 2 * mean)
+
+
+def _feature(number: int, size: int | None, columns: Columns, parsed: list[Parsed], pad: bool) -> Feature:
+    category = columns.categories[number]
+    if category.is_history:
+        length = category.keep_last or max(piece.bag_lengths[number] for piece in parsed)
+        events = {
+            one.name: (one.by, one.where, columns.categories[columns.number_of(one.name)].keep_last)
+            for one in columns.histories
+        }
+        first = next((name for name, own in events.items() if own == events.get(category.name)), category.name)
+        return Feature(category.name, size, length, True, category.shares, first, category.event is not None)
+    longest = max(piece.bag_lengths[number] for piece in parsed)
+    mean = 0 if pad else sum(piece.bag_totals[number] for piece in parsed) / sum(piece.note.rows for piece in parsed)
+    return Feature(category.name, size, longest, not pad and is_worth_jagged(longest, mean), category.shares)
 
 
 def _count(context: WorkContext, job: _CountJob) -> float:
@@ -117,10 +140,10 @@ def _count(context: WorkContext, job: _CountJob) -> float:
         whole_or_absent(context.folder / "counts.parquet") as path,
         pq.ParquetWriter(path, _COUNTS, compression="none", use_dictionary=False) as writer,
     ):
-        for category in job.counted:
+        for category, owner in job.counted.items():
             keys = rows[f"k{category}"]
             keys = (keys.explode() if keys.dtype.is_nested() else keys).rename("key")
-            counts = keys.value_counts().filter(pl.col("key") != 0).select(pl.lit(category).alias("category"), pl.all())
+            counts = keys.value_counts().filter(pl.col("key") != 0).select(pl.lit(owner).alias("category"), pl.all())
             writer.write_table(counts.to_arrow().cast(_COUNTS))
     if job.sampled:
         stride = math.ceil(job.train.rows / SAMPLE_ROWS)
@@ -136,27 +159,12 @@ def _count(context: WorkContext, job: _CountJob) -> float:
 
 def _vocabulary(context: WorkContext, job: _VocabularyJob) -> int:
     """Saves the keys seen `min_count` times; past the largest size, the most frequent, and of equals the lowest."""
-    import duckdb  # only vocabularies wait for its import
-
-    size = job.settings.max_vocabulary_size
-    options = {
-        "memory_limit": _DUCKDB_MEMORY,
-        "temp_directory": str(context.folder / "spill"),
-        "threads": 1,
-        "preserve_insertion_order": False,
-        "autoinstall_known_extensions": False,
-    }
-    # DuckDB takes a path for a pattern.
-    files = [glob.escape(str(path)) for path in job.counts]
-    values = {"files": files, "category": job.category, "min_count": job.settings.min_count}
-    try:
-        with duckdb.connect(config=options) as engine:  # type: ignore[arg-type]
-            query = (
-                engine.execute(_MOST_FREQUENT, values | {"size": size}) if size else engine.execute(_VOCABULARY, values)
-            )
-            keys = np.sort(query.fetchnumpy()["key"])
-    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-        raise OSError(str(error).splitlines()[0]) from error
+    own = job.settings
+    query = f"SELECT key FROM counts WHERE category = {job.category} GROUP BY key HAVING sum(count) >= {own.min_count}"
+    query += f" ORDER BY sum(count) DESC, key LIMIT {own.max_vocabulary_size}" if own.max_vocabulary_size else ""
+    with open_engine(context.folder / "spill", _DUCKDB_MEMORY, threads=1) as engine:
+        engine.view("counts", *job.counts)
+        keys = np.sort(engine.whole(query)["key"].to_numpy())
     if len(keys) > 2**31 - 4:
         raise RecsysError(f"a vocabulary would have {len(keys):,} ids, past the limit; set data.max_vocabulary_size")
     with whole_or_absent(job.path) as path, path.open("wb") as file:

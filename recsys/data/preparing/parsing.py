@@ -20,6 +20,7 @@ class Parsed:
     size: int = 0  # of the piece, in bytes
     bag_lengths: list[int] = field(default_factory=list)  # the longest of each category
     largest_keys: list[int] = field(default_factory=list)
+    bag_totals: list[int] = field(default_factory=list)  # the ids of each category, with one for an empty bag
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,20 @@ def parse_span(context: WorkContext, job: ParseJob) -> list[Parsed]:
 
 def _parse_chunk(chunk: Chunk, job: ParseJob, path: Path) -> Parsed:
     piece, parsed = make_piece(chunk.split(), job.file, job.columns)
+    _write(piece, path)
+    return parsed
+
+
+def stored_piece(values: pl.DataFrame, columns: Columns, path: Path) -> Parsed:
+    """Makes a piece of values that are checked already."""
+    piece, parsed = _measured(values, columns, Note(rows=len(values)))
+    _write(piece, path)
+    return parsed
+
+
+def _write(piece: pl.DataFrame, path: Path) -> None:
     with whole_or_absent(path) as partial, partial.open("wb") as file:
         piece.write_ipc(file)
-    return parsed
 
 
 def make_piece(fields: Fields, file: SourceFile, columns: Columns) -> tuple[pl.DataFrame, Parsed]:
@@ -65,13 +77,18 @@ def make_piece(fields: Fields, file: SourceFile, columns: Columns) -> tuple[pl.D
         check_bags(fields, columns, "+data.features.{}.separator")
     values = convert(fields, file, columns)
     piece = values.table.with_columns(short=pl.col("count") < len(file.names))
-    piece = piece.drop("line", "count", "open_ended")
-    keys = [piece[f"k{i}"] for i in range(len(columns.categories))]
+    return _measured(piece.drop("line", "count", "open_ended"), columns, take_note(fields, values, file, columns))
+
+
+def _measured(piece: pl.DataFrame, columns: Columns, note: Note) -> tuple[pl.DataFrame, Parsed]:
+    """A piece has no values of `columns.histories`."""
+    keys = [piece[f"k{i}"] for i in range(len(columns.categories) - len(columns.histories))]
     lengths = [one.list.len().max() if one.dtype.is_nested() else 1 for one in keys]
     largest = [(one.list.max() if one.dtype.is_nested() else one).max() for one in keys]
+    totals = [int(one.list.len().clip(1).sum()) if one.dtype.is_nested() else len(one) for one in keys]
     piece = pl.DataFrame([_narrow(column) for column in piece])
-    note = take_note(fields, values, file, columns)
-    return piece, Parsed(note, int(piece.estimated_size()), [n or 1 for n in lengths], [n or 0 for n in largest])  # type: ignore[misc]
+    size = int(piece.estimated_size())
+    return piece, Parsed(note, size, [n or 1 for n in lengths], [n or 0 for n in largest], totals)  # type: ignore[misc]
 
 
 def _narrow(column: pl.Series) -> pl.Series:

@@ -1,6 +1,6 @@
 """Groups of parsed pieces, which are the shards of the stages after parsing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,10 @@ class ParsedPiece:
     rows: int
     size: int
     keep_short: bool
+    bag_totals: Sequence[int] = ()  # as in `Parsed`
+
+    def load(self) -> pl.DataFrame:
+        return pl.read_ipc(self.path.read_bytes()).filter(self.keep_short | ~pl.col("short"))
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,7 @@ class PieceGroup:
         return cut.source == self.source and cut.start < self.stop and self.start < cut.stop
 
     def load(self) -> pl.DataFrame:
-        tables = (
-            pl.read_ipc(piece.path.read_bytes()).filter(piece.keep_short | ~pl.col("short")) for piece in self.pieces
-        )
-        return pl.concat(tables, how="vertical_relaxed")
+        return pl.concat((piece.load() for piece in self.pieces), how="vertical_relaxed")
 
     def select(self, table: pl.DataFrame, cut: Cut) -> tuple[int, pl.DataFrame]:
         """Returns the cut's rows of what was loaded, and the first one's number in the cut."""

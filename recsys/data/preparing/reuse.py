@@ -11,6 +11,7 @@ from recsys.data.reading.columns import choose_columns, open_file
 from recsys.data.reading.keys import PRINTED_LIST, bag_items
 from recsys.data.reading.sampling import sample_columns
 from recsys.data.reading.spelling import RESPELT
+from recsys.data.schema import MOST_PADDED
 
 
 def would_be_the_same(folder: Path, paths: dict[str, list[Path]], settings: CriteoTsv | Table) -> bool:
@@ -20,6 +21,8 @@ def would_be_the_same(folder: Path, paths: dict[str, list[Path]], settings: Crit
     training = [one for one in opened["train"] if not one.is_empty]
     stored, columns = Encoding.read(folder), choose_columns(files, training, settings, lambda _: None)
     if stored.columns is None or _plain(stored.columns) != _plain(columns):
+        return False
+    if any(feature.length > MOST_PADDED for feature in stored.schema.features):  # it may be jagged now
         return False
     if getattr(settings, "quotes", None) == "backslash" or any(code.boundaries for code in stored.numbers):
         return False

@@ -10,8 +10,11 @@ from recsys.config.data import per_feature
 from recsys.config.sources import CRITEO_IDS, CRITEO_NUMBERS, CriteoTsv, Table, TextSource
 from recsys.data.encoding import Category, Columns, Encoding, KeyForm, Label
 from recsys.data.reading import criteo
+from recsys.data.reading.declared_events import check_clock, clock_of, histories_of, vector_of, with_events
+from recsys.data.reading.derived import with_derived
 from recsys.data.reading.fields import BrokenFile, Fields, SourceFile, Span, Wanted
 from recsys.data.reading.roles import choose_roles
+from recsys.data.reading.side_files import Sides, offered_columns
 from recsys.data.reading.table import open_table
 from recsys.errors import RecsysError, as_users_error
 
@@ -22,7 +25,8 @@ def open_file(
     if isinstance(settings, CriteoTsv):
         return criteo.open_criteo(path, settings)
     assert isinstance(settings, Table)
-    return open_table(path, settings, settings.label or labels[0].column, warn, [one.column for one in labels])
+    file = open_table(path, settings, settings.label or labels[0].column, warn, [one.column for one in labels])
+    return with_derived(file, clock_of(settings))
 
 
 @contextlib.contextmanager
@@ -43,10 +47,11 @@ def choose_columns(
     settings: TextSource,
     tell: Callable[[str], None],
     labels: tuple[Label, ...] = (),
+    sides: Sides | None = None,
 ) -> Columns:
     """`files` are those of all splits."""
     if isinstance(settings, Table):
-        return _of_table(files, training, settings, tell, labels)
+        return _of_table(files, training, settings, tell, labels, sides or {})
     assert isinstance(settings, CriteoTsv)
     categories = _categories(CRITEO_IDS, {}, settings, "decimal" if settings.preprocessed else "hexadecimal")
     counts = not settings.preprocessed and settings.dense_transform != "none"
@@ -62,7 +67,16 @@ def inherit_columns(encoding: Encoding, settings: CriteoTsv | Table, labels: tup
         raise RecsysError(f"init_from: that run's encoding is for data={encoding.source}, not {settings.kind}")
     own = settings.model_dump(include={"label", "positive_label", "weight", "offset", "group"})
     own["label"] = None if labels else own.get("label", encoding.columns.label)
-    columns = dataclasses.replace(encoding.columns, **own, labels=labels)
+    own |= {"time": clock_of(settings)} if isinstance(settings, Table) else {}
+    tables = getattr(settings, "join", {})
+    for join in (join for join in encoding.columns.joins if join.name not in tables):
+        raise RecsysError(f"init_from: that run has a side table, so set data.join.{join.name}")
+    joins = (
+        dataclasses.replace(one, right_key=tables[one.name].right_key or one.key) for one in encoding.columns.joins
+    )
+    columns = dataclasses.replace(encoding.columns, **own, labels=labels, joins=tuple(joins))
+    if columns.time and encoding.format == 1:
+        raise RecsysError("init_from: that run's encoding is of format 1, which cannot take data.time; train afresh")
     features = {name.casefold() for name in (*columns.numbers, *(one.name for one in columns.categories))}
     if leaks := [name for name in columns.label_names if name.casefold() in features]:
         raise RecsysError(f"init_from: that run reads {leaks[0]} as a feature, so it cannot be a label")
@@ -75,28 +89,63 @@ def _of_table(
     settings: Table,
     tell: Callable[[str], None],
     labels: tuple[Label, ...],
+    sides: Sides,
 ) -> Columns:
-    dense, ids, separators = choose_roles(
-        files, training, settings, [one.column for one in labels] or [settings.label or ""], tell
-    )
+    check_clock(training[0], settings)
+    histories, label_names = histories_of(settings, labels), [one.column for one in labels] or [settings.label or ""]
+    outcomes = [one.where.column for one in histories if one.where]
+    offered = offered_columns(training[0], sides, settings, _named(settings, [*label_names, *outcomes]))
+    joined = {name: sides[join] for name, join in offered.items()}
+    dense, ids, separators = choose_roles(files, training, settings, label_names, tell, joined, outcomes)
+    folded = {name.casefold(): own for name, own in joined.items()}
+
+    def holders(name: str, log: Sequence[SourceFile] = training) -> Sequence[SourceFile]:
+        return folded.get(name.casefold(), log)
+
     if not ids:
         raise RecsysError(
             f"{training[0].path} has no column of ids, and every model needs one; name one in data.categorical"
         )
     with as_users_error():
-        settings.check_features(dense, ids)
-    lists = {name: None for name in ids if any(file.position(name) in file.lists for file in files)}
+        settings.check_features(dense, ids, settings.vectors)
+    lists = {name: None for name in ids if any(file.position(name) in file.lists for file in holders(name, files))}
     extras = settings.model_dump(include={"positive_label", "weight", "offset", "group"})
     categories = _categories(ids, lists | separators, settings, "text")
     categories = tuple(
         dataclasses.replace(
             one,
-            decimal_comma=not one.is_bag and any(file.decimal_comma for file in training),
-            is_number=all(file.position(one.name) in file.fractions for file in training),
+            decimal_comma=not one.is_bag and any(file.decimal_comma for file in holders(one.name)),
+            is_number=all(file.position(one.name) in file.fractions for file in holders(one.name)),
         )
         for one in categories
     )
-    return Columns(None if labels else settings.label, dense, categories, labels=labels, **_missing(settings), **extras)
+    extras |= {"vectors": tuple(vector_of(name, holders(name), settings) for name in settings.vectors)}
+    extras |= _missing(settings) | {"labels": labels, "time": clock_of(settings)}
+    columns = Columns(None if labels else settings.label, dense, _with_owners(categories, settings), **extras)
+    return with_events(columns, settings, histories, offered)
+
+
+def _named(settings: Table, more: Sequence[str]) -> set[str] | None:
+    """Returns the columns that can be read, or None where inference may take any."""
+    if settings.categorical is None:
+        return None
+    of_events = (name for one in settings.histories.values() for name in (one.of, *one.by))
+    keys = (name for one in settings.join.values() for name in one.key)
+    others = settings.group, settings.weight, settings.offset, *(one.shares for one in settings.features.values())
+    names = *settings.categorical, *settings.dense, *settings.vectors, *of_events, *keys, *others, *more
+    return {name.casefold() for name in names if name}
+
+
+def _with_owners(categories: Sequence[Category], settings: Table) -> tuple[Category, ...]:
+    """A category that shares a vocabulary reads ids as its owner does."""
+    by_name, found = {one.name.casefold(): one for one in categories}, []
+    for one in categories:
+        if shares := settings.feature(one.name).shares:
+            owner = by_name[shares.casefold()]
+            found.append(dataclasses.replace(one, shares=owner.name, form=owner.form, limit=owner.limit))
+        else:
+            found.append(one)
+    return tuple(found)
 
 
 def _missing(settings: TextSource, more: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -122,9 +171,11 @@ def _categories(
         forms: dict[str | None, KeyForm] = {"rows": "decimal", "raw": "number_or_text" if form == "text" else form}
         separator = own.separator or bags.get(name)
         is_bag = bool(separator) or name in bags
-        if own.keep_first and not is_bag:
-            raise RecsysError(f"data.features.{name}.keep_first needs a bag; set data.features.{name}.separator")
+        if (own.keep_first or own.keep_last) and not is_bag:
+            key = "keep_first" if own.keep_first else "keep_last"
+            raise RecsysError(f"data.features.{name}.{key} needs a bag; set data.features.{name}.separator")
         limit = size if own.encoding == "rows" else None
         own_form, respelt = forms.get(own.encoding, form), isinstance(settings, Table)
-        categories.append(Category(name, own_form, is_bag, separator, own.keep_first, limit, respelt))
+        category = Category(name, own_form, is_bag, separator, own.keep_first, limit, respelt)
+        categories.append(dataclasses.replace(category, keep_last=own.keep_last))
     return tuple(categories)

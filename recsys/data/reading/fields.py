@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -55,16 +55,18 @@ class Wanted(NamedTuple):
     empty_rows: bool = False  # a line of separators alone is a row whose values are all missing
     ids: Sequence[str] = ()
     as_format_1: bool = False
+    event_separators: Mapping[str, str] = {}  # of the columns that may hold lists of lists
 
     @classmethod
     def of(cls, columns: Columns) -> "Wanted":
         """Asks for the marks of missing values that all columns share. `convert` applies the others."""
-        numbers = [name for name in columns.numbers if name != columns.group]
+        numbers = [name for name in columns.numbers if name not in (columns.group, *columns.keys)]
         shared = [
             one for one in columns.missing_values if all(one in own for own in columns.own_missing_values.values())
         ]
-        ids = [category.name for category in columns.categories]
-        return cls(columns.names, shared, numbers, not columns.label_names, ids, columns.reads_as_format_1)
+        ids = [*(category.name for category in columns.categories), *columns.keys]
+        bags = {one.name: one.event.separator or "" for one in columns.categories if one.event}
+        return cls(columns.names, shared, numbers, not columns.label_names, ids, columns.reads_as_format_1, bags)
 
 
 class Chunk(NamedTuple):

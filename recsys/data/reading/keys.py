@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from farmhash import Fingerprint64
+from numpy.typing import NDArray
 
 from recsys.data.encoding import Category
 from recsys.data.reading.fields import bare
@@ -47,11 +49,41 @@ def keys_of(text: pl.Series, category: Category, missing_values: Sequence[str] =
 
 
 def bag_keys(bags: pl.Series, category: Category, missing_values: Sequence[str]) -> pl.Series:
-    """Returns lists of what `keys_of` gives, without the zeros."""
+    """Returns lists of what `keys_of` gives, without the zeros. A history keeps them, and its events may be lists."""
+    if category.is_history:
+        return _history_keys(bags, category, missing_values)
     items = bag_items(bags, category, missing_values)
     present = pl.col("id").filter(pl.col("id").ne_missing(0)).head(category.keep_first or 2**31)
     items = items.with_columns(id=keys_of(items["id"], category, missing_values))
-    return items.group_by("row", maintain_order=True).agg(present)["id"]
+    return items.group_by("row", maintain_order=True).agg(present.tail(category.keep_last or 2**31))["id"]
+
+
+def history_events(bags: pl.Series, category: Category) -> pl.Series:
+    """Returns lists of the text of the events that count. Empty text is padding."""
+    if bags.dtype == pl.String:
+        bags = (
+            bags.str.split(category.splits_text_at) if category.splits_text_at else bags_of_one(bags).list.drop_nulls()
+        )
+    elif category.separator:  # as it would reach the export
+        bags = bags.list.join(category.separator).str.split(category.separator)
+    events = bags.fill_null([]).list.eval(pl.element().filter(pl.element().ne_missing("")))
+    return events.list.head(category.keep_first or 2**31).list.tail(category.keep_last or 2**31)
+
+
+def _history_keys(bags: pl.Series, category: Category, missing_values: Sequence[str]) -> pl.Series:
+    events = history_events(bags, category)
+    text = pl.select(bare(pl.lit(flattened(events)), missing_values)).to_series()
+    read = bag_keys if category.event else keys_of
+    return as_lists(read(text, category.event or category, missing_values), events.list.len().to_numpy())
+
+
+def flattened(lists: pl.Series) -> pl.Series:
+    return pl.Series(lists.rechunk().to_arrow().flatten())
+
+
+def as_lists(values: pl.Series, lengths: NDArray[np.integer]) -> pl.Series:
+    offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, values.rechunk().to_arrow()))
 
 
 def bag_items(bags: pl.Series, category: Category, missing_values: Sequence[str]) -> pl.DataFrame:
@@ -63,6 +95,17 @@ def bag_items(bags: pl.Series, category: Category, missing_values: Sequence[str]
     # Every bag gets a missing id, so that none vanishes when they are laid end to end.
     filled = pl.DataFrame({"id": bags.fill_null([])}).select(pl.concat_list("id", pl.lit(None, pl.String)))
     return filled.with_row_index("row").explode("id").with_columns(id=bare(pl.col("id"), missing_values))
+
+
+def order_of(text: pl.Series, category: Category) -> tuple[pl.Series, pl.Series]:
+    """Returns what values are sorted by: a whole number's size, and the text of anything else."""
+    text = text.list.join(category.separator or "|") if text.dtype.is_nested() else text
+    numbers = text.cast(pl.Int64, strict=False)
+    if numbers.null_count() > text.null_count():
+        distinct = text.unique().drop_nulls()
+        text = text.replace(distinct, spelt(distinct, category))
+        numbers = text.cast(pl.Int64, strict=False)
+    return numbers, text.set(numbers.is_not_null(), None)
 
 
 def spelt_marks(category: Category, missing_values: Sequence[str]) -> list[str]:

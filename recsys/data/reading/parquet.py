@@ -80,7 +80,7 @@ def _text(values: pa.Array, name: str, wanted: Wanted) -> pl.Series:
     if wanted.as_format_1 and not pa.types.is_decimal256(values.type):
         return _text_of_format_1(pl.Series(values), name, wanted.missing_values)
     try:
-        text = pl.Series(typed.as_text(values, name in wanted.ids))
+        text = pl.Series(typed.as_text(values, name in wanted.ids, wanted.event_separators.get(name)))
     except ValueError as error:
         raise UnreadableType(name, str(error)) from None
     return text if text.dtype.is_nested() else pl.select(bare(pl.lit(text), wanted.missing_values)).to_series()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,20 +10,58 @@ from numpy.typing import NDArray
 
 from recsys.data.batch import Batch
 from recsys.data.encoding import Encoding
+from recsys.data.jagged import Jagged, bag_of_each_event, end_to_end
+from recsys.data.reading.keys import flattened
+from recsys.data.reading.vectors import as_matrix
 
 CHUNK_VALUES = 1 << 24  # padding can make rows far larger than their values
 
 
+class Bags(NamedTuple):
+    values: NDArray[np.integer]  # table rows, end to end
+    lengths: NDArray[np.int64]
+
+
 def encode(values: pl.DataFrame, encoding: Encoding, vocabularies_in: Path) -> Iterator[Batch]:
-    width = encoding.schema.id_columns + encoding.schema.dense_features
-    return (_encode(part, encoding, vocabularies_in) for part in values.iter_slices(max(1, CHUNK_VALUES // width)))
+    numbers = [i for i, feature in enumerate(encoding.schema.features) if feature.jagged]
+    for part in slices_of(values, encoding):
+        bags = [_jagged(part[f"k{i}"], i, encoding, vocabularies_in) for i in numbers]
+        yield encode_columns(part, encoding, vocabularies_in).with_bags(bags)
 
 
-def _encode(values: pl.DataFrame, encoding: Encoding, vocabularies_in: Path) -> Batch:
-    features = encoding.schema.features
-    id_type: type[np.signedinteger] = np.int32 if all(feature.size for feature in features) else np.int64
-    ids = []
-    for i in range(len(encoding.id_kinds)):
+def slices_of(values: pl.DataFrame, encoding: Encoding) -> Iterator[pl.DataFrame]:
+    return values.iter_slices(max(1, CHUNK_VALUES // (encoding.schema.ids_in_a_row + encoding.schema.dense_features)))
+
+
+def encode_bags(keys: pl.Series, number: int, encoding: Encoding, vocabularies_in: Path, fill: bool) -> Bags:
+    """Encodes lists of keys, or single ones. With `fill`, an empty bag reads the row for missing ids."""
+    lengths = keys.list.len().to_numpy().astype(np.int64) if keys.dtype.is_nested() else np.ones(len(keys), np.int64)
+    flat = (flattened(keys) if keys.dtype.is_nested() else keys).cast(pl.Int64).to_numpy()
+    rows = encoding.table_rows(number, flat, vocabularies_in).astype(_id_type(encoding))
+    if not fill:
+        return Bags(rows, lengths)
+    return Bags(np.insert(rows, np.cumsum(lengths)[lengths == 0], 0), np.maximum(lengths, 1))
+
+
+def _jagged(keys: pl.Series, number: int, encoding: Encoding, vocabularies_in: Path) -> Jagged:
+    feature = encoding.schema.features[number]
+    if not feature.of_bags:
+        bags = encode_bags(keys, number, encoding, vocabularies_in, fill=not feature.history)
+        return Jagged(bags.values, end_to_end(bags.lengths)[:, None])
+    bags = encode_bags(flattened(keys), number, encoding, vocabularies_in, fill=True)
+    events, offsets = end_to_end(keys.list.len().to_numpy().astype(np.int64)), np.r_[0, np.cumsum(bags.lengths)]
+    return Jagged(bags.values, bag_of_each_event(events, offsets, feature.length))
+
+
+def _id_type(encoding: Encoding) -> type[np.signedinteger]:
+    return np.int32 if all(feature.size for feature in encoding.schema.features) else np.int64
+
+
+def encode_columns(values: pl.DataFrame, encoding: Encoding, vocabularies_in: Path) -> Batch:
+    """Encodes all but the jagged features."""
+    features, id_type = encoding.schema.features, _id_type(encoding)
+    ids = [np.empty((0, len(values)), id_type)]
+    for i in (i for i in range(len(encoding.id_kinds)) if not features[i].jagged):
         keys = values[f"k{i}"]
         if keys.dtype.is_nested():
             flat = keys.explode().drop_nulls().cast(pl.Int64).to_numpy()
@@ -38,6 +77,8 @@ def _encode(values: pl.DataFrame, encoding: Encoding, vocabularies_in: Path) -> 
             ids.append(code.rows(numbers).astype(id_type)[None])
         else:
             dense.append(code.dense(numbers).astype(np.float32) + np.float32(0))  # no -0
+    for i, vector in enumerate(encoding.columns.vectors if encoding.columns else ()):
+        dense.extend(as_matrix(values[f"v{i}"], vector.length).T)
     types = {"weights": np.float32, "offsets": np.float32, "groups": np.int64}
     return Batch(
         labels=_labels(values, encoding),

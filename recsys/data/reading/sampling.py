@@ -77,6 +77,17 @@ def sample_columns(files: Sequence[SourceFile], marks: Mapping[str, Sequence[str
     return samples
 
 
+def first_values(files: Sequence[SourceFile], name: str, marks: Sequence[str]) -> pl.Series:
+    """Returns the values that are not missing, of the first chunk that has any."""
+    for file in files:
+        for table, _ in _tables(file, Span(), [name]):
+            values = table.to_series()
+            values = values.filter(values.list.len() > 0) if values.dtype.is_nested() else _present(values, marks)
+            if len(values := values.drop_nulls()):
+                return values
+    return pl.Series(dtype=pl.String)
+
+
 def _tables(file: SourceFile, span: Span, names: list[str]) -> Iterator[tuple[pl.DataFrame, float]]:
     """Only a fault in a file's first chunk is told here. Parsing meets any other, and knows its line."""
     is_first = span.start == 0

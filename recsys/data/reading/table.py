@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from recsys.config.sources import Table
+from recsys.data.reading.derived import partitions_of
 from recsys.data.reading.fields import SourceFile
 from recsys.data.reading.parquet import ParquetFile, is_parquet
 from recsys.data.reading.streams import Stream
@@ -29,12 +30,13 @@ def open_table(
         if _leads_every_line(rarer, list(heads.values()), len(settings.columns or ())):
             dialect = Dialect(path, stream, rarer, backslash=backslash)
             heads = {dialect: dialect.head()}
+    is_partition = anchor.casefold() in map(str.casefold, partitions_of(path))
     headers = [
         (dialect, place)
         for dialect, head in heads.items()
         for place, record in enumerate(head[:_TITLE_RECORDS])
         if (len(record.fields) > 1 or (len(head) > 1 and place == 0))
-        and anchor.casefold() in map(str.casefold, record.fields)
+        and (anchor.casefold() in map(str.casefold, record.fields) or (is_partition and place == 0))
     ]
     if settings.columns or not headers:
         dialect = max(heads, key=lambda one: len(heads[one][0].fields))

@@ -6,6 +6,7 @@ of recsys.
 
 import collections
 import decimal
+import re
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 
 PADDING = " \t\u00a0\ufeff"
 ONE_ID = r"^[\pL\pN_.-]*$"  # text that no usual separator could have joined
+NOT_BY_COMMAS = r"[;|]|[^,\s]\s+[^,\s]"  # a list of numbers in which a comma could only be a decimal one
 _COARSE = 2**-6  # a multiple of it may as well be a float64 as a widened float32, so it keeps its exact value
 _TEXT = pa.large_string()
 
@@ -25,14 +27,30 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType)
 
 
-def as_text(values: pa.Array, is_id: bool = False) -> pa.Array:
-    """Returns text, or lists of text, with null for NaN. Raises ValueError where programs agree on no spelling."""
+def as_text(values: pa.Array, is_id: bool = False, event_separator: str | None = None) -> pa.Array:
+    """Returns text, or lists of text, with null for NaN. Raises ValueError where programs agree on no spelling.
+
+    `event_separator` joins the inner lists of a history whose events are bags.
+    """
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks()
     if not is_list(values.type):
         return _scalars(values, is_id)
     ends = np.cumsum(pc.list_value_length(values).fill_null(0).to_numpy(), dtype=np.int64)
-    return pa.LargeListArray.from_arrays(np.r_[0, ends], _scalars(values.flatten(), is_id), mask=values.is_null())
+    if event_separator and is_list(values.type.value_type):
+        items = pa.array([_event(bag, event_separator) for bag in as_text(values.flatten(), is_id).to_pylist()], _TEXT)
+    else:
+        items = _scalars(values.flatten(), is_id)
+    return pa.LargeListArray.from_arrays(np.r_[0, ends], items, mask=values.is_null())
+
+
+def _event(item: Any, separator: str | None) -> str:
+    """An event without an id keeps its place in a history, as a blank."""
+    if isinstance(item, list):
+        if not separator:
+            raise ValueError("lists of lists, but the model reads one id for each event")
+        item = separator.join(filter(None, item)) or None
+    return " " if item is None else item
 
 
 def _scalars(values: pa.Array, is_id: bool) -> pa.Array:
@@ -95,14 +113,18 @@ def export_inputs(frame: Any, inputs: Sequence[Mapping[str, Any]]) -> dict[str, 
 
 
 def _argument(column: Any, spec: Mapping[str, Any]) -> NDArray[Any]:
-    is_id = spec["dtype"] != "float64"
+    is_id, event_separator = spec["dtype"] != "float64", spec.get("event_separator")
     if spec.get("as_printed") and spec["dtype"] == "string":
         pairs = zip(column.array, column.isna(), strict=True)
         cells = [None if is_missing else _printed(cell) for cell, is_missing in pairs]
     elif column.dtype == object:
         cells = _objects(column.tolist(), is_id)
     else:
-        cells = as_text(_narrowed(pa.array(column, from_pandas=True), is_id), is_id).to_pylist()
+        cells = as_text(_narrowed(pa.array(column, from_pandas=True), is_id), is_id, event_separator).to_pylist()
+    if spec.get("length"):
+        return np.array([_vector(cell, spec) for cell in cells], np.float64).reshape(-1, spec["length"])
+    if spec.get("is_history") and spec["is_list"]:
+        cells = [_events(cell, spec["missing_values"], event_separator) for cell in cells]
     if spec["is_list"]:
         return _padded(cells, spec["dtype"])
     if separator := spec["separator"]:
@@ -114,6 +136,27 @@ def _argument(column: Any, spec: Mapping[str, Any]) -> NDArray[Any]:
     if is_id:
         return np.array([_whole(cell) for cell in cells], np.int64)
     return np.array([_number(cell, spec["missing_values"]) for cell in cells], np.float64)
+
+
+def _events(cell: Any, missing_values: Sequence[str], event_separator: str | None) -> Any:
+    if isinstance(cell, list):
+        return [_event(item, event_separator) for item in cell]
+    if not (cell := (cell or "").strip(PADDING)) or cell in missing_values:
+        return []
+    if event_separator != "|" and ("|" in cell or (event_separator and event_separator in cell)):
+        return cell.split("|")
+    return cell
+
+
+def _vector(cell: Any, spec: Mapping[str, Any]) -> list[float]:
+    """A missing vector is all NaN."""
+    if isinstance(cell, str) and (cell := cell.strip("[]{}() \t\n")):
+        usual = r"\s*[;|]\s*|\s+" if re.search(NOT_BY_COMMAS, cell) else ","
+        separator = re.escape((spec["separator"] or "").strip()) or usual
+        cell = [] if cell in spec["missing_values"] else re.split(separator, cell)
+    if cell and len(cell) != spec["length"]:
+        raise ValueError(f"a list of {len(cell)} numbers, where {spec['length']} are expected")
+    return [_number(item, ()) for item in cell or [None] * spec["length"]]
 
 
 def _printed(cell: Any) -> Any:

@@ -1,4 +1,7 @@
-"""Fields to checked values: `label` or the tasks' t0, ..., numbers n0, ..., keys k0, ..., and the extras by name."""
+"""Fields to checked values: `label` or the tasks' t0, ..., numbers n0, ..., keys k0, ..., and the extras by name.
+
+Vectors are v0, .... Of events there are also the `time`, keys x0, ..., marks w0, ... and for ordering o0, ..., s0, ....
+"""
 
 import functools
 import operator
@@ -12,10 +15,11 @@ import polars as pl
 
 from recsys.config.features import MAX_BAG_LENGTH
 from recsys.data.encoding import Category, Columns, Label
-from recsys.data.reading import keys
+from recsys.data.reading import keys, times
 from recsys.data.reading.fields import BrokenFile, Fault, Fields, SourceFile, bare
 from recsys.data.reading.spelling import DECIMAL_COMMA
 from recsys.data.reading.typed import ONE_ID
+from recsys.data.reading.vectors import items_of, read_vectors
 from recsys.tasks import BINARY
 from recsys.tasks.binary import CLICK
 
@@ -47,7 +51,7 @@ def with_decimal_point(text: pl.Series, file: SourceFile) -> pl.Series:
 
 
 def convert(fields: Fields, file: SourceFile, columns: Columns) -> Values:
-    bags = {category.name for category in columns.categories if category.is_bag}
+    bags = {category.name for category in columns.categories if category.is_bag} | {one.name for one in columns.vectors}
     texts = dict(zip(columns.names, fields.table, strict=False))
     for name, text in texts.items():
         if text.dtype.is_nested() and name not in bags:
@@ -61,6 +65,7 @@ def convert(fields: Fields, file: SourceFile, columns: Columns) -> Values:
         if one.is_number
     }
     readings |= _read_features(plain, columns)
+    readings |= _read_events(plain, columns)
     numbers = [key for key, reading in readings.items() if reading.values.dtype == pl.Float64 and file.decimal_comma]
     if any(texts[readings[key].column].str.contains(",", literal=True).any() for key in numbers):
         readings |= {key: _without_points(readings[key], texts[readings[key].column]) for key in numbers}
@@ -103,10 +108,15 @@ def check_bags(fields: Fields, columns: Columns, separator_key: str) -> None:
             continue
         what = "a list as Python prints it; join its ids with a separator, or save it as Parquet"
         odd = text.str.contains(keys.PRINTED_LIST) & one.respelt
-        if not one.separator and not odd.any():
+        if one.event and one.separator == one.event.separator:
+            what = f"where {one.separator!r} joins the ids of one event; join the events by something else"
+            odd = text.is_not_null()
+        elif not one.separator and not odd.any():
             key = separator_key.format(one.name)
             what = f"""text, where the other rows had lists; say what joins its ids, as in "{key}='|'\""""
             is_joined = ~text.str.contains(ONE_ID) if one.respelt else text.str.contains(r"[|,;\[]")
+            if one.splits_text_at:
+                is_joined &= ~text.str.contains_any([one.splits_text_at, (one.event and one.event.separator) or "|"])
             odd = is_joined & ~text.is_in(columns.missing_in(one.name))
         for row in odd.arg_true()[:1]:
             raise BrokenFile(fields.table["line"][row], f"{one.name} is {text[row][:40]!r}, {what}")
@@ -160,6 +170,11 @@ def _read_features(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tu
         yield f"n{i}", reading._replace(values=values, good=reading.good | texts[name].is_null())
     for i, category in enumerate(columns.categories):
         yield f"k{i}", _read_ids(category, texts[category.name], columns)
+    for i, vector in enumerate(columns.vectors):
+        values, good = read_vectors(texts[vector.name], vector)
+        lengths = items_of(texts[vector.name].filter(~good)[:1], vector.separator).list.len()
+        found = "".join(f", not {length:,}" for length in lengths if length != vector.length)
+        yield f"v{i}", _Reading(vector.name, values, good, f"expected {vector.length:,} finite numbers{found}")
     if columns.weight:
         yield "weights", _read_number(columns.weight, texts[columns.weight], 0, "expected a weight of 0 or more")
     if columns.offset:
@@ -171,6 +186,34 @@ def _read_features(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tu
                 Category(columns.group, "text", respelt=not columns.reads_as_format_1), texts[columns.group], columns
             ),
         )
+
+
+def _read_events(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tuple[str, _Reading]]:
+    if clock := columns.time:
+        values = times.parse_times(text := texts[clock.column], clock)
+        good = values.is_not_null() | (text.is_null() & clock.may_lack)
+        yield "time", _Reading(clock.column, values, good, times.expectation(clock))
+    for i, name in enumerate(columns.keys):
+        yield f"x{i}", _read_ids(key_category(name), texts[name].cast(pl.String), columns)
+    for i, mark in enumerate(columns.marks):
+        text = texts[mark.column].cast(pl.String)
+        if mark.is_number:
+            reading = _read_number_label(mark, text, columns)
+        else:
+            meanings = {word: BINARY.read_label(word, mark.positive_label) for word in text.drop_nulls().unique()}
+            reading = _read_class(mark, text, meanings)
+            expected = "expected 0 or 1, since the `where` of a history names it; for other values name a task there"
+            reading = reading._replace(good=reading.good | text.is_null(), expected=expected)
+        yield f"w{i}", reading._replace(values=reading.values.cast(pl.Boolean).fill_null(False))
+    for i, name in enumerate(columns.ordered):
+        numbers, rest = keys.order_of(texts[name], columns.categories[columns.number_of(name)])
+        yield f"o{i}", _Reading(name, numbers, good := pl.repeat(True, len(numbers), eager=True), "")
+        yield f"s{i}", _Reading(name, rest, good, "")
+
+
+def key_category(name: str) -> Category:
+    """Returns how a column that rows are matched or grouped by is read, whatever its encoding as a feature."""
+    return Category(name, "text", respelt=True)
 
 
 def _read_number(column: str, text: pl.Series, lowest: float = -_LARGEST, expected: str = _A_NUMBER) -> _Reading:
@@ -185,7 +228,9 @@ def _read_number(column: str, text: pl.Series, lowest: float = -_LARGEST, expect
 def _read_ids(category: Category, text: pl.Series, columns: Columns) -> _Reading:
     if category.is_bag:
         values = keys.bag_keys(text, category, columns.missing_in(category.name))
-        good = (values.list.len() <= MAX_BAG_LENGTH) & (values.list.len() == values.list.drop_nulls().list.len())
+        is_id = pl.element().list.eval(pl.element().is_not_null()).list.all() if category.event else None
+        are_ids = values.list.eval(pl.element().is_not_null() if is_id is None else is_id).list.all()
+        good = (values.list.len() <= MAX_BAG_LENGTH) & are_ids
     else:
         values = keys.keys_of(text, category, columns.missing_in(category.name))
         good = values.is_not_null()
@@ -194,7 +239,7 @@ def _read_ids(category: Category, text: pl.Series, columns: Columns) -> _Reading
 
 def _describe(reading: _Reading, text: object, value: object) -> str:
     if isinstance(value, pl.Series) and len(value) > MAX_BAG_LENGTH:
-        remedy = f"+data.features.{reading.column}.keep_first=N cuts it"
+        remedy = f"+data.features.{reading.column}.keep_first=N cuts it, as does keep_last"
         return f"{reading.column} has {len(value):,} ids, past the limit of {MAX_BAG_LENGTH:,} in a bag; {remedy}"
     if text is None:
         return f"{reading.column} is missing, {reading.expected.partition(';')[0]}"

@@ -78,7 +78,9 @@ class LbfgsStepper:
 
     def _begin(self, batches: Batches, warm: bool) -> None:
         coefficients, self._rows = self._coefficients, batches.dataset.rows
-        self._loss = LogisticLoss(batches, self.state.plan.layout, coefficients)
+        self._loss = LogisticLoss(
+            batches, self.state.plan.layout, coefficients, self._settings.model.arguments()["pooling"]
+        )
         self._penalties = np.full(coefficients.count, self._own.penalty(self._settings.embedding.l2, self._rows))
         self._penalties[-1] *= self._own.penalize_bias
         curvature = self._sum(self._loss.curvature()) / self._rows + self._penalties

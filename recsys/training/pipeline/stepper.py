@@ -19,6 +19,7 @@ from recsys.embedding.joined import JoinedTables
 from recsys.embedding.placing import place_tables
 from recsys.embedding.planner import plan_tables
 from recsys.models.factory import declare_model
+from recsys.models.feed import Feed
 from recsys.models.model import layout_of
 from recsys.runs.state import ModelState
 from recsys.tasks.task import Task
@@ -57,7 +58,7 @@ class PipelineStepper(GradientStepper):
             choose_cuts(settings, schema, peers.size),
             declare_model(settings.model, schema, settings.seed, settings.tasks),
         )
-        self._stage = Stage(model, cuts, peers.rank)
+        self._stage, self._feed = Stage(model, cuts, peers.rank), Feed(model)
         plan, variables = plan_tables(settings, layout_of(model, settings.embedding), 1), self._stage.variables
         tables = place_tables(settings, plan, alone) if self._first else JoinedTables(plan.layout, [])
         self._update = update = Update(settings, variables, tables)
@@ -71,7 +72,8 @@ class PipelineStepper(GradientStepper):
     def _train_graph(self, batch: Batch, inputs: StepTensors, phase: Phases) -> tf.Tensor:
         tables, update, statistics = self.state.tables, self._update, self._update.statistics()
         with phase("lookup"):
-            vectors, route = tables.lookup(batch.ids, inputs.step, training=True)
+            batch = self._feed(batch)
+            vectors, route = tables.lookup(batch.ids, inputs.step, training=True, values=batch.bag_values)
         with phase("forward and backward"):
             loss, gradients, vector_gradients, done = self._differentiate(vectors, batch, inputs.step)
         with phase("exchange"), tf.control_dependencies(done):
@@ -125,9 +127,9 @@ class PipelineStepper(GradientStepper):
         return loss, gradients, of_vectors, [*earlier.done, *later.done]
 
     def _score_graph(self, batch: Batch) -> tf.Tensor:
-        step = tf.constant(1, tf.int64)
+        batch, step = self._feed(batch), tf.constant(1, tf.int64)
         outputs: list[tf.Tensor] = []
-        vectors, _ = self.state.tables.lookup(batch.ids, step, training=False)
+        vectors, _ = self.state.tables.lookup(batch.ids, step, training=False, values=batch.bag_values)
         earlier, later = _Link(self._peers, self._peers.rank - 1), _Link(self._peers, self._peers.rank + 1)
         for part in self._parts(batch):
             x = vectors[part] if self._first else earlier.receive(part.stop - part.start, self._stage.input_width)

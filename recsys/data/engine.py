@@ -1,0 +1,80 @@
+"""DuckDB, within a limit of memory, over Parquet files. No query holds a name or a value of the user's."""
+
+import contextlib
+import glob
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow.parquet as pq
+
+from recsys.files import remove
+
+_GROUP_BYTES = 32 << 20
+
+
+class Engine:
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+
+    def view(self, name: str, *paths: Path) -> None:
+        """The view's `file_row_number` counts each file's rows."""
+        files = [glob.escape(str(path)) for path in paths]  # DuckDB takes a path for a pattern
+        self._connection.read_parquet(files, file_row_number=True, hive_partitioning=False).create_view(name)
+
+    def frames(self, query: str, rows: int = 1 << 18) -> Iterator[pl.DataFrame]:
+        """Yields the result in order, as one empty frame if it has no rows."""
+        reader, is_empty = self._connection.execute(query).to_arrow_reader(rows), True
+        for batch in reader:
+            is_empty = False
+            yield pl.DataFrame(batch)
+        if is_empty:
+            yield pl.DataFrame(reader.schema.empty_table())
+
+    def whole(self, query: str) -> pl.DataFrame:
+        return pl.concat(self.frames(query))
+
+
+@contextlib.contextmanager
+def open_engine(spill: Path, memory: str = "1GB", threads: int | None = None) -> Iterator[Engine]:
+    """What does not fit goes to the folder `spill`. A lack of memory or disk is an OSError."""
+    import duckdb  # slow to import, and few runs need it
+
+    options: dict[str, Any] = {
+        "memory_limit": memory,
+        "temp_directory": str(spill),
+        "preserve_insertion_order": False,
+        "autoinstall_known_extensions": False,
+    }
+    try:
+        with duckdb.connect(config=options | ({"threads": threads} if threads else {})) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            yield Engine(connection)
+    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        raise OSError(str(error).splitlines()[0]) from error
+    finally:
+        remove(spill)
+
+
+@contextlib.contextmanager
+def parquet_writer(path: Path, compression: str = "none") -> Iterator[Any]:
+    """Gives a function that appends a frame. There must be at least one."""
+    with contextlib.ExitStack() as stack:
+        writers: list[pq.ParquetWriter] = []
+
+        def write(frame: pl.DataFrame) -> None:
+            table = frame.to_arrow()
+            if not writers:
+                options = {"compression": compression, "use_dictionary": False}
+                writers.append(stack.enter_context(pq.ParquetWriter(path, table.schema, **options)))
+            rows = max(1, min(1 << 17, len(frame) * _GROUP_BYTES // max(table.nbytes, 1)))
+            writers[0].write_table(table, rows)
+
+        yield write
+
+
+def write_frames(path: Path, frames: Iterable[pl.DataFrame], compression: str = "none") -> None:
+    with parquet_writer(path, compression) as write:
+        for frame in frames:
+            write(frame)

@@ -1,0 +1,186 @@
+"""New rows for a trained model get the joined columns and the histories that they do not have themselves."""
+
+import dataclasses
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from recsys.data.columns import Columns
+from recsys.data.engine import Engine, open_engine, write_frames
+from recsys.data.events.histories import Timeline, find_spans, last_of, timelines_of, write_events
+from recsys.data.events.joins import Side, joined, side_of, side_path, write_side
+from recsys.data.events.parts import Part, with_needs
+from recsys.data.jagged import lengths_of, places_in
+from recsys.data.reading.derived import Derived
+from recsys.data.reading.fields import SourceFile
+from recsys.data.reading.keys import as_lists
+from recsys.data.reading.reader import read_values
+from recsys.data.reading.side_files import Sides
+from recsys.errors import RecsysError, counted
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where to take them from, in place of what the run stores."""
+
+    events: Sequence[SourceFile] = ()
+    sides: Sides = field(default_factory=dict)
+
+
+class Completion:
+    """`part` is what to read from the files. Where they lack something, it takes a pass over them to find it."""
+
+    def __init__(
+        self, files: Sequence[SourceFile], columns: Columns, run: Path, sources: Sources, say: Callable[[str], None]
+    ) -> None:
+        self._whole, self._run, self._say = with_needs(columns), run, say
+        self._newer: dict[str, Path] = {}
+        self._events: dict[int, pl.Series] = {}  # by the number of a history's category
+        self._spans: dict[int, np.ndarray] = {}
+        self._joined: Path | None = None
+        histories = [one for one in columns.histories if not _all_have(files, one.name)]
+        needs = {*columns.as_given().names} - {one.name for one in histories} | {
+            key for one in histories for key in one.by
+        }
+        clock = columns.time
+        if clock and _all_have(files, clock.column) and (histories or any(_derives(file) for file in files)):
+            needs.add(clock.column)
+        names, taken = self._traced(files, needs)
+        self.part = Part.of(_for_scoring(self._whole), names)
+        self._refuse_unused(sources, bool(histories), taken)
+        if not histories and not taken:
+            return
+        self._scratch = tempfile.TemporaryDirectory(prefix="recsys-")  # it goes when this object does
+        self._folder, lacking = Path(self._scratch.name), {columns.number_of(one.name) for one in histories}
+        with open_engine(self._folder / "spill") as engine:
+            for number, join in enumerate(columns.joins):
+                if own := sources.sides.get(join.name):
+                    self._newer[join.name] = side_path(self._folder, number)
+                    part = Part.of_side(self._whole, join)
+                    frames = (part.placed(read.values) for read in read_values(own, part.columns, self._warn))
+                    write_side(engine, frames, self._newer[join.name], self._whole, join, own)
+            self._joined = self._join(engine, files, self.part, taken, "rows")
+            timelines = [one for one in timelines_of(self._whole) if lacking & one.values.keys()]
+            log = self._read_log(engine, sources.events, timelines) if sources.events else None
+            for timeline in timelines:
+                self._find(engine, timeline, log, lacking)
+
+    def completed(self, values: pl.DataFrame, first: int) -> pl.DataFrame:
+        """Returns all values of the rows from row `first` on, given those that were read."""
+        values = self.part.placed(values)
+        if self._joined:
+            added = pl.scan_parquet(self._joined, glob=False, hive_partitioning=False).slice(first, len(values))
+            values = values.with_columns(added.drop(values.columns, strict=False).collect())
+        for number, every in self._spans.items():
+            spans = every[first : first + len(values)]
+            events = as_lists(self._events[number].gather(places_in(spans)), lengths_of(spans))
+            values = values.with_columns(events.rename(f"k{number}"))
+        return values
+
+    def _warn(self, text: str) -> None:
+        self._say(f"warning: {text}")
+
+    def _traced(self, files: Sequence[SourceFile], needs: set[str]) -> tuple[set[str], dict[str, set[str]]]:
+        """Returns the columns to read from the files, and those to take from each side table."""
+        names, taken = set(needs), {}
+        for join in reversed(self._whole.joins):
+            if absent := {name for name in names & {*join.columns} if not _all_have(files, name)}:
+                names, taken[join.name] = names - absent | {*join.key}, absent
+        clock = self._whole.time
+        for file in files:
+            for name in sorted(names):
+                if clock and name in clock.features and not file.has(name):
+                    raise RecsysError(f"{file.path} has no column named {name}, nor {clock.column} to take it from")
+                file.position(name)
+        return names, taken
+
+    def _refuse_unused(self, sources: Sources, needs_events: bool, taken: dict[str, set[str]]) -> None:
+        if sources.events and not needs_events:
+            why = "the input has the histories itself" if self._whole.histories else "the run has no data.histories"
+            raise RecsysError(f"events is where histories come from, but {why}")
+        for name in sources.sides.keys() - taken.keys() if not sources.events else ():
+            raise RecsysError(f"data.join.{name}.path would not be read, since the input has that table's columns")
+
+    def _stored(self, path: Path) -> Path:
+        try:
+            pl.scan_parquet(path, glob=False, hive_partitioning=False).collect_schema()
+        except (OSError, pl.exceptions.PolarsError):
+            remedy = "give events= and data.join.NAME.path=, or remove that folder and resume the run"
+            raise RecsysError(f"{path} is missing or damaged; {remedy}") from None
+        return path
+
+    def _join(
+        self, engine: Engine, files: Sequence[SourceFile], part: Part, taken: dict[str, set[str]], name: str
+    ) -> Path:
+        """Returns a file of what histories need of each row, and of what the side tables add to it."""
+        sides: list[Side] = []
+        for number, join in enumerate(self._whole.joins):
+            if join.name in taken:
+                path = self._newer.get(join.name) or self._stored(side_path(self._run, number))
+                sides.append(side_of(self._whole, join, path, taken[join.name]))
+        read, done = self._folder / f"{name}-read.parquet", self._folder / f"{name}.parquet"
+        frames = (part.placed(one.values) for one in read_values(files, part.columns, lambda _: None))
+        if name == "rows":
+            time = pl.col("time") if part.columns.time else pl.lit(None, pl.Int64)
+            frames = (frame.select(pl.col("^x[0-9]+$"), time=time) for frame in frames)
+        write_frames(read, (frame.with_columns(is_event=True) for frame in frames))
+        write_frames(done, joined(engine, read, self._whole, sides, "log.file_row_number"))
+        engine.view("done", done)
+        for i, side in enumerate(sides if name == "rows" else ()):
+            matched, rows = engine.whole(f"SELECT count(*) FILTER (m{i}), count(*) FROM done").row(0)
+            self._say("warning: " * (matched == 0) + matches(side.join.name, matched, rows))
+        return done
+
+    def _read_log(self, engine: Engine, files: Sequence[SourceFile], timelines: Sequence[Timeline]) -> Path:
+        whole = self._whole
+        assert whole.time is not None
+        used = {number for timeline in timelines for number in timeline.values}
+        histories = [one for one in whole.histories if whole.number_of(one.name) in used]
+        needs = {whole.time.column, *(name for one in histories for name in (one.of, *one.by))}
+        names, taken = self._traced(files, needs | {one.where.column for one in histories if one.where})
+        return self._join(engine, files, Part.of(whole.without_truth(), names), taken, "log")
+
+    def _find(self, engine: Engine, timeline: Timeline, log: Path | None, lacking: set[int]) -> None:
+        assert self._joined is not None
+        if log:
+            write_events(engine, timeline, log, events := self._folder / f"events-{timeline.number}.parquet")
+        else:
+            events = self._stored(timeline.last_events_path(self._run))
+        found = list(find_spans(engine, timeline, events, self._joined))
+        spans, numbers = np.concatenate([one.spans for one in found]), sorted(lacking & timeline.values.keys())
+        for number in numbers:
+            values = pl.scan_parquet(events, glob=False, hive_partitioning=False).select(timeline.values[number])
+            self._events[number] = values.collect().to_series().rechunk()
+            self._spans[number] = last_of(spans, self._whole.categories[number].keep_last or 0)
+        if short := sum(one.lacking for one in found):
+            names = ", ".join(self._whole.categories[number].name for number in numbers)
+            self._warn(
+                f"{counted(short, 'row')} would see earlier events in {names} than the last ones, which the run "
+                "stores; for whole histories, name the log in events=PATH"
+            )
+
+
+def matches(name: str, matched: int, rows: int) -> str:
+    share = np.floor(1000 * matched / max(rows, 1)) / 10  # so that 100% means all
+    return f"data.join.{name}: {share:g}% of the rows have a match ({matched:,} of {rows:,})"
+
+
+def _derives(file: SourceFile) -> bool:
+    return isinstance(file, Derived) and bool(file.features)
+
+
+def _all_have(files: Sequence[SourceFile], name: str) -> bool:
+    if len({file.has(name) for file in files}) > 1:
+        has, lacks = (next(file.path for file in files if file.has(name) == wanted) for wanted in (True, False))
+        raise RecsysError(f"{has} has the column {name}, and {lacks} does not; give it in all of the files or in none")
+    return files[0].has(name)
+
+
+def _for_scoring(whole: Columns) -> Columns:
+    """A row that is scored needs no time, and is no event."""
+    clock = whole.time and dataclasses.replace(whole.time, may_lack=True)
+    return dataclasses.replace(whole, time=clock, marks=(), ordered=())

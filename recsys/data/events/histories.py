@@ -1,0 +1,112 @@
+"""Each row's earlier events.
+
+The events that a history may hold are sorted once, by whose they are, by time and by value. A row's history is then a
+span of them: those of its user whose time is strictly before its own.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recsys.data.columns import Columns, Label
+from recsys.data.engine import Engine, write_frames
+from recsys.data.events.parts import key_slots
+from recsys.data.paths import EVENTS
+from recsys.files import whole_or_absent
+
+_LATEST = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The histories that hold the same events, and the slots that those are read from."""
+
+    number: int
+    by: list[str]
+    mark: str | None
+    values: dict[int, str]  # by the number of each history's category
+    order: list[str]
+    longest: int
+
+    @property
+    def slots(self) -> list[str]:
+        return [*dict.fromkeys([*self.by, "time", *self.values.values(), *self.order, *filter(None, [self.mark])])]
+
+    def last_events_path(self, parent: Path) -> Path:
+        return parent / EVENTS / f"last-{self.number}.parquet"
+
+
+class Spans(NamedTuple):
+    spans: NDArray[np.int64]  # [rows, 2]
+    lacking: int  # rows that would see events which are no longer stored
+
+
+def timelines_of(whole: Columns) -> list[Timeline]:
+    found: list[Timeline] = []
+    kinds: dict[tuple[tuple[str, ...], Label | None], None] = dict.fromkeys(
+        (one.by, one.where) for one in whole.histories
+    )
+    for by, where in kinds:
+        own = [one for one in whole.histories if (one.by, one.where) == (by, where)]
+        values = {whole.number_of(one.name): f"k{whole.number_of(one.of)}" for one in own}
+        order = [f"{letter}{whole.ordered.index(one.of)}" for one in own for letter in "os"]
+        mark = f"w{whole.marks.index(where)}" if where else None
+        longest = max(whole.categories[number].keep_last or 0 for number in values)
+        found.append(Timeline(len(found), key_slots(whole, by), mark, values, order, longest))
+    return found
+
+
+def write_events(engine: Engine, timeline: Timeline, log: Path, path: Path) -> None:
+    """Sorts the log's events into `path`. An event that is nobody's is in no history."""
+    engine.view("log", log)
+    kept = " AND ".join(["is_event", *filter(None, [timeline.mark]), *(f"{slot} != 0" for slot in timeline.by)])
+    slots = ", ".join(slot for slot in timeline.slots if slot != timeline.mark)
+    order = ", ".join([*timeline.by, "time", *timeline.order])
+    write_frames(path, engine.frames(f"SELECT {slots}, false AS is_cut FROM log WHERE {kept} ORDER BY {order}"))
+
+
+def write_last_events(engine: Engine, timeline: Timeline, events: Path, path: Path) -> None:
+    """Keeps as many of each user's events as a later row can see. `is_cut` marks the users who had more."""
+    engine.view("events", events)
+    by = ", ".join(timeline.by)
+    query = f"""
+        SELECT events.* EXCLUDE (file_row_number, is_cut), total > {timeline.longest} AS is_cut
+        FROM events JOIN (SELECT {by}, max(file_row_number) AS final, count(*) AS total FROM events GROUP BY ALL)
+        USING ({by})
+        WHERE file_row_number > final - {timeline.longest} ORDER BY file_row_number
+    """
+    path.parent.mkdir(exist_ok=True)
+    with whole_or_absent(path) as partial:
+        write_frames(partial, engine.frames(query), "zstd")
+
+
+def find_spans(engine: Engine, timeline: Timeline, events: Path, rows: Path) -> Iterator[Spans]:
+    """Yields, in the order of the rows, the span of all the earlier events of each. A row with no time has all."""
+    engine.view("events", events)
+    engine.view("asking", rows)
+    by = ", ".join(timeline.by)
+    # At one time the rows come before the events, so a running count of events leaves out the simultaneous ones.
+    query = f"""
+        WITH mixed AS (
+            SELECT {by}, coalesce(time, {_LATEST}) AS time, 0::TINYINT AS is_event, file_row_number AS place FROM asking
+            UNION ALL SELECT {by}, time, 1::TINYINT, NULL FROM events
+        ), counted AS (
+            SELECT {by}, place, count(*) FILTER (is_event = 1) OVER earlier AS seen FROM mixed
+            WINDOW earlier AS (PARTITION BY {by} ORDER BY time, is_event ROWS UNBOUNDED PRECEDING)
+        ), owners AS (
+            SELECT {by}, min(file_row_number) AS head, any_value(is_cut) AS is_cut FROM events GROUP BY ALL
+        )
+        SELECT if(seen > 0, head, 0) AS start, seen, coalesce(is_cut, false) AND seen < {timeline.longest} AS lacks
+        FROM counted LEFT JOIN owners USING ({by}) WHERE place IS NOT NULL ORDER BY place
+    """
+    for frame in engine.frames(query):
+        start, seen = frame["start"].to_numpy(), frame["seen"].to_numpy()
+        yield Spans(np.stack([start, start + seen], axis=1), int(frame["lacks"].sum()))
+
+
+def last_of(spans: NDArray[np.int64], length: int) -> NDArray[np.int64]:
+    return np.stack([np.maximum(spans[:, 0], spans[:, 1] - length), spans[:, 1]], axis=1)
