@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import PurePath
 from typing import Any, cast
 
 import hydra
@@ -88,9 +89,16 @@ class _PastHydra(BaseException):
 @functools.cache
 def _register_defaults() -> None:
     """Each file in conf/ starts from `/keys_NAME`, so that a key's default is written once, in the schema."""
+    OmegaConf.register_new_resolver("beside", _beside, replace=True)
     for options in OPTIONS.values():
         for name, section in options.items():
             ConfigStore.instance().store(name=f"keys_{name}", node=defaults(section))
+
+
+def _beside(path: str | Sequence[str] | None, name: str) -> str:
+    """`${beside:${data.path},users.csv}` names a file in the folder that holds the data."""
+    first = path if isinstance(path, str) or path is None else path[0]
+    return str(PurePath(first or "").parent / name)
 
 
 def _register_command(command: str, section: type[Section]) -> None:

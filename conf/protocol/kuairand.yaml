@@ -1,5 +1,5 @@
 # @package _global_
-# Three tasks on KuaiRand-Pure, joined and split by time as docs/tasks.md shows: data.path=FOLDER.
+# KuaiRand-Pure from its raw files, split by date: data.path=FOLDER/log, with the two side tables beside it.
 defaults:
   - override /data: table
   - override /embedding_optimizer: adam
@@ -11,6 +11,13 @@ expected_data:
   categorical_features: 20
   dense_features: 0
 data:
+  time: time_ms
+  time_zone: Asia/Shanghai
+  valid_from: 2022-05-05
+  test_from: 2022-05-07
+  join:
+    users: {path: '${beside:${data.path},users.csv.gz}', key: user_id}
+    videos: {path: '${beside:${data.path},videos.csv.gz}', key: video_id}
   categorical: [user_id, video_id, tab, author_id, video_type, upload_type, music_type, tag, user_active_degree,
                 is_live_streamer, is_video_author, follow_user_num_range, fans_user_num_range, friend_user_num_range,
                 register_days_range, onehot_feat0, onehot_feat1, onehot_feat2, onehot_feat4]

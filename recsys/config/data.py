@@ -21,6 +21,7 @@ CRITEO_DENSE, CRITEO_CATEGORICAL = 13, 26
 
 TableSizes = Annotated[tuple[TableSize, ...], Field(min_length=1), OneOrMore]
 BagLengths = Annotated[tuple[BagLength, ...], Field(min_length=1), OneOrMore]
+HistoryLength = Annotated[CountOrZero, Field(le=1024)]
 CacheFolder = Annotated[Text, execution("Where generated and encoded data is kept.")]
 
 
@@ -51,6 +52,7 @@ class Synthetic(Source):
     ids_per_row: Annotated[BagLengths, mathematics("Ids in a row: one number, or one per feature.")] = (1,)
     categorical_features: Annotated[Count | None, mathematics("How many; null: as many as `table_sizes`.")] = None
     dense_features: Annotated[CountOrZero, mathematics("How many numeric features.")] = CRITEO_DENSE
+    history_length: Annotated[HistoryLength, mathematics("Adds a history of C1, of up to this many ids.")] = 0
     skew: Annotated[NonNegative, mathematics("Zipf exponent of the ids; 0 is uniform.", le=10)] = 1.0
     missing_rate: Annotated[Fraction, mathematics("Share of values that are missing.")] = 0.05
     task_correlation: Annotated[float, mathematics("Of the rules of `tasks` with the click's.", ge=-1, le=1)] = 0.7
@@ -74,6 +76,7 @@ class ExpectedData(Section):
     ids_per_row: Annotated[BagLengths, execution("Ids in a row: one number, or one per feature.")] = (1,)
     categorical_features: Annotated[Count | None, execution("How many; null: as many as `table_sizes`.")] = None
     dense_features: Annotated[CountOrZero, execution("How many numeric features.")] = CRITEO_DENSE
+    history_length: Annotated[HistoryLength, execution("Of a history of the first feature; 0: none.")] = 0
 
     def shapes(self) -> list[tuple[int, int]]:
         return _shapes(self, "expected_data")

@@ -25,7 +25,7 @@ class Engine:
 
     def frames(self, query: str, rows: int = 1 << 18) -> Iterator[pl.DataFrame]:
         """Yields the result in order, as one empty frame if it has no rows."""
-        reader, is_empty = self._connection.execute(query).to_arrow_reader(rows), True
+        reader, is_empty = self._connection.sql(query).to_arrow_reader(rows), True
         for batch in reader:
             is_empty = False
             yield pl.DataFrame(batch)
@@ -44,7 +44,6 @@ def open_engine(spill: Path, memory: str = "1GB", threads: int | None = None) ->
     options: dict[str, Any] = {
         "memory_limit": memory,
         "temp_directory": str(spill),
-        "preserve_insertion_order": False,
         "autoinstall_known_extensions": False,
     }
     try:

@@ -15,7 +15,7 @@ from recsys.data.encoding import Label
 from recsys.data.multi_hot import Expansion
 from recsys.data.schema import Schema
 from recsys.data.splits import Splits
-from recsys.data.synthetic import open_synthetic
+from recsys.data.synthetic import described_schema, open_synthetic
 from recsys.errors import RecsysError
 
 
@@ -49,6 +49,6 @@ def data_shape(run: Settings, say: Callable[[str], None], encoding_in: Path | No
     """Returns the schema and the number of training rows. It generates nothing, and without a path it reads nothing."""
     described = run.data if isinstance(run.data, Synthetic) else None if run.data.path else run.expected_data
     if described:
-        return Schema.numbered(described.dense_features, [*described.shapes()]), described.rows
+        return described_schema(described), described.rows
     data = open_data(run.data, say, encoding_in, run.tasks)
     return data.schema, data.datasets["train"].rows

@@ -2,7 +2,8 @@
 
 The true logit is a bias plus three parts: an effect of each id, an effect of each numeric feature, and crosses, which
 multiply the hidden factors of two features. Factors have mean zero, so no sum of single effects can stand in for a
-cross. Only a feature's most frequent ids have an effect, and only the first id of a bag.
+cross. Only a feature's most frequent ids have an effect, and only the first id of a bag. A history adds a fourth part:
+whether it holds the row's own id of the first feature.
 """
 
 import dataclasses
@@ -14,19 +15,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys.config.data import Synthetic
+from recsys.config.data import ExpectedData, Synthetic
 from recsys.config.tasks import TaskSettings
 from recsys.data import cache
 from recsys.data.batch import Batch
 from recsys.data.dataset import Dataset
 from recsys.data.encoding import Encoding, Label, NumberCode
 from recsys.data.layouts.sok import Metadata, create_folder, open_folders, write_rows
-from recsys.data.schema import Schema
+from recsys.data.schema import Feature, Schema
 from recsys.data.splits import Splits
 from recsys.data.synthetic_tasks import BIAS, draw_labels
 from recsys.randomness import generator
 
 _ID_STD, _DENSE_STD, _CROSS_STD = 0.8, 0.6, 1.8  # of the three parts
+_HISTORY_STD = 1.0
 _CROSSES = 3
 _IDS_WITH_EFFECT = 64
 _CHUNK_IDS = 1 << 21
@@ -39,7 +41,7 @@ def open_synthetic(settings: Synthetic, say: Callable[[str], None], tasks: Mappi
     def build(folder: Path) -> cache.Built:
         say(f"Generating {sum(counts.values()):,} rows ...")
         log = _ClickLog(settings, tasks)
-        metadata = Metadata.of_encoded(log.schema, tasks=list(tasks))
+        metadata = Metadata.of_encoded(log.schema, bool(settings.history_length), tasks=list(tasks))
         cache.require_disk(folder, metadata.row_bytes * sum(counts.values()))
         for split, count in counts.items():
             create_folder(folder / split, metadata)
@@ -47,7 +49,8 @@ def open_synthetic(settings: Synthetic, say: Callable[[str], None], tasks: Mappi
                 write_rows(folder / split, metadata, first, rows)
         return cache.Built(cache.digest_files(sorted(folder.glob("*/*.bin"))))
 
-    inputs = settings.model_dump(exclude={"cache_dir", "shuffle", "task_correlation"})
+    inputs = settings.model_dump(exclude={"cache_dir", "shuffle", "task_correlation", "history_length"})
+    inputs |= {"history_length": settings.history_length} if settings.history_length else {}
     if tasks:
         inputs["tasks"] = [settings.task_correlation, *map(dataclasses.asdict, Label.of(tasks))]
     prepared = cache.prepare(settings.cache_dir, "synthetic", inputs, build, say)
@@ -59,6 +62,13 @@ def open_synthetic(settings: Synthetic, say: Callable[[str], None], tasks: Mappi
         Encoding("synthetic", datasets["train"].schema, numbers=(NumberCode(),) * settings.dense_features),
         true_logits={split: prepared.folder / f"{split}.logits" for split in counts},
     )
+
+
+def described_schema(data: Synthetic | ExpectedData) -> Schema:
+    schema = Schema.numbered(data.dense_features, [*data.shapes()])
+    first = schema.features[0]
+    history = Feature("history", first.size, data.history_length, shares=first.name, history="history")
+    return dataclasses.replace(schema, features=(*schema.features, history)) if data.history_length else schema
 
 
 def zipf_ranks(random: np.random.RandomState, size: int, skew: float, count: int) -> NDArray[np.int64]:
@@ -115,7 +125,7 @@ class _ClickLog:
     def __init__(self, settings: Synthetic, tasks: Mapping[str, TaskSettings]) -> None:
         self._tasks = tasks
         shapes = settings.shapes()
-        self.schema = Schema.numbered(settings.dense_features, [*shapes])
+        self.schema = described_schema(settings)
         self._settings = settings
         self._features = [_GeneratedFeature(settings, index, *shape) for index, shape in enumerate(shapes)]
         self._dense_signs = generator(settings.seed, "dense").choice([-1, 1], settings.dense_features)
@@ -141,7 +151,12 @@ class _ClickLog:
         dense_effects = (dense - 1.25) / 0.9 * self._dense_signs
 
         logits = np.full(rows, BIAS)
-        parts = (_ID_STD, effects), (_DENSE_STD, dense_effects), (_CROSS_STD, crosses)
+        parts = [(_ID_STD, effects), (_DENSE_STD, dense_effects), (_CROSS_STD, crosses)]
+        if length := self._settings.history_length:
+            history = self._features[0].draw(random, rows * length)[0][:, 0].reshape(rows, length)
+            history[np.arange(length) < random.randint(length + 1, size=(rows, 1))] = -1
+            parts.append((_HISTORY_STD, 2.0 * (history == ids[0][:, :1]).any(axis=1, keepdims=True) - 1))
+            ids = (*ids, history)
         for std, terms in parts:
             logits += std * terms.sum(axis=1) / math.sqrt(terms.shape[1] or 1)
         labels: NDArray[Any] = random.logistic(size=rows) < logits

@@ -41,7 +41,8 @@ def _add_inputs(model: Model, width: int, pooling: Pooling, reader: Callable[[],
     if not aligned:
         raise RecsysError(
             f"model={type(model).__name__.lower()} reads histories, and the data has none; with data=table, add one "
-            "under data.histories, or say whose table a bag shares, in data.features.NAME.shares"
+            "under data.histories, or name the table that a bag shares in data.features.NAME.shares; with "
+            "data=synthetic, set data.history_length"
         )
     model.embed(width, pooling, features=[one.name for one in model.schema.features if not one.history], project=False)
     for name, tables in aligned.items():
@@ -81,7 +82,7 @@ class DIN(Model):
 
 
 class BST(Model):
-    """Behavior Sequence Transformer: an MLP with leaky ReLUs over x₀, with each history transformed (arXiv 1905.06874)."""
+    """Behavior Sequence Transformer: an MLP with leaky ReLUs over x₀ and transformed histories (arXiv 1905.06874)."""
 
     def __init__(
         self,

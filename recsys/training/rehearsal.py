@@ -8,8 +8,8 @@ from recsys.config.data import Synthetic
 from recsys.config.optimizer import OptimizerSettings
 from recsys.config.run import Settings
 from recsys.config.schedule import Constant, Plateau, ScheduleSettings
+from recsys.data.schema import MOST_PADDED
 from recsys.data.sources import data_shape
-from recsys.errors import RecsysError
 from recsys.runtime.gpus import find_gpus
 
 MOST_TABLE_ROWS, MOST_BATCH_ROWS, MOST_STEPS, SCORED_ROWS = 10_000, 1024, 60, 8192
@@ -25,8 +25,7 @@ def resolve(settings: Settings, say: Callable[[str], None]) -> tuple[Settings, s
         return settings.replace(rehearsal=False), None
     trainer = settings.trainer
     schema, rows = data_shape(settings, say)
-    if any(feature.history for feature in schema.features):
-        raise RecsysError("rehearsal: generated rows have no histories; try the real rows, with trainer.max_steps=60")
+    features = [feature for feature in schema.features if not feature.history]
     batch = min(trainer.global_batch_size, MOST_BATCH_ROWS)
     real_steps = trainer.total_steps(rows)
     steps = min(real_steps, MOST_STEPS)
@@ -34,8 +33,9 @@ def resolve(settings: Settings, say: Callable[[str], None]) -> tuple[Settings, s
         rows=min(rows, MOST_STEPS * batch),
         valid_rows=SCORED_ROWS,
         test_rows=SCORED_ROWS,
-        table_sizes=tuple(min(feature.size or MOST_TABLE_ROWS, MOST_TABLE_ROWS) for feature in schema.features),
-        ids_per_row=tuple(schema.bag_lengths.values()),
+        table_sizes=tuple(min(feature.size or MOST_TABLE_ROWS, MOST_TABLE_ROWS) for feature in features),
+        ids_per_row=tuple(min(one.length, MOST_PADDED) if one.jagged else one.length for one in features),
+        history_length=min(max(feature.length * bool(feature.history) for feature in schema.features), 1024),
         dense_features=schema.dense_features,
         cache_dir=getattr(settings.data, "cache_dir", Synthetic.model_fields["cache_dir"].default),
     )

@@ -48,20 +48,22 @@ def write_text(path: Path, rows: int, distinct: bool) -> None:
         os.fsync(file.fileno())
 
 
+def timed_with_peak(command: list[str]) -> tuple[float, int]:
+    """Returns seconds and bytes. A child's peak starts at its parent's size, so a small process stands between."""
+    report = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
+    report += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    started = time.perf_counter()
+    peak = subprocess.check_output([sys.executable, "-c", report, *command])
+    return time.perf_counter() - started, 1024 * int(peak)
+
+
 def time_preparation(folder: Path, rows: int, distinct: bool) -> None:
     text, cache = folder / "log.tsv", folder / "cache"
     write_text(text, rows, distinct)
     for name, overrides in ENCODINGS.items():
         command = [sys.executable, "-m", "recsys", "prepare", "data=criteo_tsv", f"data.path={text}"]
-        # A child's peak starts at its parent's size, so a small process stands between.
-        report = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL); "
-        report += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-        started = time.perf_counter()
-        peak = subprocess.check_output([sys.executable, "-c", report, *command, f"data.cache_dir={cache}", *overrides])
-        seconds = time.perf_counter() - started
-        print(
-            f"{rows:>12,} rows  {name:<11}{rows / seconds:>10,.0f} rows/s  peak {int(peak) / 2**20:.2f} GiB", flush=True
-        )
+        seconds, peak = timed_with_peak([*command, f"data.cache_dir={cache}", *overrides])
+        print(f"{rows:>12,} rows  {name:<11}{rows / seconds:>10,.0f} rows/s  peak {peak / 2**30:.2f} GiB", flush=True)
         shutil.rmtree(cache)
     text.unlink()
 

@@ -128,9 +128,7 @@ def _check_events(
     for name in partitions[-1]:
         is_part = len({own.get(name) for own in partitions}) > 1 or first.path.parent.name.startswith(f"{name}=")
         if is_part and name.casefold() not in known and name not in first.names and not whole.time:
-            warn(
-                f"{first.path.parent} looks like a partition; {name} is read only where a key names it"
-            )
+            warn(f"{first.path.parent} looks like a partition; {name} is read only where a key names it")
     for join in (join for join in whole.joins if not join.columns):
         warn(f"data.join.{join.name} adds no column that is read")
     if whole.time:
