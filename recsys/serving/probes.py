@@ -1,5 +1,6 @@
 """Raw rows on which an export is compared with `predict`."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -97,6 +98,8 @@ def _of_binary(trained: Trained) -> Probes:
     numbers = random.randint(5, size=(len(encoding.numbers), ROWS)).astype(np.float64)
     numbers[:, 0] = np.nan
     keyed = {table.name: table for table in checkpoint.manifest.tables if table.keyed and table.rows}
+    if events := [one.name for one in encoding.schema.features if one.of_bags]:
+        raise RecsysError(f"{events[0]} is a history of bags, which only a run on the raw log can export")
     ids = {}
     for feature in encoding.schema.features:
         ids[feature.name] = drawn = random.randint(feature.size or 2**32, size=(ROWS, feature.length), dtype=np.int64)
@@ -107,4 +110,6 @@ def _of_binary(trained: Trained) -> Probes:
     rows = Batch(labels=np.zeros(ROWS, np.float32), dense=dense.reshape(-1, ROWS).T, ids=np.hstack(list(ids.values())))
     raw = dict(zip(number_columns(encoding), numbers.tolist(), strict=True))
     raw |= {name: (values if values.shape[1] > 1 else values[:, 0]).tolist() for name, values in ids.items()}
-    return Probes(raw, inputs.Input(encoding.schema, lambda: iter([inputs.InputChunk(rows)])), "drawn rows")
+    padded = tuple(dataclasses.replace(one, jagged=False) for one in encoding.schema.features)
+    schema = dataclasses.replace(encoding.schema, features=padded)
+    return Probes(raw, inputs.Input(schema, lambda: iter([inputs.InputChunk(rows)])), "drawn rows")

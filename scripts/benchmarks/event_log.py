@@ -26,9 +26,8 @@ def write_side_tables(folder: Path, users: int, items: int, categories: int) -> 
 def keys(folder: Path, length: int) -> list[str]:
     """Returns the overrides that read it, with a history of items."""
     return [
-        *(
-            f"data=table data.path={folder}/log data.cache_dir={folder}/cache data.label=click data.time=time_ms".split()
-        ),
+        *("data=table", f"data.path={folder}/log", f"data.cache_dir={folder}/cache"),
+        *("data.label=click", "data.time=time_ms"),
         *("data.split=time", "data.categorical=[user_id,item_id,city,category]", "data.dense=[age,price]"),
         *(f"+data.join.{name}s={{path:{folder}/{name}s.csv,key:{name}_id}}" for name in ("user", "item")),
         f"+data.histories.seen={{of:item_id,by:user_id,keep_last:{length}}}",

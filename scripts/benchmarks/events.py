@@ -111,7 +111,7 @@ def din(folder: Path, options: argparse.Namespace) -> None:
 def learning(folder: Path, options: argparse.Namespace) -> None:
     logits = event_log.write_planted(folder, max(1, min(options.rows, 400_000) // 100), 100, 20)
     keys = [*event_log.keys(folder, 20), "+data.histories.kinds={of:category,by:user_id,keep_last:20}"]
-    keys += "trainer.epochs=4 trainer.global_batch_size=512 optimizer.lr=0.003 embedding.initial_scale=0.05".split()
+    keys += ["trainer.epochs=4", "trainer.global_batch_size=512", "optimizer.lr=0.003", "embedding.initial_scale=0.05"]
     for model in ("din", "bst", "dcnv2", "mlp"):
         job, data = _started([*keys, f"model={model}", "model.top_hidden=[200,80]", *options.overrides], folder / model)
         labels, result = data.datasets["test"].labelled(np.float32).labels, job.run()

@@ -15,10 +15,16 @@ from recsys.data.reading import streams
 from tests.events.logs import keys_by_number, prepared, write_csv
 from tests.toys import all_rows, command, saved_weights
 
-KEYS = (
-    "data=table data.path=rows.csv data.label=click data.dense=[number] data.categorical=[item,bag] "
-    "+data.features.bag.separator='|' tracking.mlflow=false trainer.global_batch_size=32"
-).split()
+KEYS = [
+    "data=table",
+    "data.path=rows.csv",
+    "data.label=click",
+    "data.dense=[number]",
+    "data.categorical=[item,bag]",
+    "+data.features.bag.separator='|'",
+    "tracking.mlflow=false",
+    "trainer.global_batch_size=32",
+]
 
 
 def write_rows(longest=300, rows=200):

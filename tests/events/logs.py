@@ -12,11 +12,19 @@ from recsys.data.sources import open_data
 from tests.toys import all_rows
 
 START = 1_700_000_000
-BASE = (
-    "data=table data.path=log data.label=click data.time=time data.split=time data.dense=[number] "
-    "data.categorical=[user,item,kind,tags,city] +data.features.tags.separator=';' tracking.mlflow=false "
-    "+data.join.items={path:items.csv,key:item} +data.join.users={path:users.csv,key:user}"
-).split()
+BASE = [
+    "data=table",
+    "data.path=log",
+    "data.label=click",
+    "data.time=time",
+    "data.split=time",
+    "data.dense=[number]",
+    "data.categorical=[user,item,kind,tags,city]",
+    "+data.features.tags.separator=';'",
+    "tracking.mlflow=false",
+    "+data.join.items={path:items.csv,key:item}",
+    "+data.join.users={path:users.csv,key:user}",
+]
 HISTORIES = [
     "+data.histories.seen={of:item,by:user,keep_last:4}",
     "+data.histories.kinds={of:kind,by:user,keep_last:4}",

@@ -13,7 +13,14 @@ from recsys.data.columns import Clock
 from recsys.data.reading.times import calendar, parse_times
 from tests.events.logs import START, as_keys, keys_by_number, made_up, prepared, write_csv
 
-KEYS = "data=table data.path=log data.label=click data.time=time data.dense=[number] data.categorical=[user]".split()
+KEYS = [
+    "data=table",
+    "data.path=log",
+    "data.label=click",
+    "data.time=time",
+    "data.dense=[number]",
+    "data.categorical=[user]",
+]
 BERLIN = zoneinfo.ZoneInfo("Europe/Berlin")
 FORMS = {
     "seconds": (lambda at: f"{at.timestamp():.0f}", None),
@@ -125,7 +132,8 @@ def write_partitions():
 def test_a_partition_is_a_column_wherever_a_key_names_it():
     write_partitions()
     Path("sites.csv").write_text("site,city\na/b,Oslo\n")
-    keys = "data.time=date data.valid_from=2022-04-26 +data.join.sites={path:sites.csv,key:site} data.categorical=[site,city]"
+    keys = "data.time=date data.valid_from=2022-04-26 +data.join.sites={path:sites.csv,key:site} "
+    keys += "data.categorical=[site,city]"
     rows = keys_by_number(prepared(*KEYS, *keys.split())[0])
     assert [rows[number]["split"] for number in (7, 8)] == ["train", "valid"]
     wanted = as_keys(

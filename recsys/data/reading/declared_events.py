@@ -95,7 +95,7 @@ def with_events(columns: Columns, settings: Table, histories: Sequence[History],
             raise RecsysError(f"data.join.{name}.key: {key} comes from {suppliers[key.casefold()]}; list that first")
         supplied = tuple(column for column in needed if suppliers.get(column.casefold()) == name)
         joins.append(Join(name, own.key, own.right_key or own.key, supplied))
-    roles = {name: "label" for name in columns.label_names} | {
+    roles = dict.fromkeys(columns.label_names, "label") | {
         columns.weight or "": "weight",
         columns.offset or "": "offset",
     }
