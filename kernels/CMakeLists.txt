@@ -13,8 +13,8 @@ if(RECSYS_CORE_TESTS)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-add_library(core STATIC optimizer.cc cpu/dense.cc cpu/dispatch.cc cpu/key_directory.cc cpu/key_index.cc cpu/norm.cc
-            cpu/pages.cc cpu/route.cc cpu/table.cc cpu/table_set.cc cpu/threads.cc)
+add_library(core STATIC optimizer.cc cpu/attention.cc cpu/dense.cc cpu/dispatch.cc cpu/key_directory.cc cpu/key_index.cc
+            cpu/norm.cc cpu/pages.cc cpu/route.cc cpu/table.cc cpu/table_set.cc cpu/threads.cc)
 
 function(add_loops name)
   add_library(${name} OBJECT cpu/loops.cc)
@@ -52,7 +52,8 @@ if(failed)
 endif()
 list(POP_FRONT tensorflow tensorflow_include tensorflow_lib)
 
-add_library(recsys_ops MODULE ops/dense_ops.cc ops/device_ops.cc ops/norm_ops.cc ops/row_ops.cc ops/table_ops.cc)
+add_library(recsys_ops MODULE ops/attention_ops.cc ops/dense_ops.cc ops/device_ops.cc ops/norm_ops.cc ops/row_ops.cc
+            ops/table_ops.cc)
 target_include_directories(recsys_ops SYSTEM PRIVATE ${tensorflow_include})
 target_compile_definitions(core PUBLIC ${tensorflow})
 target_compile_options(recsys_ops PRIVATE -O1)

@@ -1,4 +1,5 @@
 // Compiled once per instruction set, with RECSYS_LOOPS and RECSYS_LOOPS_NAME naming the build.
+#include "cpu/attention_loops.h"
 #include "cpu/dot_loops.h"
 #include "cpu/norm_loops.h"
 #include "cpu/pool_loops.h"
@@ -7,6 +8,7 @@
 namespace recsys {
 
 extern const Loops RECSYS_LOOPS = {RECSYS_LOOPS_NAME, Pool, Tally, SquaredNorm, Update, UpdateDense, Dot, DotGradient,
-                                   NormMoments, Normalize, NormGradientSums, NormGradient};
+                                   NormMoments, Normalize, NormGradientSums, NormGradient,
+                                   AttentionInputs, Attend, AttentionGradientSums, AttentionGradient};
 
 }  // namespace recsys

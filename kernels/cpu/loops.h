@@ -96,6 +96,28 @@ struct Dropping {
   float rate, gain;   // what is kept is multiplied by `gain`
 };
 
+// Rows [first, end) of DIN's attention; cpu/attention.h has the formulas. A loop reads what it needs.
+struct AttentionTask {
+  int64_t first, end;
+  int length, width, hidden;  // `hidden` is a multiple of 8
+  const float* history;       // [rows, length, width]
+  const float* mask;          // [rows, length]
+  const float* query;         // [rows, width]
+  const float* kernels;       // [2, width, hidden]
+  const float* x;             // [rows, length, hidden]
+  const float* curve;         // [5, hidden]: mean, inverse, a, c and d
+  const float* upstream;      // [rows, width]
+};
+
+struct AttentionGradients {
+  const float *weights, *of_weights;  // [rows, length]
+  const float* shared;                // [2, hidden]: offset and slope
+  const float* turned;                // the kernels, as [2, hidden, width]
+  float *history, *query, *base;
+  float* kernels;  // is added to
+  float* scratch;  // (length + 2 * width) * hidden floats
+};
+
 struct Loops {
   const char* name;
   void (*pool)(const PoolTask&);
@@ -109,6 +131,10 @@ struct Loops {
   void (*normalize)(const NormTask&, const float* shift, const Dropping&, float* out);
   void (*norm_gradient_sums)(const NormTask&, float* sums);
   void (*norm_gradient)(const NormTask&, const float* offset, const float* slope, float* out);
+  void (*attention_inputs)(const AttentionTask&, const float* base, float* scratch, float* x, double* sums);
+  void (*attend)(const AttentionTask&, float bias, float* weights, float* out);
+  void (*attention_gradient_sums)(const AttentionTask&, float* of_weights, float* sums);
+  void (*attention_gradient)(const AttentionTask&, const AttentionGradients&);
 };
 
 // Every build that this processor can run, the fastest first.

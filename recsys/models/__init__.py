@@ -1,7 +1,7 @@
 """Blocks, and the models made of them."""
 
 from recsys.data.schema import Feature, Schema
-from recsys.models.attention import SequenceTransformer, TargetAttention
+from recsys.models.attention import TargetAttention
 from recsys.models.block import Block, Context
 from recsys.models.cross import MatrixCross, MixedCross, VectorCross
 from recsys.models.dcn import DCN, DCNv2
@@ -17,6 +17,7 @@ from recsys.models.model import Model
 from recsys.models.multitask import PLE, MMoE, SharedBottom
 from recsys.models.norm import BatchNorm
 from recsys.models.sequential import BST, DIN
+from recsys.models.transformer import SequenceTransformer
 
 __all__ = [
     "BST",

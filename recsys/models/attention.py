@@ -1,21 +1,14 @@
-"""Blocks that read a history, [rows, length, width], with its mask and the candidate's vector."""
+"""The attention with which DIN reads a history, [rows, length, width]."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 import tensorflow as tf
 
-from recsys.errors import RecsysError
 from recsys.models.block import Block, Context
 from recsys.models.dice import Dice
-from recsys.models.dropout import Dropout
 from recsys.models.layers import Dense
-
-
-class LeakyRelu(Block):
-    def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        return tf.nn.leaky_relu(x, 0.01)
+from recsys.runtime import kernels
 
 
 class Sigmoid(Block):
@@ -40,75 +33,56 @@ class TargetAttention(Block):
 
     def call(self, history: tf.Tensor, mask: tf.Tensor, query: tf.Tensor, *, context: Context) -> tf.Tensor:
         of_query, of_key, of_difference, of_product = tf.split(self.kernel, 4)
-        folded = of_key - of_difference + query[:, :, None] * of_product
-        x = tf.matmul(history, folded) + (tf.matmul(query, of_query + of_difference) + self.bias)[:, None]
-        x = tf.reshape(x, [-1, self._first_width])
-        by_event = dataclasses.replace(context, mask=tf.reshape(mask * context.mask[:, None], [-1]))
+        base, mask = tf.matmul(query, of_query + of_difference) + self.bias, mask * context.mask[:, None]
+        is_usual = len(self.layers) == 1 and type(self.activations[0]) in (Dice, Sigmoid)
+        # The stock ops of the first call build the layers.
+        if is_usual and self.layers[0].variables() and not context.stock_ops and kernels.fused_op("attention"):
+            return self._fused(history, mask, query, tf.stack([of_key - of_difference, of_product]), base, context)
+        x = tf.matmul(history, of_key - of_difference + query[:, :, None] * of_product) + base[:, None]
+        x, by_event = tf.reshape(x, [-1, self._first_width]), dataclasses.replace(context, mask=tf.reshape(mask, [-1]))
         for activation, layer in zip(self.activations, self.layers, strict=True):
             x = layer(activation(x, context=by_event), context=by_event)
         weights = tf.reshape(x, [-1, 1, history.shape[1]]) * mask[:, None]
         return tf.matmul(weights, history)[:, 0]
 
+    def _fused(
+        self, history: tf.Tensor, mask: tf.Tensor, query: tf.Tensor, pair: tf.Tensor, base: tf.Tensor, context: Context
+    ) -> tf.Tensor:
+        """kernels/cpu/attention.h has the formulas. Stock ops pass over the events some fifty times, and ours four."""
+        ops, width, (last,), (activation,) = kernels.ops(), self._first_width, self.layers, self.activations
+        dice, out = activation if isinstance(activation, Dice) else None, last.kernel[:, 0]
+        terms = [out * dice.alpha, out * (1 - dice.alpha), 0 * out] if dice else [0 * out, 0 * out, out]
 
-class _LayerNorm(Block):
-    def build(self, *widths: int) -> None:
-        self.scale, self.shift = tf.Variable(tf.ones(widths)), tf.Variable(tf.zeros(widths))
+        def padded(values: tf.Tensor) -> tf.Tensor:
+            return tf.pad(values, [*[[0, 0]] * (values.shape.rank - 1), [0, -width % 8]])
 
-    def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        centred = x - tf.reduce_mean(x, axis=1, keepdims=True)
-        variance = tf.reduce_mean(tf.square(centred), axis=1, keepdims=True)
-        return centred * tf.math.rsqrt(variance + 1e-5) * self.scale + self.shift
+        inputs = history, query, padded(pair), padded(base)
+        x, sums = ops.recsys_attention_inputs(tf.stop_gradient(history), mask, *map(tf.stop_gradient, inputs[1:]))
+        statistics, events = [tf.zeros([width]), tf.ones([width])], None
+        if dice and context.training:
+            sums, events = context.all_reduce([tf.ensure_shape(sums[:, :width], [2, width]), tf.reduce_sum(mask)])
+            mean = sums[0] / tf.cast(tf.maximum(events, 1), tf.float64)
+            squares, mean = tf.cast(tf.maximum(sums[1] - sums[0] * mean, 0), tf.float32), tf.cast(mean, tf.float32)
+            statistics = [mean, dice.observe(mean, squares, events)]
+        elif dice:
+            statistics = [dice.mean, tf.math.rsqrt(dice.variance + dice.epsilon)]
 
+        def fused(*tensors: tf.Tensor) -> tuple[tf.Tensor, object]:
+            history, query, pair, _, curve, bias = tensors
+            weights, result = ops.recsys_attention(history, mask, x, curve, bias)
 
-class _TransformerLayer(Block):
-    """S = norm(x + dropout(attention(x))), and then norm(S + dropout(feed-forward(S))), of [rows, places, width]."""
+            def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
+                given = history, mask, x, curve, upstream
+                of_weights, of_curve = ops.recsys_attention_gradient_sums(*given)
+                of_curve, shared = tf.ensure_shape(of_curve, curve.shape), tf.zeros_like(curve[:2])
+                if events is not None:
+                    of_mean, of_inverse = tf.unstack(context.all_reduce([of_curve[:2]])[0] / tf.maximum(events, 1))
+                    shared = tf.stack([of_mean, -of_inverse * curve[1] * tf.square(curve[1])])
+                found = ops.recsys_attention_gradient(*given, query, pair, weights, of_weights, shared)
+                found = [*found, of_curve, tf.reduce_sum(of_weights)[None]]
+                return [tf.ensure_shape(own, tensor.shape) for own, tensor in zip(found, tensors, strict=True)]
 
-    def __init__(self, heads: int, dropout: float) -> None:
-        self._heads = heads
-        self.norms, self.dropouts = [_LayerNorm(), _LayerNorm()], [Dropout(dropout), Dropout(dropout)]
+            return tf.ensure_shape(result, query.shape), gradient
 
-    def build(self, *widths: int) -> None:
-        self._head_width = -(-widths[0] // self._heads)
-        self.projections = [Dense(self._heads * self._head_width, bias=False) for _ in range(3)]
-        self.mix, self.expand, self.contract = Dense(widths[0], bias=False), Dense(4 * widths[0]), Dense(widths[0])
-
-    def call(self, x: tf.Tensor, mask: tf.Tensor, *, context: Context) -> tf.Tensor:
-        places, width = x.shape[1:]
-        flat = tf.reshape(x, [-1, width])
-
-        def added(number: int, old: tf.Tensor, new: tf.Tensor) -> tf.Tensor:
-            kept = self.dropouts[number](tf.reshape(new, [-1, places * width]), context=context)
-            return self.norms[number](old + tf.reshape(kept, [-1, width]), context=context)
-
-        shape = [-1, places, self._heads, self._head_width]
-        queries, keys, values = (
-            tf.transpose(tf.reshape(layer(flat, context=context), shape), [0, 2, 1, 3]) for layer in self.projections
-        )
-        scores = tf.matmul(queries / math.sqrt(self._head_width), keys, transpose_b=True)
-        heads = tf.matmul(tf.nn.softmax(scores - 1e9 * (1 - mask[:, None, None])), values)
-        heads = tf.reshape(tf.transpose(heads, [0, 2, 1, 3]), [-1, self._heads * self._head_width])
-        flat = added(0, flat, self.mix(heads, context=context))
-        inner = tf.nn.leaky_relu(self.expand(flat, context=context), 0.01)
-        return tf.reshape(added(1, flat, self.contract(inner, context=context)), [-1, places, width])
-
-
-class SequenceTransformer(Block):
-    """Transformer layers over the events and then the candidate, each plus a learned vector for its place.
-
-    It gives all places side by side, with zeros for those that hold no event.
-    """
-
-    def __init__(self, layers: int, heads: int, dropout: float = 0.0) -> None:
-        self.layers = [_TransformerLayer(heads, dropout) for _ in range(layers)]
-
-    def build(self, *widths: int) -> None:
-        if widths[0] != widths[2]:
-            raise RecsysError(f"{self.path}: the events have the width {widths[0]}, and the candidate {widths[2]}")
-        self.places = self.random_weight("places", [widths[1] + 1, widths[0]], std=0.01)
-
-    def call(self, history: tf.Tensor, mask: tf.Tensor, query: tf.Tensor, *, context: Context) -> tf.Tensor:
-        x = tf.concat([history, query[:, None]], axis=1) + self.places
-        mask = tf.pad(mask, [[0, 0], [0, 1]], constant_values=1)
-        for layer in self.layers:
-            x = layer(x, mask, context=context)
-        return tf.reshape(x * mask[:, :, None], [-1, x.shape[1] * x.shape[2]])
+        curve = padded(tf.stack([*map(tf.stop_gradient, statistics), *terms]))
+        return tf.custom_gradient(fused)(*inputs, curve, tf.convert_to_tensor(last.bias))

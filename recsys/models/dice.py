@@ -24,12 +24,12 @@ class Dice(Block):
             mask = context.mask[None, :]
             total, rows = context.all_reduce([tf.matmul(mask, x)[0], tf.reduce_sum(mask)])
             centred = x - (mean := total / tf.maximum(rows, 1))
-            inverse = self._observe(mean, context.all_reduce([tf.matmul(mask, tf.square(centred))[0]])[0], rows)
+            inverse = self.observe(mean, context.all_reduce([tf.matmul(mask, tf.square(centred))[0]])[0], rows)
         else:
             centred, inverse = x - self.mean, tf.math.rsqrt(self.variance + self.epsilon)
         return x * (self.alpha + (1 - self.alpha) * tf.sigmoid(centred * inverse))
 
-    def _observe(self, mean: tf.Tensor, squares: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    def observe(self, mean: tf.Tensor, squares: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         """Moves the running means, given Σ(x − mean)². Returns 1 / √(variance + ε)."""
         momentum = tf.where(rows > 1, self.momentum, 0.0)
         self.mean.assign_add(momentum * (mean - self.mean))

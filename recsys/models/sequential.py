@@ -8,13 +8,14 @@ import tensorflow as tf
 from recsys.data.schema import Schema
 from recsys.embedding.spec import Pooling
 from recsys.errors import RecsysError
-from recsys.models.attention import LeakyRelu, SequenceTransformer, Sigmoid, TargetAttention
+from recsys.models.attention import Sigmoid, TargetAttention
 from recsys.models.block import Block, Context
 from recsys.models.dice import Dice
 from recsys.models.dropout import Dropout
 from recsys.models.layers import Concatenate, Dense
 from recsys.models.model import Model
 from recsys.models.norm import BatchNorm
+from recsys.models.transformer import LeakyRelu, SequenceTransformer
 
 _ACTIVATIONS: dict[str, type[Block]] = {"dice": Dice, "sigmoid": Sigmoid}
 
