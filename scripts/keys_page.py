@@ -7,8 +7,7 @@ import yaml
 
 from recsys.config.commands import COMMAND_KEYS
 from recsys.config.data import ExpectedData
-from recsys.config.features import FeatureSettings
-from recsys.config.options import CONF, OPTIONS, defaults
+from recsys.config.options import CONF, ENTRIES, OPTIONS, defaults
 from recsys.config.reference import documented_keys
 from recsys.config.run import Settings
 from recsys.config.section import Section
@@ -57,9 +56,10 @@ def main() -> None:
         listed = {name: rows(f"{group}.", cls, defaults(cls) | shipped(group, name)) for name, cls in options.items()}
         print_table(group, {name: list(found) for name, found in listed.items()})
         if group == "data":
-            own = rows("data.features.NAME.", FeatureSettings, defaults(FeatureSettings))
-            print_table("data.features", {"": list(own)})
-            print(f"\n{FeatureSettings.__doc__}")
+            for name in (name for name in ENTRIES if name.startswith("data.")):
+                section = ENTRIES[name][0]
+                print_table(name, {"": list(rows(f"{name}.NAME.", section, defaults(section)))})
+                print(f"\n{section.__doc__}")
     commands = {name: list(rows("", section, defaults(section))) for name, section in COMMAND_KEYS.items()}
     print_table("evaluate, predict and export", {n: commands.pop(n) for n in ("evaluate", "predict", "export")})
     for name, listed in commands.items():

@@ -20,3 +20,11 @@ def test_the_systems_benchmark_runs_on_a_tiny_workload():
     done = subprocess.run(command, env=USER_ENVIRONMENT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert [line.split()[:2] for line in done.stdout.splitlines()[-2:]] == [["step", "sok"], ["step", "sok_small"]]
+
+
+def test_the_events_benchmark_runs_on_a_tiny_workload():
+    script = Path(__file__).parents[1] / "scripts/benchmarks/events.py"
+    command = [sys.executable, script, "--measures", "prepare", "bags", "--rows=2000", "--rounds=2"]
+    done = subprocess.run(command, env=USER_ENVIRONMENT, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert [line.split()[0] for line in done.stdout.splitlines()] == ["200", "2,000", "10", "10"]

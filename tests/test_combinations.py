@@ -7,6 +7,7 @@ import contextlib
 import functools
 import os
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -20,9 +21,9 @@ from tests.toys import as_text, click_table, command, curve, result_of, train_in
 
 SEED, DRAWS = int(os.environ.get("COMBINATIONS_SEED", 0)), int(os.environ.get("COMBINATIONS_DRAWS", 5))
 COMMON = (
-    "data=table data.path=clicks.csv data.label=click data.ignore=id data.dense=[price] data.valid_path=clicks.csv "
-    "data.test_path=clicks.csv trainer.global_batch_size=50 trainer.max_steps=8 trainer.eval_every_steps=4 "
-    "tracking.mlflow=false"
+    "data=table data.path=clicks.csv data.label=click data.ignore=[id,at] data.dense=[price] "
+    "data.valid_path=clicks.csv data.test_path=clicks.csv trainer.global_batch_size=50 trainer.max_steps=8 "
+    "trainer.eval_every_steps=4 tracking.mlflow=false"
 )
 
 
@@ -33,6 +34,10 @@ def options(group):
 HASH = "embedding.hash_tables=true"
 SEVERAL = (
     "+tasks.old={label:age,at_least:8,given:click} +tasks.click.label=click +tasks.age={label:age,kind:regression}"
+)
+LOG = (
+    "data.time=at data.time_features=[hour] +data.join.users={path:users.csv,key:user} data.vectors=[taste] "
+    "+data.histories.slots={of:'ad slot',by:user,keep_last:3} +data.histories.liked={of:tags,by:user,where:click}"
 )
 AXES = {
     "model": options("model"),
@@ -52,6 +57,7 @@ AXES = {
     "dense ops": ["", "", "trainer.fused_ops=true", "trainer.fused_ops=false"],
     "reading": ["", "+data.features.user.missing_values=[7]", "+data.features.tags.keep_first=2"],
     "tasks": ["", "", "+tasks.click.label=click", SEVERAL],
+    "events": ["", LOG, f"{LOG} +data.features.tags.embedding_dim=3"],
     "resume": ["no", "under the same strategy", "from one process"],
 }
 # What the manual says cannot go together, and what the refusal must name.
@@ -62,8 +68,10 @@ CONFLICTS = [
     (f"strategy=pipeline {SEVERAL}", "strategy=pipeline works with one binary task"),
     ("strategy=pipeline trainer.xla=true", "strategy=pipeline does not work with trainer.xla"),
     ("strategy=pipeline model.batch_norm=true", "model.batch_norm needs the whole batch"),
+    ("strategy=pipeline model=din", "model=din needs the whole batch"),
     ("strategy=pipeline model=logistic", "strategy=pipeline has 2 stages, but Logistic"),
     ("strategy.workers=2 trainer.xla=true model.batch_norm=true", "trainer.xla cannot compile the all-reduce of"),
+    ("strategy.workers=2 trainer.xla=true model=din", "trainer.xla cannot compile the all-reduce of"),
 ]
 
 
@@ -73,10 +81,11 @@ def overrides_of(strategy, picks):
     sizes = {"embedding_dim": 4, "top_hidden": "[8,4]", "bottom_hidden": "[8]", "cross_layers": 1, "cross_rank": 2}
     sizes |= {"shared_hidden": "[8]", "expert_hidden": "[8,4]"}
     chosen = [text for axis, text in picks.items() if axis != "resume" and (axis != "layers" or "dropout" in keys)]
+    chosen += [LOG] * (model in ("din", "bst") and not picks["events"])
     chosen += [f"model.{key}={value}" for key, value in sizes.items() if key in keys]
     chosen += [strategy, "strategy.workers=2" * (strategy != "strategy=single")]
     first_table = {"logistic": "weights.user", "dense_demo": "vectors"}.get(model, "user")
-    return " ".join(chosen).replace("FIRST", first_table).split()
+    return re.findall(r"(?:'[^']*'|\S)+", " ".join(chosen).replace("FIRST", first_table))
 
 
 def refusals_due(overrides):
@@ -108,7 +117,12 @@ DRAWN = draw()
 def trained(tmp_path_factory):
     """Trains all the draws of a strategy that should work, as NUMBER/whole and, stopped once, as NUMBER/parts."""
     root = tmp_path_factory.mktemp("combinations")
-    (root / "clicks.csv").write_text(as_text(click_table(230), ","))
+    rows = (
+        [*row, str(1_700_000_000 + number // 2 * 900) if number else "at"]
+        for number, row in enumerate(click_table(230))
+    )
+    (root / "clicks.csv").write_text(as_text(rows, ","))
+    (root / "users.csv").write_text("user,city,taste\n" + "".join(f"{i},c{i % 3},{i % 2} 0.5\n" for i in range(18)))
 
     @functools.cache
     def trained(strategy):
@@ -148,12 +162,11 @@ def test_a_combination_works_or_is_refused_by_name(trained, monkeypatch, number)
     monkeypatch.chdir(trained(strategy))
     whole = result_of(Path(str(number), "whole"))
     assert (whole["status"], whole["steps"], whole["test"]["rows"]) == ("finished", 8, 230)
-    served = command(
-        "evaluate", run_dir=f"{number}/whole", **({"split": "test"} if number % 2 else {"input": "clicks.csv"})
-    )
+    raw = {"input": "clicks.csv"} | ({"events": "clicks.csv"} if "data.time=at" in overrides else {})
+    served = command("evaluate", run_dir=f"{number}/whole", **({"split": "test"} if number % 2 else raw))
     assert served["logloss"] == pytest.approx(whole["test"]["logloss"], abs=1e-5)
     assert served.get("tasks", {}).keys() == whole["test"].get("tasks", {}).keys()
-    assert served["unseen"] == {"user": 0, "ad slot": 0, "tags": 0}
+    assert served["unseen"] == dict.fromkeys(["user", "ad slot", "tags", *served["unseen"]], 0)
     if picks["resume"] != "no":
         parts = result_of(Path(str(number), "parts"))
         assert (parts["status"], parts["steps"]) == ("finished", 8)

@@ -16,6 +16,7 @@ from recsys.composition import compose
 from recsys.config.commands import COMMAND_KEYS
 from recsys.config.options import CONF
 from tests.conftest import USER_ENVIRONMENT
+from tests.events import logs
 from tests.toys import ROOT, TOY_MODEL, as_text, click_table, command, composed, criteo_rows, result_of
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -30,6 +31,8 @@ def write_the_readers_files(page):
     """The data that the pages suppose, and the files that this one shows under their names."""
     Path("clicks.csv").write_text(as_text(click_table(1000), ","))
     Path("new.csv").write_text(as_text(click_table(300, seed=1), ","))
+    logs.write(*logs.made_up(rows=2000))
+    logs.write_csv("requests.csv", [{"time": 2 * logs.START, "user": "u1", "item": item} for item in range(3, 20)])
     Path("train.tsv").write_text(as_text(criteo_rows(300)))
     for text in blocks(page, "(?:yaml|python)"):
         if name := re.search(r"^# (\S+\.(?:py|yaml))$", text, re.MULTILINE):

@@ -7,16 +7,14 @@ from pydantic import BaseModel
 
 from recsys.config.commands import COMMAND_KEYS
 from recsys.config.data import ExpectedData
-from recsys.config.features import FeatureSettings
-from recsys.config.options import CONF, OPTIONS, defaults
+from recsys.config.options import CONF, ENTRIES, OPTIONS, defaults
 from recsys.config.reference import documented_keys
 from recsys.config.run import Settings
-from recsys.config.tasks import TaskSettings
 from recsys.usage import COMMANDS
 from tests.toys import ROOT
 
 METHODS = {
-    "Model": ["embed", "add", "add_table", "add_lookup"],
+    "Model": ["embed", "add", "add_table", "add_lookup", "add_sequence"],
     "Block": ["build", "random_weight"],
     "EmbeddingTables": ["lookup", "apply_gradients", "read", "write", "hash_counts"],
 }
@@ -35,8 +33,8 @@ def interface():
     for folder in sorted({path.parent for path in CONF.glob("*/**/*.yaml")} - {CONF / "hydra"}):
         yield f"options of {folder.relative_to(CONF)}", sorted(path.stem for path in folder.glob("*.yaml"))
 
-    sections = {"train": Settings, "expected_data": ExpectedData, "data.features": FeatureSettings, **COMMAND_KEYS}
-    sections["tasks"] = TaskSettings
+    sections = {"train": Settings, "expected_data": ExpectedData, **COMMAND_KEYS}
+    sections |= {name: section for name, (section, _) in ENTRIES.items()}
     for group, options in OPTIONS.items():
         sections |= {group if name == group else f"{group} {name}": cls for name, cls in options.items()}
     for name, section in sections.items():

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "checks.h"
+#include "cpu/attention.h"
 #include "cpu/dense.h"
 #include "cpu/norm.h"
 #include "cpu/table_set.h"
@@ -158,6 +159,42 @@ void LookupAndSgdMatchPlainLoops(const Loops& loops) {
   EXPECT(Near(norm, expected_norm));
 }
 
+// The same bags, once padded and once as offsets into values that lie in another order.
+void JaggedBagsMatchPaddedOnes(const Loops& loops) {
+  const Case c(false);
+  const int bags = Between(1, 3), length = Between(1, 9);
+  const auto pooling = static_cast<Pooling>(Between(0, 1));
+  std::vector<Lookup> lookups;
+  for (int bag = 0; bag < bags; ++bag) lookups.push_back({"f", 0, bag * length, length, pooling});
+  const Pool pool(3);
+  TableSet padded(c.specs, lookups, bags * length, {}, loops, pool.threads);
+  TableSet jagged(c.specs, {{"f", 0, 0, 2 * bags, pooling, true}}, 2 * bags, {}, loops, pool.threads);
+  const int64_t samples = SomeSamples();
+  std::vector<int64_t> ids(samples * bags * length, -1), spans(samples * bags * 2), values;
+  for (int64_t bag = samples * bags - 1; bag >= 0; --bag) {
+    spans[2 * bag] = values.size();
+    for (int j = 0, count = Between(0, length); j < count; ++j) {
+      values.push_back(ids[bag * length + j] = Between(0, c.keys - 1));
+    }
+    spans[2 * bag + 1] = values.size();
+  }
+  const auto gradients = RandomFloats(samples * padded.layout().width);
+  IdBatch<int64_t> batch{spans.data(), nullptr, samples, true, 1, values.data(), static_cast<int64_t>(values.size())};
+  const auto train = [&](TableSet& set, const IdBatch<int64_t>& own) {
+    std::vector<float> vectors(gradients.size());
+    set.Update(*set.Find(own, vectors.data(), pool.threads), gradients.data(), 1, 1.0f, 1.0f, pool.threads);
+    return vectors;
+  };
+  const auto expected = train(padded, {ids.data(), nullptr, samples, true, 1}), found = train(jagged, batch);
+  EXPECT(std::equal(found.begin(), found.end(), expected.begin(), Near));
+  Contents rows = ReadAll(padded.table(0));
+  for (const auto& [key, row] : c.specs[0].bfloat16 ? Contents{} : ReadAll(jagged.table(0))) {
+    EXPECT(rows.count(key) && std::equal(row.begin(), row.end(), rows[key].begin(), Near));
+  }
+  batch.value_count -= 1;
+  EXPECT(values.empty() || Refuses([&] { train(jagged, batch); }));
+}
+
 void ThreadsChangeNoBit(const Loops& loops) {
   const Case c(false);
   const auto rule = static_cast<Rule>(Between(0, 7));
@@ -287,6 +324,47 @@ void NormMatchesPlainLoops(const Loops& loops) {
   EXPECT(std::equal(sums.begin(), sums.end(), expected.begin() + 2 * width, Near));
 }
 
+// The gradients are checked against autodiff in tests/models/. Here they only have to stay within their arrays.
+void AttentionMatchesPlainLoops(const Loops& loops) {
+  const int64_t rows = Between(0, 40);
+  const int length = Between(1, 15), width = Between(1, 21), hidden = 8 * Between(1, 3);
+  const auto history = RandomFloats(rows * length * width), query = RandomFloats(rows * width);
+  const auto kernels = RandomFloats(2 * width * hidden), base = RandomFloats(rows * hidden);
+  const auto curve = RandomFloats(5 * hidden), upstream = RandomFloats(query.size());
+  std::vector<float> mask(rows * length), weights(mask), of_weights(mask), x(mask.size() * hidden, NAN), result(query);
+  for (float& one : mask) one = Between(0, 1);
+  std::vector<float> of_history(history), of_query(query), of_base(base), of_kernels(kernels), of_curve(curve);
+  std::vector<double> sums(2 * hidden), expected(query.size());
+  const Pool pool(2);
+  const Attention attention{{0, rows, length, width, hidden, history.data(), mask.data(), query.data(), kernels.data(),
+                             x.data(), curve.data(), upstream.data()},
+                            loops,
+                            pool.threads};
+  attention.Inputs(base.data(), x.data(), sums.data());
+  attention.Forward(0.5, weights.data(), result.data());
+  attention.GradientSums(of_weights.data(), of_curve.data());
+  attention.Backward({weights.data(), of_weights.data(), curve.data(), nullptr, of_history.data(), of_query.data(),
+                      of_base.data(), of_kernels.data(), nullptr});
+  for (int64_t at = 0; at < rows * length; ++at) {
+    const int64_t row = at / length;
+    double weight = 0.5;
+    for (int h = 0; h < hidden; ++h) {
+      double value = base[row * hidden + h];
+      for (int k = 0; k < width; ++k) {
+        const double folded = kernels[k * hidden + h] + query[row * width + k] * kernels[(width + k) * hidden + h];
+        value += history[at * width + k] * folded;
+      }
+      const double p = 1 / (1 + std::exp((curve[h] - value) * curve[hidden + h]));
+      weight += p * (curve[3 * hidden + h] * value + curve[4 * hidden + h]) + curve[2 * hidden + h] * value;
+    }
+    for (int k = 0; k < width; ++k) expected[row * width + k] += mask[at] * weight * history[at * width + k];
+  }
+  EXPECT(std::equal(result.begin(), result.end(), expected.begin(), Near));
+  for (const auto* gradient : {&of_history, &of_query, &of_base, &of_kernels, &of_curve}) {
+    EXPECT(std::all_of(gradient->begin(), gradient->end(), [](float one) { return std::isfinite(one); }));
+  }
+}
+
 void DenseAdagradMatchesAPlainLoop(const Loops& loops) {
   const int64_t count = Between(0, 1) ? Between(1, 40) : Between(32760, 32780);
   const auto before = RandomFloats(count), gradients = RandomFloats(count);
@@ -306,7 +384,7 @@ int main() {
   for (const Loops* loops : AvailableLoops()) {
     for (auto test : {LookupAndSgdMatchPlainLoops, ThreadsChangeNoBit, BadIdsAndRoutesAreRefused, KeyIndexMatchesAMap,
                       PagesKeepTheirContentsAsTheyGrow, DotMatchesPlainLoops, NormMatchesPlainLoops,
-                      DenseAdagradMatchesAPlainLoop}) {
+                      JaggedBagsMatchPaddedOnes, AttentionMatchesPlainLoops, DenseAdagradMatchesAPlainLoop}) {
       for (int seed = 0; seed < 40; ++seed) {
         engine.seed(seed);
         try {

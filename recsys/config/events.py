@@ -39,6 +39,8 @@ class JoinSettings(Section):
 
 
 class HistorySettings(Section):
+    """A history holds only events that are strictly earlier than its row."""
+
     of: Annotated[Name, mathematics("The feature whose earlier values it holds, and whose table it shares.")]
     by: Annotated[Key, mathematics("The column that says whose event a row is, or several.")]
     where: Annotated[Name | None, mathematics("A binary task or a 0/1 column, which marks the events to keep.")] = None

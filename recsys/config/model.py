@@ -56,7 +56,7 @@ class ModelSettings(Section):
         """Names what takes statistics over the batch of all workers, if anything does."""
         if getattr(self, "batch_norm", False):
             return "model.batch_norm"
-        return "model=din's Dice" if option_of(self.target) == "din" else None
+        return "model=din" if option_of(self.target) == "din" else None
 
     def most_layers(self) -> int | None:
         """Returns how many a pipeline could cut it into, whatever the data; None if only the built model tells."""

@@ -212,8 +212,9 @@ class Settings(Section):
         if most and stages > most:
             name, layers = self.model.target.rpartition(".")[2], counted(most, "layer")
             raise ValueError(f"strategy=pipeline has {stages} stages, but {name} has at most {layers}")
-        if most and strategy.micro_batches > 1 and getattr(self.model, "batch_norm", False):
-            raise ValueError("model.batch_norm needs the whole batch at once; set strategy.micro_batches=1")
+        is_shipped = models.option_of(self.model.target) is not None
+        if is_shipped and strategy.micro_batches > 1 and (what := self.model.reads_whole_batch()):
+            raise ValueError(f"{what} needs the whole batch at once; set strategy.micro_batches=1")
 
     def _suits_lbfgs(self) -> Self:
         if models.option_of(self.model.target) != "logistic":

@@ -63,8 +63,10 @@ class Model(Block):
         lookups = [Lookup(one.name, name if shared else prefix + (one.shares or one.name), pooling) for one in chosen]
         if name in self._names:  # its tables' names are then taken too, which would say less
             self._claim(name)
-        widths = {lookup.table: one.width or width for lookup, one in zip(lookups, chosen, strict=True)}
-        for table, own in ({name: width} if shared else widths).items():
+        pairs = list(zip(lookups, chosen, strict=True))
+        owned = [(lookup.table, one.width or width) for lookup, one in pairs if not one.shares]
+        borrowed = {lookup.table: one.width or width for lookup, one in pairs if lookup.table not in dict(owned)}
+        for table, own in [(name, width)] if shared else [*owned, *borrowed.items()]:
             self.add_table(table, own, **options)
         self._add_lookups(name, lookups, width if project else None)
 

@@ -47,9 +47,11 @@ def _add_inputs(model: Model, width: int, pooling: Pooling, reader: Callable[[],
         )
     model.embed(width, pooling, features=[one.name for one in model.schema.features if not one.history], project=False)
     for name, tables in aligned.items():
-        model.add_lookup(f"{name}.candidate", {table: table for table in tables.values()}, "mean")
+        for history, table in tables.items():
+            model.add_lookup(f"{history}.candidate", {table: table}, "mean")
+        model.add(f"{name}.query", Concatenate(), *(f"{history}.candidate" for history in tables))
         model.add_sequence(f"{name}.events", tables)
-        model.add(f"{name}.read", reader(), f"{name}.events", f"{name}.events.mask", f"{name}.candidate")
+        model.add(f"{name}.read", reader(), f"{name}.events", f"{name}.events.mask", f"{name}.query")
     model.add("x0", Concatenate(), "vectors", *(f"{name}.read" for name in aligned), "dense")
 
 

@@ -128,4 +128,5 @@ def test_a_new_key_without_a_meaning_or_a_type_is_named(line):
 @pytest.mark.parametrize("model", MODELS)
 def test_the_settings_know_how_many_layers_the_built_model_has(model):
     settings = compose([f"model={model}"]).model
-    assert settings.most_layers() in (None, len(measure_layers(factory.declare_model(settings, SCHEMA, 0))))
+    schema = Schema(1, (*SCHEMA.features, Feature("seen", 7, 4, shares="c", history="seen")))
+    assert settings.most_layers() in (None, len(measure_layers(factory.declare_model(settings, schema, 0))))
