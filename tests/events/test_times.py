@@ -165,6 +165,7 @@ def test_a_time_without_a_split_by_it_is_pointed_out():
         (["31/01/2024"], "data.time_format=%m/%d/%Y", "expected a time as data.time_format=%m/%d/%Y has it"),
         ([20240131, 20240201], "data.time_features=weekday", "look like dates in digits; set .*%Y%m%d'"),
         ([14102100], "data.time_features=hour", "look like dates in digits; set .*%y%m%d%H'"),
+        ([45304.25, 45305], "data.time_features=hour", "look like a spreadsheet's count of days"),
         ([START], "data.split=time", "leaves no .* rows, since too many share a time"),
         (
             [START, START + 9],

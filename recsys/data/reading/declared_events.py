@@ -30,7 +30,14 @@ def check_clock(file: SourceFile, settings: Table) -> None:
     if settings.time_format or not (settings.time_features or settings.valid_from or settings.test_from):
         return
     text = first_values([file], settings.time, settings.missing_values)
-    if text.dtype == pl.String and len(text) and text.str.contains(DATE_IN_DIGITS).all():
+    if text.dtype != pl.String or text.is_empty():
+        return
+    if text.str.contains(r"^[3-5][0-9]{4}([.,][0-9]+)?$").all():
+        raise RecsysError(
+            f"{file.path}: {settings.time} has values such as {text[0]}, which look like a spreadsheet's count of "
+            "days; save them as dates, or for seconds since 1970 set \"data.time_format='%s'\""
+        )
+    if text.str.contains(DATE_IN_DIGITS).all():
         digits = text.str.strip_suffix(".0")
         has_century = digits.str.contains("^(19[7-9]|20[0-4])[0-9](0[1-9]|1[0-2])").all()
         codes = "%Y%m%d%H%M%S"[: len(digits[0]) - 2] if has_century else "%y%m%d%H%M%S"[: len(digits[0])]

@@ -13,7 +13,7 @@ from recsys.data.reading.fields import SourceFile
 from recsys.data.reading.inference import Role, doubt_about, role_of
 from recsys.data.reading.sampling import ColumnSample, sample_columns
 from recsys.data.reading.side_files import INDEX_NAMES
-from recsys.errors import RecsysError
+from recsys.errors import RecsysError, did_you_mean
 
 _LEFT_OUT = {"unique": "different in every row", "empty": "empty"}
 
@@ -49,6 +49,9 @@ def choose_roles(
         next((file for file in files if file.has(name)), first).position(name)
     implied = _implied_ids(settings, labels)
     inputs = (*settings.dense, *(settings.categorical or ()), *settings.vectors, settings.weight, settings.offset)
+    for name in (name for name in (*inputs, *implied) if settings.join and name and not holders(name)[0].has(name)):
+        hint = did_you_mean(name, filter(None, (*first.names, *joined)))[:400]
+        raise RecsysError(f"{first.path}, with what data.join adds to it, has no column named {name}{hint}")
     if leaks := [name for name in inputs if name and place(name) in map(place, labels)]:
         raise RecsysError(f"the column {leaks[0]} is the label, so it cannot have another role")
     withheld = [name for name in (settings.time, *outcomes) if name and name not in settings.features]
