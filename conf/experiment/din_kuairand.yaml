@@ -1,5 +1,5 @@
 # @package _global_
-# DIN for clicks on KuaiRand-Pure, with the videos that a user clicked before. The settings were picked on validation rows.
+# DIN for clicks on KuaiRand-Pure, with the videos that a user clicked before.
 defaults:
   - /protocol/kuairand
   - _self_

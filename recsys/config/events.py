@@ -14,11 +14,21 @@ from recsys.errors import did_you_mean
 def _zone(name: str) -> str:
     if name != "UTC" and name not in (zones := zoneinfo.available_timezones()):
         hint = did_you_mean(name, sorted(zones))
-        hint = hint if len(hint) < 100 else ""
+        hint = hint if len(hint) < 100 and not any(map(str.isdigit, name)) else ""
         raise ValueError(f"data.time_zone must be a name such as Asia/Shanghai, got {name!r}{hint}")
     return name
 
 
+def _codes(text: str) -> str:
+    if "%Z" in text:
+        raise ValueError(
+            "data.time_format cannot take %Z, since a name such as CST means several zones; write the name itself in "
+            "the format, and set data.time_zone"
+        )
+    return text
+
+
+TimeFormat = Annotated[Text, AfterValidator(_codes)]
 TimeZone = Annotated[Text, AfterValidator(_zone)]
 TimeFeature = Literal["hour", "weekday", "day", "month"]
 TimeFeatures = Annotated[tuple[TimeFeature, ...], OneOrMore]

@@ -18,7 +18,7 @@ from recsys.config.data import (
 from recsys.config.dialect import Delimiter as Delimiter
 from recsys.config.dialect import Paths as Paths
 from recsys.config.dialect import Quotes as Quotes
-from recsys.config.events import HistorySettings, JoinSettings, TimeFeatures, TimeZone
+from recsys.config.events import HistorySettings, JoinSettings, TimeFeatures, TimeFormat, TimeZone
 from recsys.config.features import (
     OF_IDS,
     OF_NUMBERS,
@@ -31,7 +31,7 @@ from recsys.config.features import (
     TableSize,
     Transform,
 )
-from recsys.config.section import Count, CountOrZero, Fraction, OneOrMore, Text, execution, mathematics
+from recsys.config.section import Count, CountOrZero, Fraction, OneOrMore, execution, mathematics
 from recsys.errors import did_you_mean
 
 CRITEO_NUMBERS = tuple(f"I{i}" for i in range(1, CRITEO_DENSE + 1))
@@ -248,7 +248,7 @@ class Table(TextSource):
     pad_bags: Annotated[bool, mathematics("Pad every bag but a history to its longest, whatever that costs.")] = False
     time: Annotated[Name | None, mathematics("The column that says when each row happened.")] = None
     time_zone: Annotated[TimeZone, mathematics("Of time features, and of times and dates that name none.")] = "UTC"
-    time_format: Annotated[Text | None, mathematics("strptime's codes, for text that is not ISO 8601.")] = None
+    time_format: Annotated[TimeFormat | None, mathematics("strptime's codes, for text that is not ISO 8601.")] = None
     time_features: Annotated[TimeFeatures, mathematics("Any of `hour`, `weekday`, `day` and `month`.")] = ()
     valid_from: Annotated[Name | None, mathematics("Splits by time: validation starts at this date or time.")] = None
     test_from: Annotated[Name | None, mathematics("Splits by time: the test starts at this date or time.")] = None

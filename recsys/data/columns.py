@@ -31,6 +31,7 @@ class Category:
     is_number: Annotated[bool, _OF_FORMAT_2] = False  # its files had it as floats or decimals, so 1.10 is 1.1
     keep_last: Annotated[int | None, _OF_FORMAT_2] = None
     shares: Annotated[str | None, _OF_FORMAT_2] = None  # the category whose vocabulary it has
+    is_aligned: Annotated[bool, _OF_FORMAT_2] = False  # as text, nothing between two separators is an event too
     event: Annotated["Category | None", _OF_FORMAT_2] = None  # how each is read, of a history whose events are bags
 
     @property

@@ -28,7 +28,7 @@ from recsys.data.reading.rows import encode
 from recsys.data.reading.side_files import open_side
 from recsys.data.reading.table import open_table
 from recsys.data.schema import Schema
-from recsys.errors import RecsysError, did_you_mean
+from recsys.errors import RecsysError, counted, did_you_mean
 
 _CHUNK_VALUES = 1 << 22
 
@@ -80,24 +80,33 @@ def open_input(
     given = reading.model_dump(exclude_none=True, exclude={"separator", "join"})
     if foreign := sorted(given.keys() - type(settings).model_fields.keys()):
         raise RecsysError(f"data.{foreign[0]} is for tables, and this run reads data={settings.kind}")
-    settings = settings.model_copy(update=given)
+    stored, settings = settings, settings.model_copy(update=given)
     files = [open_file(path, settings, encoding.columns, request.labelled, warn) for path in files_of(paths, "input")]
-    sources = _sources(events, reading, settings, encoding.columns, warn)
+    sources = _sources(events, reading, stored, encoding.columns, files, warn)
     if reading.separator:
         encoding = _with_separator(encoding, reading.separator)
     return of_files([file for file in files if not file.is_empty] or files, run, encoding, request, say, sources)
 
 
 def _sources(
-    events: Sequence[str], reading: Reading, settings: CriteoTsv | Table, columns: Columns, warn: Callable[[str], None]
+    events: Sequence[str],
+    reading: Reading,
+    settings: CriteoTsv | Table,
+    columns: Columns,
+    inputs: list[SourceFile],
+    warn: Callable[[str], None],
 ) -> Sources:
+    """These are saved as the run's own files were, except for those that are also the input."""
     known, sides = [join.name for join in columns.joins], {}
     for name, table in reading.join.items():
         if name not in known or not isinstance(settings, Table):
             raise RecsysError(f"data.join: the run has no side table {name}" + did_you_mean(name, known))
         sides[name] = open_side(name, files_named(table.path, f"data.join.{name}.path"), settings, warn)
-    log = [open_file(path, settings, columns, False, warn) for path in files_named(events, "events")]
-    log = list({file.path.resolve(): file for file in log}.values())
+    opened, paths = (
+        {file.path.resolve(): file for file in inputs},
+        {one.resolve(): one for one in files_named(events, "events")},
+    )
+    log = [opened.get(place) or open_file(path, settings, columns, False, warn) for place, path in paths.items()]
     return Sources([file for file in log if not file.is_empty] or log, sides)
 
 
@@ -163,12 +172,15 @@ def of_files(
     read = completion.part.columns
 
     def completed(passed: Sequence[str], warn: Callable[[str], None]) -> Iterator[Read]:
-        first = 0
+        first, uneven = 0, 0
         for one in read_values(files, read, warn, passed):
             for at in range(0, len(one.values), size := max(1, 4 * _CHUNK_VALUES // encoding.schema.ids_in_a_row)):
                 values, texts, others = (frame.slice(at, size) for frame in one)
-                yield Read(completion.completed(values, first + at), texts, others)
+                yield Read(values := completion.completed(values, first + at), texts, others)
+                uneven += _uneven(values, encoding.schema)
             first += len(one.values)
+        if uneven:
+            warn(f"in {counted(uneven, 'row')}, histories of the same events differ in length; their ends are aligned")
 
     encoding = encoding.with_bags(_longest_bags(completed((), lambda _: None), columns), pad=False)
 
@@ -181,6 +193,15 @@ def of_files(
                 at += batch.rows
 
     return Input(encoding.schema, chunks)
+
+
+def _uneven(values: pl.DataFrame, schema: Schema) -> int:
+    places = {one.name: f"k{place}" for place, one in enumerate(schema.features)}
+    pairs = [
+        (places[one.name], places[one.history]) for one in schema.features if one.history and one.history != one.name
+    ]
+    differ = [pl.col(one).list.len() != pl.col(first).list.len() for one, first in pairs]
+    return int(values.select(pl.any_horizontal(differ).sum()).item()) if differ else 0
 
 
 def _id_text(texts: pl.DataFrame, columns: Columns, name: str, row: int, place: int) -> str:

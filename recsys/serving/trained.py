@@ -1,7 +1,8 @@
 """A run's model, rebuilt from its folder. Whatever can be checked without TensorFlow is checked first."""
 
 import contextlib
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from recsys.config.run import Settings
 from recsys.config.sources import FileSource
 from recsys.data.encoding import Encoding
 from recsys.data.multi_hot import Expansion
-from recsys.data.paths import KEYS, files_of, named_paths, side_files
+from recsys.data.paths import EVENTS, KEYS, files_of, named_paths, side_files
 from recsys.data.schema import Schema
 from recsys.errors import RecsysError
 from recsys.runs.checkpoint import Checkpoint
@@ -50,7 +51,10 @@ class Trained:
     def has_read(self, path: Path) -> bool:
         """Whether the file is among the run's data, also in a copy of the folder that the run began in."""
         both = self.settings, self.folder.read_settings()
-        files = (file for settings in both for split in (*KEYS, "join") for file in _files(settings, split))
+        files: Iterable[Path] = (
+            file for settings in both for split in (*KEYS, "join") for file in _files(settings, split)
+        )
+        files = itertools.chain(files, (self.folder.path / EVENTS).glob("*"))
         return path.resolve() in {file.resolve() for file in files}
 
     @property

@@ -144,6 +144,7 @@ def test_vectors_are_the_same_in_every_form_and_zeros_where_missing():
     typed = [
         pl.Series(rows, dtype=kind) for kind in (pl.List(pl.Float32), pl.List(pl.Float64), pl.Array(pl.Float32, 3))
     ]
+    typed.append(pl.Series([[np.nan] * 3, *rows[1:]]))
     for path, vectors in [*(("rows.csv", own) for own in texts), *(("rows.parquet", own) for own in typed)]:
         write_vectors(path, vectors)
         data, _ = prepared(*VECTOR_KEYS, f"data.path={path}")

@@ -104,6 +104,16 @@ def test_inference_leaves_out_the_time_and_the_column_that_marks_events():
     assert data.schema.dense_features == 1
 
 
+def test_the_share_of_rows_with_a_history_is_told_and_it_may_be_listed_as_a_feature():
+    write(*(tables := made_up()))
+    having = sum(bool(row["liked"]) for row in expected(*tables))
+    data, said = prepared(*KEYS, "data.categorical=[user,item,kind,tags,city,seen]")
+    assert any(text.startswith("data.histories.liked") and text.endswith(f"({having} of 300)") for text in said)
+    assert data.fingerprint == prepared(*KEYS)[0].fingerprint
+    _, said = prepared(*BASE, "+data.histories.none={of:item,by:time}")
+    assert any(text.startswith("warning: data.histories.none: 0% of the rows") for text in said)
+
+
 def test_preparing_goes_on_where_it_was_stopped(monkeypatch):
     write(*made_up())
     whole = prepared(*KEYS)[0].fingerprint
@@ -151,7 +161,7 @@ def test_a_label_that_is_noise_cannot_be_learnt_from_any_history(model):
         ("+data.histories.h={of:item,by:tags}", "tags is a bag, so it cannot be"),
         ("+data.histories.h={of:item,by:user,where:number}", "number is '.*', expected 0 or 1, since the `where`"),
         ("+data.histories.user={of:item,by:user}", "data.histories makes the feature user, but .* has such a column"),
-        ("+data.histories.city={of:item,by:user}", "data.histories.city: there is a column of that name"),
+        ("+data.histories.city={of:item,by:user}", "has a column city, and so has data.histories"),
         ("+data.histories.h={of:item}", "data.histories.h.by is not set"),
         ("+data.histories.h={of:item,by:user,keep:3}", "did you mean data.histories.h.keep_last"),
         ("+data.histories.h={of:item,by:user} +data.features.h.min_count=2", "takes its encoding and table from item"),

@@ -62,6 +62,13 @@ def test_a_join_may_take_its_key_from_an_earlier_one():
         prepared(*KEYS, *reversed(joins))
 
 
+def test_a_side_tables_partition_is_a_column_where_a_key_names_it():
+    for city, users in {"Oslo": "15\n17", "Rome": "16"}.items():
+        Path(f"users/city={city}").mkdir(parents=True)
+        Path(f"users/city={city}/part.csv").write_text(f"user\n{users}\n")
+    assert cities(None, "key:user", "data.categorical=[city]", name="users")[0] == cities(USERS)[0]
+
+
 def test_a_changed_side_table_is_prepared_again():
     assert cities(USERS)[0] != cities(USERS.replace("17,Oslo", "17,Bern"))[0]
 

@@ -102,6 +102,23 @@ def test_rows_older_than_the_stored_events_get_a_warning(runs, capsys):
     assert "name the log in events=PATH" in capsys.readouterr().err
 
 
+def test_evaluating_rows_without_a_time_warns_of_the_leak(runs, capsys):
+    write_csv("rows.csv", [{name: row[name] for name in row if name != "time"} | {"hour": 1} for row in TABLES[0]])
+    command("evaluate", run_dir=str(runs / "din"), input="rows.csv")
+    assert "warning: 400 rows without a time will see every event" in capsys.readouterr().err
+
+
+def test_histories_as_text_keep_the_places_of_missing_ids(runs, capsys):
+    frame = complete(LATER[:2]).with_columns(
+        seen=pl.lit(["3", "4", "6"]), kinds=pl.Series([["k3", None, "k1"], ["k3", "k4", None]])
+    )
+    rows = [row | {"seen": "3|4|6", "kinds": kinds} for row, kinds in zip(LATER, ["k3||k1", "k3|k4|"], strict=False)]
+    np.testing.assert_allclose(scores(runs / "din", rows), scores_of_complete(runs / "din", frame), atol=1e-6)
+    assert "differ in length" not in capsys.readouterr().err
+    scores(runs / "din", [rows[0] | {"kinds": "k3"}, rows[1]])
+    assert "warning: in 1 row, histories of the same events differ in length" in capsys.readouterr().err
+
+
 def test_newer_events_and_side_tables_take_the_place_of_the_stored_ones(runs):
     log, items, _ = made_up(seed=1)
     write_csv("newer.csv", log)

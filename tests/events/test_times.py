@@ -152,6 +152,26 @@ def test_inference_leaves_partitions_out(keys, features):
     assert any("date is read only where a key names it" in text for text in said)
 
 
+@pytest.mark.parametrize(
+    ("folder", "side", "keys", "message"),
+    [
+        ("hour=13", "city", "data.time_features=hour", "makes the feature hour, but .* has such a column"),
+        ("all", "month", "data.time_features=month", "has a column month, and so has data.time_features"),
+        ("city=Oslo", "city", "data.categorical=city", "has a column city, and so has log"),
+    ],
+)
+def test_a_name_with_two_meanings_is_refused(folder, side, keys, message):
+    write_csv(f"log/{folder}/part.csv", made_up()[0])
+    Path("users.csv").write_text(f"user,{side}\nu1,3\n")
+    with pytest.raises(RecsysError, match=message):
+        prepared(*KEYS, "+data.join.users={path:users.csv,key:user}", keys)
+
+
+def test_the_hour_of_a_date_is_pointed_out():
+    write_partitions()
+    assert any("dates alone" in text for text in prepared(*KEYS, "data.time=date", "data.time_features=hour")[1])
+
+
 def test_a_time_without_a_split_by_it_is_pointed_out():
     write_csv("log", made_up()[0])
     assert any("data.split=time holds out the latest" in text for text in prepared(*KEYS)[1])
@@ -166,6 +186,7 @@ def test_a_time_without_a_split_by_it_is_pointed_out():
         ([20240131, 20240201], "data.time_features=weekday", "look like dates in digits; set .*%Y%m%d'"),
         ([14102100], "data.time_features=hour", "look like dates in digits; set .*%y%m%d%H'"),
         ([45304.25, 45305], "data.time_features=hour", "look like a spreadsheet's count of days"),
+        ([START], "data.time_format=%F%Z", "cannot take %Z"),
         ([START], "data.split=time", "leaves no .* rows, since too many share a time"),
         (
             [START, START + 9],

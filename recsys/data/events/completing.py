@@ -11,8 +11,8 @@ import polars as pl
 
 from recsys.data.columns import Columns
 from recsys.data.engine import Engine, open_engine, write_frames
-from recsys.data.events.histories import Timeline, find_spans, last_of, timelines_of, write_events
-from recsys.data.events.joins import Side, joined, side_of, side_path, write_side
+from recsys.data.events.histories import Timeline, coverage, find_spans, last_of, timelines_of, write_events
+from recsys.data.events.joins import Side, joined, matches, side_of, side_path, write_side
 from recsys.data.events.parts import Part, with_needs
 from recsys.data.jagged import lengths_of, places_in
 from recsys.data.reading.derived import Derived
@@ -64,6 +64,8 @@ class Completion:
                     frames = (part.placed(read.values) for read in read_values(own, part.columns, self._warn))
                     write_side(engine, frames, self._newer[join.name], self._whole, join, own)
             self._joined = self._join(engine, files, self.part, taken, "rows")
+            if histories:
+                self._point_out_timeless(engine)
             timelines = [one for one in timelines_of(self._whole) if lacking & one.values.keys()]
             log = self._read_log(engine, sources.events, timelines) if sources.events else None
             for timeline in timelines:
@@ -83,6 +85,16 @@ class Completion:
 
     def _warn(self, text: str) -> None:
         self._say(f"warning: {text}")
+
+    def _point_out_timeless(self, engine: Engine) -> None:
+        assert self._joined is not None
+        assert self._whole.time is not None
+        engine.view("done", self._joined)
+        if count := engine.whole("SELECT count(*) FROM done WHERE time IS NULL").item():
+            text = f"{counted(count, 'row')} without a {self._whole.time.column} will see every event"
+            if self._whole.label_names:
+                text = f"warning: {text}, their own too if they are among them, which flatters the metrics"
+            self._say(text)
 
     def _traced(self, files: Sequence[SourceFile], needs: set[str]) -> tuple[set[str], dict[str, set[str]]]:
         """Returns the columns to read from the files, and those to take from each side table."""
@@ -156,17 +168,13 @@ class Completion:
             values = pl.scan_parquet(events, glob=False, hive_partitioning=False).select(timeline.values[number])
             self._events[number] = values.collect().to_series().rechunk()
             self._spans[number] = last_of(spans, self._whole.categories[number].keep_last or 0)
+        names = [self._whole.categories[number].name for number in numbers]
+        self._say(coverage(names, int(np.count_nonzero(lengths_of(spans))), len(spans)))
         if short := sum(one.lacking for one in found):
-            names = ", ".join(self._whole.categories[number].name for number in numbers)
             self._warn(
-                f"{counted(short, 'row')} would see earlier events in {names} than the last ones, which the run "
+                f"{counted(short, 'row')} would see earlier events in {names[0]} than the last ones, which the run "
                 "stores; for whole histories, name the log in events=PATH"
             )
-
-
-def matches(name: str, matched: int, rows: int) -> str:
-    share = np.floor(1000 * matched / max(rows, 1)) / 10  # so that 100% means all
-    return f"data.join.{name}: {share:g}% of the rows have a match ({matched:,} of {rows:,})"
 
 
 def _derives(file: SourceFile) -> bool:

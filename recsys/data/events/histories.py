@@ -4,7 +4,7 @@ The events that a history may hold are sorted once, by whose they are, by time a
 span of them: those of its user whose time is strictly before its own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from recsys.data.columns import Columns, Label
 from recsys.data.engine import Engine, write_frames
+from recsys.data.events.joins import share_of
 from recsys.data.events.parts import key_slots
 from recsys.data.paths import EVENTS
 from recsys.files import whole_or_absent
@@ -106,6 +107,12 @@ def find_spans(engine: Engine, timeline: Timeline, events: Path, rows: Path) -> 
     for frame in engine.frames(query):
         start, seen = frame["start"].to_numpy(), frame["seen"].to_numpy()
         yield Spans(np.stack([start, start + seen], axis=1), int(frame["lacks"].sum()))
+
+
+def coverage(names: Iterable[str], having: int, rows: int) -> str:
+    """Says how many rows have any event in these histories."""
+    text = f"{', '.join(names)}: {share_of(having, rows)} of the rows have an earlier event ({having:,} of {rows:,})"
+    return f"data.histories.{text}" if having else f"warning: data.histories.{text}; check its `by` and `where`"
 
 
 def last_of(spans: NDArray[np.int64], length: int) -> NDArray[np.int64]:

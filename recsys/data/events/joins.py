@@ -64,6 +64,14 @@ def example(files: Sequence[SourceFile], names: Sequence[str], whole: Columns, k
     return f"no {names[0]}"
 
 
+def matches(name: str, matched: int, rows: int) -> str:
+    return f"data.join.{name}: {share_of(matched, rows)} of the rows have a match ({matched:,} of {rows:,})"
+
+
+def share_of(part: int, whole: int) -> str:
+    return f"{1000 * part // max(whole, 1) / 10:g}%"  # rounded down, so that 100% means all
+
+
 def frame_rows(whole: Columns) -> int:
     values = (
         len(whole.names) + sum(one.length for one in whole.vectors) + 8 * sum(one.is_bag for one in whole.categories)

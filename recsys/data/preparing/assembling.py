@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from recsys.data.columns import Columns, Join
 from recsys.data.engine import open_engine, parquet_writer, write_frames
 from recsys.data.events import histories, joins
-from recsys.data.events.completing import matches
 from recsys.data.events.parts import Part
 from recsys.data.hashing import hash_rows
+from recsys.data.jagged import lengths_of
 from recsys.data.preparing.parsing import Parsed, piece_path, stored_piece
 from recsys.data.preparing.pieces import ParsedPiece
 from recsys.data.preparing.work import WorkContext, WorkQueue
@@ -99,11 +99,12 @@ def assemble(
     for join, side, matched in zip(whole.joins, sides, done.matched, strict=True):
         if not matched:
             raise RecsysError(_never_matches(whole, join, log["train"].files, side.files))
-        tell(matches(join.name, matched, rows))
+        tell(joins.matches(join.name, matched, rows))
     found: dict[int, FoundHistory] = {}
     for timeline in histories.timelines_of(whole):
         title = f"Finding histories {timeline.number + 1}"
-        list(queue.run(title, _find_histories, [_HistoryJob(timeline, work / "log.parquet", folder)]))
+        (having,) = queue.run(title, _find_histories, [_HistoryJob(timeline, work / "log.parquet", folder)])
+        tell(histories.coverage((whole.categories[number].name for number in timeline.values), having, rows))
         events, spans = (queue.folder_of(title, 0) / name for name in ("events.parquet", "spans.bin"))
         found |= {number: FoundHistory(events, slot, spans) for number, slot in timeline.values.items()}
     (work / "log.parquet").unlink(missing_ok=True)
@@ -174,8 +175,9 @@ def _join(context: WorkContext, job: _JoinJob) -> _Joined:
     return done
 
 
-def _find_histories(context: WorkContext, job: _HistoryJob) -> None:
-    events, timeline = context.folder / "events.parquet", job.timeline
+def _find_histories(context: WorkContext, job: _HistoryJob) -> int:
+    """Returns how many rows have any event."""
+    events, timeline, having = context.folder / "events.parquet", job.timeline, 0
     with open_engine(context.folder / "spill", threads=_threads()) as engine:
         histories.write_events(engine, timeline, job.log, events)
         context.advance(0.3)
@@ -184,4 +186,6 @@ def _find_histories(context: WorkContext, job: _HistoryJob) -> None:
         with (context.folder / "spans.bin").open("wb") as file:
             for found in histories.find_spans(engine, timeline, events, job.log):
                 file.write(found.spans.ravel().data)
+                having += int(np.count_nonzero(lengths_of(found.spans)))
                 context.advance(0.9)
+    return having

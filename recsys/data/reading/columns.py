@@ -91,12 +91,15 @@ def _of_table(
     labels: tuple[Label, ...],
     sides: Sides,
 ) -> Columns:
-    check_clock(training[0], settings)
+    check_clock(training[0], settings, tell)
     histories, label_names = histories_of(settings, labels), [one.column for one in labels] or [settings.label or ""]
     outcomes = [one.where.column for one in histories if one.where]
     offered = offered_columns(training[0], sides, settings, _named(settings, [*label_names, *outcomes]))
     joined = {name: sides[join] for name, join in offered.items()}
-    dense, ids, separators = choose_roles(files, training, settings, label_names, tell, joined, outcomes)
+    declared = [name for name in settings.categorical or () if name not in settings.histories]  # those are added last
+    declared = declared or [one.of for one in histories]
+    own = settings.model_copy(update={"categorical": settings.categorical and tuple(declared)})
+    dense, ids, separators = choose_roles(files, training, own, label_names, tell, joined, outcomes)
     folded = {name.casefold(): own for name, own in joined.items()}
 
     def holders(name: str, log: Sequence[SourceFile] = training) -> Sequence[SourceFile]:
@@ -125,14 +128,13 @@ def _of_table(
     return with_events(columns, settings, histories, offered)
 
 
-def _named(settings: Table, more: Sequence[str]) -> set[str] | None:
-    """Returns the columns that can be read, or None where inference may take any."""
-    if settings.categorical is None:
-        return None
+def _named(settings: Table, more: Sequence[str]) -> set[str]:
+    """Returns the columns that some key names."""
     of_events = (name for one in settings.histories.values() for name in (one.of, *one.by))
     keys = (name for one in settings.join.values() for name in one.key)
     others = settings.group, settings.weight, settings.offset, *(one.shares for one in settings.features.values())
-    names = *settings.categorical, *settings.dense, *settings.vectors, *of_events, *keys, *others, *more
+    features = *(settings.categorical or ()), *settings.dense, *settings.vectors, *settings.features
+    names = *features, *settings.time_features, *of_events, *keys, *others, *more
     return {name.casefold() for name in names if name}
 
 

@@ -1,15 +1,16 @@
 """From a table's settings for times, vectors, joins and histories to their part of `Columns`."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import polars as pl
 
 from recsys.config.sources import Table
 from recsys.data.columns import Category, Clock, Columns, History, Join, Label, Vector
+from recsys.data.reading.derived import partitions_of
 from recsys.data.reading.fields import SourceFile
 from recsys.data.reading.sampling import first_values
-from recsys.data.reading.times import DATE_IN_DIGITS
+from recsys.data.reading.times import DATE_IN_DIGITS, calendar, parse_times
 from recsys.data.reading.vectors import MAX_VECTOR_LENGTH, items_of
 from recsys.errors import RecsysError
 
@@ -19,19 +20,30 @@ def clock_of(settings: Table) -> Clock | None:
     return Clock(settings.time, settings.time_zone, settings.time_format, features) if settings.time else None
 
 
-def check_clock(file: SourceFile, settings: Table) -> None:
+def check_clock(file: SourceFile, settings: Table, tell: Callable[[str], None]) -> None:
     """Refuses what would otherwise give features or a split that only look right."""
     if not settings.time:
         return
-    own = {name.casefold() for name in file.names} - {settings.time.casefold()}
+    own = {name.casefold() for name in (*file.names, *partitions_of(file.path))} - {settings.time.casefold()}
     made = {"data.time_features": settings.time_features, "data.histories": settings.histories}
     for key, name in ((key, name) for key, names in made.items() for name in names if name.casefold() in own):
-        raise RecsysError(f"{key} makes the feature {name}, but {file.path} has such a column; leave one of them out")
-    if settings.time_format or not (settings.time_features or settings.valid_from or settings.test_from):
+        remedy = "leave one out; data.categorical reads the file's own"
+        raise RecsysError(f"{key} makes the feature {name}, but {file.path} has such a column; {remedy}")
+    if not (settings.time_features or settings.valid_from or settings.test_from):
         return
     text = first_values([file], settings.time, settings.missing_values)
     if text.dtype != pl.String or text.is_empty():
         return
+    if not settings.time_format:
+        _refuse_other_numbers(text, file, settings)
+    clock = Clock(settings.time, settings.time_zone, settings.time_format)
+    times = parse_times(text, clock).drop_nulls()
+    are_dates = len(times) and (times % (900 * 10**9) == 0).all() and (calendar(times, clock, "hour") == 0).all()
+    if are_dates and "hour" in settings.time_features:
+        tell(f"warning: {settings.time} seems to hold dates alone, so the feature hour will always be 0")
+
+
+def _refuse_other_numbers(text: pl.Series, file: SourceFile, settings: Table) -> None:
     if text.str.contains(r"^[3-5][0-9]{4}([.,][0-9]+)?$").all():
         raise RecsysError(
             f"{file.path}: {settings.time} has values such as {text[0]}, which look like a spreadsheet's count of "
@@ -122,4 +134,4 @@ def with_events(columns: Columns, settings: Table, histories: Sequence[History],
 def _history_category(name: str, of: Category, length: int) -> Category:
     event = dataclasses.replace(of, name=name, separator=of.separator or "|", shares=None) if of.is_bag else None
     own = {"separator": None, "keep_first": None, "keep_last": length, "shares": of.shares or of.name, "event": event}
-    return dataclasses.replace(of, name=name, is_bag=True, **own)  # type: ignore[arg-type]
+    return dataclasses.replace(of, name=name, is_bag=True, is_aligned=True, **own)  # type: ignore[arg-type]

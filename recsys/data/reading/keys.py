@@ -64,7 +64,9 @@ def history_events(bags: pl.Series, category: Category) -> pl.Series:
         bags = (
             bags.str.split(category.splits_text_at) if category.splits_text_at else bags_of_one(bags).list.drop_nulls()
         )
-    elif category.separator:  # as it would reach the export
+        if category.is_aligned and not (category.separator or "").isspace():
+            bags = bags.list.eval(pl.element().replace("", None))
+    elif category.separator and not category.is_aligned:  # as it would reach the export
         bags = bags.list.join(category.separator).str.split(category.separator)
     events = bags.fill_null([]).list.eval(pl.element().filter(pl.element().ne_missing("")))
     return events.list.head(category.keep_first or 2**31).list.tail(category.keep_last or 2**31)

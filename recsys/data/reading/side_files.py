@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from recsys.config.sources import Table
-from recsys.data.reading.derived import with_derived
+from recsys.data.reading.derived import partitions_of, with_derived
 from recsys.data.reading.fields import SourceFile
 from recsys.data.reading.table import open_table
 from recsys.errors import RecsysError
@@ -32,22 +32,26 @@ def open_side(name: str, paths: Sequence[Path], settings: Table, warn: Callable[
     return full
 
 
-def offered_columns(log: SourceFile, sides: Sides, settings: Table, named: set[str] | None) -> dict[str, str]:
-    """Returns the join that offers each column. Names that clash are refused, of those `named` or else of all."""
-    holders = {name.casefold(): str(log.path) for name in (*log.names, settings.time or "")}
+def offered_columns(log: SourceFile, sides: Sides, settings: Table, named: set[str]) -> dict[str, str]:
+    """Returns the join that offers each column. A taken name is refused, if it is `named` or may be inferred."""
+    holders = {name.casefold(): str(log.path) for name in (*log.names, *partitions_of(log.path), settings.time or "")}
+    holders |= dict.fromkeys(settings.time_features, "data.time_features")
+    holders |= dict.fromkeys(map(str.casefold, settings.histories), "data.histories")
     ignored, offered = {name.casefold() for name in settings.ignore}, {}
     for name, files in sides.items():
-        join = settings.join[name]
+        join, first = settings.join[name], files[0]
         keys = {column.casefold() for column in join.right_key or join.key}
-        for column in join.columns or (one for one in files[0].names if one not in INDEX_NAMES):
-            if (folded := column.casefold()) in keys:
-                continue
-            files[0].position(column)
-            if folded not in holders:
-                holders[folded], offered[column] = str(files[0].path), name
-            elif folded not in ignored and (named is None or folded in named):
+        own = [column for column in first.names if column not in INDEX_NAMES]
+        own += [
+            one for one in partitions_of(first.path) if one.casefold() in named - {*holders, *map(str.casefold, own)}
+        ]
+        for column in (column for column in join.columns or own if column.casefold() not in keys):
+            first.position(column)
+            if (folded := column.casefold()) not in holders:
+                holders[folded], offered[column] = str(first.path), name
+            elif folded not in ignored and (settings.categorical is None or folded in named):
                 raise RecsysError(
-                    f"data.join.{name}: {files[0].path} has a column {column}, and so has {holders[folded]}; rename "
+                    f"data.join.{name}: {first.path} has a column {column}, and so has {holders[folded]}; rename "
                     f"one, or list those to take in data.join.{name}.columns"
                 )
     return offered

@@ -144,7 +144,7 @@ def _events(cell: Any, missing_values: Sequence[str], event_separator: str | Non
     if not (cell := (cell or "").strip(PADDING)) or cell in missing_values:
         return []
     if event_separator != "|" and ("|" in cell or (event_separator and event_separator in cell)):
-        return cell.split("|")
+        return [item or " " for item in cell.split("|")]
     return cell
 
 

@@ -245,6 +245,8 @@ def _describe(reading: _Reading, text: object, value: object) -> str:
         return f"{reading.column} is missing, {reading.expected.partition(';')[0]}"
     text = str(text.to_list() if isinstance(text, pl.Series) else text)
     what = f"{reading.column} is {text[:40]!r}, {reading.expected}"
+    if re.fullmatch(r"[0-9]+e\+00", text) and "since 1970" in reading.expected:
+        return f"{reading.column} is {text!r}, a float too narrow to hold its time; save the column as integers"
     if reading.expected != _A_NUMBER:
         return what
     if re.fullmatch(r"[0-9]+(, ?[0-9]+)+", text):

@@ -25,11 +25,15 @@ def items_of(text: pl.Series, separator: str | None) -> pl.Series:
 
 
 def read_vectors(text: pl.Series, vector: Vector) -> tuple[pl.Series, pl.Series]:
-    """Returns the vectors, with null for a missing one, and whether each is missing or sound."""
+    """Returns the vectors, with null for one that is missing or all NaN, and whether each is missing or sound."""
     items = items_of(text, vector.separator)
     values = items.list.eval(pl.element().str.strip_chars().cast(pl.Float32, strict=False))
+    is_missing = (
+        items.list.eval(pl.element().str.contains(r"^\s*(?i:nan)\s*$").fill_null(True)).list.all().fill_null(True)
+    )
+    values = pl.select(pl.when(~is_missing).then(values)).to_series()
     finite = values.list.eval(pl.element().is_finite().fill_null(False)).list.all()
-    return values, (finite & (values.list.len() == vector.length)) | items.is_null()
+    return values, (finite & (values.list.len() == vector.length)) | is_missing
 
 
 def as_matrix(values: pl.Series, length: int) -> NDArray[np.float32]:
