@@ -139,7 +139,7 @@ class RunFolder:
         if data.events and not (self.fingerprint and (self.path / EVENTS).exists()):
             remove(self.path / EVENTS)
             with whole_or_absent(self.path / EVENTS) as partial:
-                for path in shutil.copytree(data.events, partial).iterdir():
+                for path in shutil.copytree(data.events, partial, ignore=shutil.ignore_patterns("*.partial")).iterdir():
                     sync(path)
         if not (self.fingerprint and self._encoding_is_intact()):
             data.encoding.write(self.path, vocabularies_in=data.folder)

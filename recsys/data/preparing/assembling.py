@@ -21,6 +21,7 @@ from recsys.data.preparing.pieces import ParsedPiece
 from recsys.data.preparing.work import WorkContext, WorkQueue
 from recsys.data.reading.fields import SourceFile
 from recsys.errors import RecsysError
+from recsys.files import sync
 
 _MOST_THREADS = 4  # each needs its share of the engine's memory
 
@@ -172,6 +173,8 @@ def _join(context: WorkContext, job: _JoinJob) -> _Joined:
                 done.pieces.append((source, stored_piece(values, whole, piece_path(folder, len(done.pieces)))))
             context.advance(0.3 + 0.7 * sum(parsed.note.rows for _, parsed in done.pieces) / total)
     (folder / "parsed.parquet").unlink()
+    for name in ("log.parquet", "times.bin"):  # before the job counts as done
+        sync(folder / name)
     return done
 
 
@@ -188,4 +191,6 @@ def _find_histories(context: WorkContext, job: _HistoryJob) -> int:
                 file.write(found.spans.ravel().data)
                 having += int(np.count_nonzero(lengths_of(found.spans)))
                 context.advance(0.9)
+    for path in (events, context.folder / "spans.bin"):
+        sync(path)
     return having
