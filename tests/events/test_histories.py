@@ -10,6 +10,7 @@ import pytest
 from recsys import RecsysError
 from recsys.commands.train import train
 from recsys.composition import compose
+from recsys.data.engine import Engine
 from recsys.data.events import joins
 from recsys.data.preparing import assembling, pieces
 from tests.events.logs import BASE, KEYS, as_keys, expected, keys_by_number, made_up, prepared, write, write_csv
@@ -23,6 +24,7 @@ def features(*overrides):
 @pytest.mark.parametrize("seed", range(4))
 def test_rows_are_as_a_plain_reference_makes_them(seed, monkeypatch):
     monkeypatch.setattr(joins, "frame_rows", lambda _: 37)
+    monkeypatch.setattr(Engine.frames, "__defaults__", (53,))
     monkeypatch.setattr(pieces, "GROUP_BYTES", 3000)
     write(*(tables := made_up(seed, rows=600)), files=1 + seed)
     split = ["data.split=time", "data.split=random", "data.split=last", "data.split=time"][seed]

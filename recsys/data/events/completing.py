@@ -162,7 +162,7 @@ class Completion:
             write_events(engine, timeline, log, events := self._folder / f"events-{timeline.number}.parquet")
         else:
             events = self._stored(timeline.last_events_path(self._run))
-        found = list(find_spans(engine, timeline, events, self._joined))
+        found = list(find_spans(engine, timeline, events, self._joined, self._folder))
         spans, numbers = np.concatenate([one.spans for one in found]), sorted(lacking & timeline.values.keys())
         for number in numbers:
             values = pl.scan_parquet(events, glob=False, hive_partitioning=False).select(timeline.values[number])

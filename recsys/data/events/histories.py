@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from recsys.data.columns import Columns, Label
@@ -85,28 +86,41 @@ def write_last_events(engine: Engine, timeline: Timeline, events: Path, path: Pa
         write_frames(partial, engine.frames(query), "zstd")
 
 
-def find_spans(engine: Engine, timeline: Timeline, events: Path, rows: Path) -> Iterator[Spans]:
+def find_spans(engine: Engine, timeline: Timeline, events: Path, rows: Path, scratch: Path) -> Iterator[Spans]:
     """Yields, in the order of the rows, the span of all the earlier events of each. A row with no time has all."""
     engine.view("events", events)
     engine.view("asking", rows)
+    write_frames(stops := scratch / "stops.parquet", _stops(engine, timeline))
+    engine.view("stops", stops)
     by = ", ".join(timeline.by)
-    # At one time the rows come before the events, so a running count of events leaves out the simultaneous ones.
     query = f"""
-        WITH mixed AS (
-            SELECT {by}, coalesce(time, {_LATEST}) AS time, 0::TINYINT AS is_event, file_row_number AS place FROM asking
-            UNION ALL SELECT {by}, time, 1::TINYINT, NULL FROM events
-        ), counted AS (
-            SELECT {by}, place, count(*) FILTER (is_event = 1) OVER earlier AS seen FROM mixed
-            WINDOW earlier AS (PARTITION BY {by} ORDER BY time, is_event ROWS UNBOUNDED PRECEDING)
-        ), owners AS (
-            SELECT {by}, min(file_row_number) AS head, any_value(is_cut) AS is_cut FROM events GROUP BY ALL
-        )
-        SELECT if(seen > 0, head, 0) AS start, seen, coalesce(is_cut, false) AND seen < {timeline.longest} AS lacks
-        FROM counted LEFT JOIN owners USING ({by}) WHERE place IS NOT NULL ORDER BY place
+        WITH owners AS (SELECT {by}, min(file_row_number) AS head, any_value(is_cut) AS is_cut FROM events GROUP BY ALL)
+        SELECT coalesce(stop - head, 0) AS seen, if(seen > 0, head, 0) AS start,
+            coalesce(is_cut, false) AND seen < {timeline.longest} AS lacks
+        FROM stops LEFT JOIN owners USING ({by}) ORDER BY place
     """
     for frame in engine.frames(query):
         start, seen = frame["start"].to_numpy(), frame["seen"].to_numpy()
         yield Spans(np.stack([start, start + seen], axis=1), int(frame["lacks"].sum()))
+    stops.unlink()
+
+
+def _stops(engine: Engine, timeline: Timeline) -> Iterator[pl.DataFrame]:
+    """Sorts the rows in among the events, each before those of its own time, and counts the events that precede it.
+
+    DuckDB's window for that count needs one user's events in memory, and crawls where they do not fit. Its sort spills.
+    """
+    by, passed = ", ".join(timeline.by), 0
+    query = f"""
+        SELECT {by}, place FROM (
+            SELECT {by}, coalesce(time, {_LATEST}) AS time, file_row_number AS place FROM asking
+            UNION ALL SELECT {by}, time, NULL FROM events
+        ) ORDER BY {by}, time, place IS NULL
+    """
+    for frame in engine.frames(query):
+        is_event = frame["place"].is_null()
+        yield frame.with_columns(stop=passed + is_event.cast(pl.Int64).cum_sum()).filter(~is_event)
+        passed += frame["place"].null_count()
 
 
 def coverage(names: Iterable[str], having: int, rows: int) -> str:

@@ -187,7 +187,7 @@ def _find_histories(context: WorkContext, job: _HistoryJob) -> int:
         histories.write_last_events(engine, timeline, events, timeline.last_events_path(job.folder))
         context.advance(0.4)
         with (context.folder / "spans.bin").open("wb") as file:
-            for found in histories.find_spans(engine, timeline, events, job.log):
+            for found in histories.find_spans(engine, timeline, events, job.log, context.folder):
                 file.write(found.spans.ravel().data)
                 having += int(np.count_nonzero(lengths_of(found.spans)))
                 context.advance(0.9)
