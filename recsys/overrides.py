@@ -8,11 +8,17 @@ from recsys.config.features import FeatureSettings
 
 _KEYS = "|".join(FeatureSettings.model_fields)
 _FEATURE = re.compile(rf"(\+*|~)data\.features\.(.+?)(?:\.({_KEYS})(=.*)?|(=\{{.*))", re.DOTALL)
+_PARTITION = re.compile(
+    r"(\+*(?:input|events|check_input|data\.[\w.]*path))=(\[[^]['\"$]*=[^]['\"$]*\]|[^]['\"$,]*=[^]['\"$,]*)"
+)
 _DISGUISED = re.compile(r"_named_([0-9a-f]+)")
 
 
 def for_hydra(argument: str) -> str:
-    """Gives an odd name under `data.features` a disguise that Hydra takes, and an odd delimiter quotes."""
+    """Gives an odd name under `data.features` a disguise that Hydra takes, and quotes an odd delimiter or path."""
+    if found := _PARTITION.fullmatch(argument):  # such as log/date=2022-04-22
+        paths = ",".join(_quoted(path.strip()) for path in found[2].strip("[]").split(","))
+        return f"{found[1]}=[{paths}]" if found[2][0] == "[" else f"{found[1]}={paths}"
     if found := re.fullmatch(r"(\+*data\.delimiter)=([^\w\s'\"]{1,8}|[\t ])", argument):
         return f"{found[1]}={_quoted(found[2])}" if "\\" not in found[2] else argument
     if not (found := _FEATURE.fullmatch(argument)) or re.fullmatch(r"[\w$-]+", found[2], re.ASCII):

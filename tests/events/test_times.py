@@ -167,6 +167,13 @@ def test_a_name_with_two_meanings_is_refused(folder, side, keys, message):
         prepared(*KEYS, "+data.join.users={path:users.csv,key:user}", keys)
 
 
+@pytest.mark.parametrize(("path", "rows"), [("log/date=*", 10), ("[log/date=2022-04-22, log/date=2022-04-23]", 4)])
+def test_a_partitions_path_needs_no_quotes(path, rows):
+    write_partitions()
+    data, _ = prepared(*KEYS[:3], f"data.path={path}", "data.valid_fraction=0.3", "data.categorical=[user]")
+    assert sum(dataset.rows for dataset in data.datasets.values()) == rows
+
+
 def test_the_hour_of_a_date_is_pointed_out():
     write_partitions()
     assert any("dates alone" in text for text in prepared(*KEYS, "data.time=date", "data.time_features=hour")[1])
