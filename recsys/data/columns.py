@@ -156,6 +156,11 @@ class Columns:
         names = (*self.label_names, *self.numbers, *ids, self.weight, self.offset, self.group, *vectors, *of_events)
         return [name for name in dict.fromkeys(names) if name is not None]
 
+    @property
+    def added_names(self) -> set[str]:
+        """The columns that joins and histories add to the log."""
+        return {*(name for join in self.joins for name in join.columns), *(one.name for one in self.histories)}
+
     def without_truth(self) -> "Columns":
         """Returns only what a score depends on."""
         return dataclasses.replace(self, label=None, labels=(), weight=None, group=None)

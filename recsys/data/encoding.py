@@ -20,7 +20,7 @@ from recsys.data.columns import Category as Category
 from recsys.data.columns import Columns as Columns
 from recsys.data.columns import KeyForm as KeyForm
 from recsys.data.columns import Label as Label
-from recsys.data.schema import MOST_PADDED, Schema
+from recsys.data.schema import Schema, is_worth_jagged
 from recsys.errors import RecsysError
 from recsys.files import sync
 
@@ -115,7 +115,7 @@ class Encoding:
         """
         features = list(self.schema.features)
         for i, (length, one) in enumerate(zip(lengths, self.schema.features, strict=False)):
-            jagged = one.jagged or (not pad and length > max(MOST_PADDED, 2 * one.length))
+            jagged = one.jagged or (not pad and is_worth_jagged(length, one.length))
             features[i] = dataclasses.replace(one, length=max(one.length, length), jagged=jagged)
         return dataclasses.replace(self, schema=Schema(self.schema.dense_features, tuple(features)))
 

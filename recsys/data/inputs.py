@@ -134,8 +134,7 @@ def open_file(
 def _open_table(path: Path, settings: Table, columns: Columns, warn: Callable[[str], None]) -> SourceFile:
     """The header is found by a column that the file must have: a feature, or what that is made from."""
     names = [one.name for one in columns.categories]
-    made = {*(name for join in columns.joins for name in join.columns), *(one.name for one in columns.histories)}
-    made |= {*(columns.time.features if columns.time else ())}
+    made = columns.added_names | {*(columns.time.features if columns.time else ())}
     sources = [*(one.by[0] for one in columns.histories), *(join.key[0] for join in columns.joins)]
     first, *others = [*(name for name in names if name not in made), *sources, names[0]][: 3 if made else 1]
     for anchor in [*others, *([columns.time.column] if made and columns.time else [])] if not settings.columns else ():

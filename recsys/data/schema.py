@@ -11,6 +11,11 @@ MOST_PADDED = 32  # a bag whose longest is within it is always padded
 _IF_SET = Field(exclude_if=operator.not_)
 
 
+def is_worth_jagged(longest: int, usual: float) -> bool:
+    """Padding is the faster way until it takes most of the room."""
+    return longest > max(MOST_PADDED, 2 * usual)
+
+
 @dataclass(frozen=True)
 class Feature:
     """A categorical feature: up to `length` ids a row, each below `size`. Raw keys have no size."""

@@ -40,7 +40,7 @@ def first_rows(
     Joined columns are the first rows of their side tables, and histories are runs of the values of their `of`.
     """
     file, given = inputs.open_file(path, settings, columns, False, lambda _: None), columns.without_truth().as_given()
-    made = {*(name for join in columns.joins for name in join.columns), *(one.name for one in columns.histories)}
+    made = columns.added_names
     found = _read(file, Part.of(given, [name for name in given.names if file.has(name) or name not in made]).columns)
     rows = min((len(one.plain) for one in found.values()), default=ROWS)
     for side, names in _sides(settings, columns, {*given.names} - found.keys(), warn):

@@ -59,8 +59,7 @@ class Part:
 
     @classmethod
     def of_log(cls, whole: Columns) -> "Part":
-        others = {*(name for join in whole.joins for name in join.columns), *(one.name for one in whole.histories)}
-        return cls.of(whole, set(whole.names) - others)
+        return cls.of(whole, set(whole.names) - whole.added_names)
 
     @classmethod
     def of_side(cls, whole: Columns, join: Join) -> "Part":

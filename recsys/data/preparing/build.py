@@ -14,7 +14,7 @@ from recsys.data.cuts import cut_rows
 from recsys.data.encoding import FORMAT, Columns, Encoding, Label
 from recsys.data.events.parts import Part, with_needs
 from recsys.data.preparing.assembling import Assembled, Source, assemble
-from recsys.data.preparing.fitting import fit, is_worth_jagged
+from recsys.data.preparing.fitting import fit
 from recsys.data.preparing.parsing import Parsed, ParseJob, find_spans, make_piece, parse_span, piece_path
 from recsys.data.preparing.pieces import ParsedPiece, into_groups
 from recsys.data.preparing.work import WorkQueue, start_work
@@ -24,7 +24,7 @@ from recsys.data.reading.derived import partitions_of
 from recsys.data.reading.fields import SourceFile, Wanted
 from recsys.data.reading.notes import FileErrors, SourceErrors
 from recsys.data.reading.side_files import open_side
-from recsys.data.schema import Schema
+from recsys.data.schema import Schema, is_worth_jagged
 from recsys.data.time_cuts import cut_by_time, given_starts
 from recsys.errors import RecsysError, counted
 from recsys.runtime.memory import format_bytes

@@ -23,7 +23,7 @@ from recsys.data.engine import open_engine
 from recsys.data.preparing.parsing import Parsed
 from recsys.data.preparing.pieces import PieceGroup
 from recsys.data.preparing.work import WorkContext, WorkQueue
-from recsys.data.schema import MOST_PADDED, Feature, Schema
+from recsys.data.schema import Feature, Schema, is_worth_jagged
 from recsys.errors import RecsysError
 from recsys.files import whole_or_absent
 
@@ -111,11 +111,6 @@ def fit(
 
 def _limited(category: Category, limit: int | None) -> Category:
     return dataclasses.replace(category, limit=limit, event=category.event and _limited(category.event, limit))
-
-
-def is_worth_jagged(longest: int, mean: float) -> bool:
-    """Padding is the faster way until it takes most of the room."""
-    return longest > max(MOST_PADDED, 2 * mean)
 
 
 def _feature(number: int, size: int | None, columns: Columns, parsed: list[Parsed], pad: bool) -> Feature:

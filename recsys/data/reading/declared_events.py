@@ -22,21 +22,20 @@ def clock_of(settings: Table) -> Clock | None:
 
 def check_clock(file: SourceFile, settings: Table, tell: Callable[[str], None]) -> None:
     """Refuses what would otherwise give features or a split that only look right."""
-    if not settings.time:
+    if not (clock := clock_of(settings)):
         return
-    own = {name.casefold() for name in (*file.names, *partitions_of(file.path))} - {settings.time.casefold()}
+    own = {name.casefold() for name in (*file.names, *partitions_of(file.path))} - {clock.column.casefold()}
     made = {"data.time_features": settings.time_features, "data.histories": settings.histories}
     for key, name in ((key, name) for key, names in made.items() for name in names if name.casefold() in own):
         remedy = "leave one out; data.categorical reads the file's own"
         raise RecsysError(f"{key} makes the feature {name}, but {file.path} has such a column; {remedy}")
     if not (settings.time_features or settings.valid_from or settings.test_from):
         return
-    text = first_values([file], settings.time, settings.missing_values)
+    text = first_values([file], clock.column, settings.missing_values)
     if text.dtype != pl.String or text.is_empty():
         return
     if not settings.time_format:
         _refuse_other_numbers(text, file, settings)
-    clock = Clock(settings.time, settings.time_zone, settings.time_format)
     times = parse_times(text, clock).drop_nulls()
     are_dates = len(times) and (times % (900 * 10**9) == 0).all() and (calendar(times, clock, "hour") == 0).all()
     if are_dates and "hour" in settings.time_features:
