@@ -14,7 +14,8 @@ if(RECSYS_CORE_TESTS)
 endif()
 
 add_library(core STATIC optimizer.cc cpu/attention.cc cpu/dense.cc cpu/dispatch.cc cpu/key_directory.cc cpu/key_index.cc
-            cpu/norm.cc cpu/pages.cc cpu/route.cc cpu/table.cc cpu/table_set.cc cpu/threads.cc)
+            cpu/layers.cc cpu/layers_gradient.cc cpu/norm.cc cpu/pages.cc cpu/route.cc cpu/table.cc cpu/table_set.cc
+            cpu/threads.cc cpu/tiles.cc cpu/weight_gradients.cc)
 
 function(add_loops name)
   add_library(${name} OBJECT cpu/loops.cc)
@@ -28,15 +29,17 @@ endfunction()
 
 add_loops(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_loops(avx2 -mavx2 -mfma -ffp-contract=fast)
-  target_compile_definitions(core PRIVATE RECSYS_HAS_AVX2)
+  set(avx2 -mavx2 -mfma -mbmi -mpopcnt -ffp-contract=fast)
+  add_loops(avx2 ${avx2})
+  add_loops(avx512 ${avx2} -mavx512f -mavx512vl -mavx512bw -mavx512dq -mprefer-vector-width=512)
+  target_compile_definitions(core PRIVATE RECSYS_X86)
 endif()
 
 add_subdirectory(cuda)
 
 if(RECSYS_CORE_TESTS)
   find_package(Threads REQUIRED)
-  add_executable(core_tests tests/core_tests.cc)
+  add_executable(core_tests tests/core_tests.cc tests/dense_tests.cc tests/layer_tests.cc tests/table_tests.cc)
   target_link_libraries(core_tests core Threads::Threads)
   add_executable(gpu_check tests/gpu_check.cc)
   target_link_libraries(gpu_check device Threads::Threads)
@@ -52,8 +55,8 @@ if(failed)
 endif()
 list(POP_FRONT tensorflow tensorflow_include tensorflow_lib)
 
-add_library(recsys_ops MODULE ops/attention_ops.cc ops/dense_ops.cc ops/device_ops.cc ops/norm_ops.cc ops/row_ops.cc
-            ops/table_ops.cc)
+add_library(recsys_ops MODULE ops/attention_ops.cc ops/dense_ops.cc ops/device_ops.cc ops/layer_ops.cc
+            ops/norm_ops.cc ops/row_ops.cc ops/table_ops.cc)
 target_include_directories(recsys_ops SYSTEM PRIVATE ${tensorflow_include})
 target_compile_definitions(core PUBLIC ${tensorflow})
 target_compile_options(recsys_ops PRIVATE -O1)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from recsys import RecsysError
-from tests.toys import TOY, as_text, command, criteo_rows, result_of, train
+from tests.toys import INSTRUCTION_SETS, TOY, as_text, command, criteo_rows, result_of, train
 
 
 def imported(done):
@@ -44,6 +44,18 @@ def test_the_portable_kernels_train_the_same_model(recsys):
     refused = recsys(*options, RECSYS_ISA="sse9")
     assert refused.stderr.startswith("error: RECSYS_ISA is 'sse9', but this processor runs only:")
     assert refused.stderr.count("\n") == 1
+
+
+@pytest.mark.skipif("avx2" not in INSTRUCTION_SETS, reason="needs AVX2")
+@pytest.mark.parametrize("precision", ["float32", "mixed_bfloat16"])
+def test_neither_the_threads_nor_the_width_of_the_vectors_change_a_bit(recsys, precision):
+    options = [*TOY, f"trainer.precision={precision}", "model.top_hidden=[150,70]", "model.dropout=0.2"]
+    options += ["trainer.global_batch_size=300", f"model.batch_norm={precision == 'float32'}"]
+    said = recsys(*options, "run_dir=a", RECSYS_ISA="avx2", TF_NUM_INTRAOP_THREADS="1").stdout
+    assert ("bfloat16 saves no time here" in said) == (precision != "float32")
+    widest = next(name for name in INSTRUCTION_SETS if name != "avx512_bf16" or precision == "float32")
+    recsys(*options, "run_dir=b", RECSYS_ISA=widest, TF_NUM_INTRAOP_THREADS="5")
+    assert result_of("a")["weights_digest"] == result_of("b")["weights_digest"]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,8 @@
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.toys import ROOT
+from tests.toys import INSTRUCTION_SETS, ROOT
 
 
 @pytest.fixture(scope="module")
@@ -17,8 +16,7 @@ def build():
 def test_the_core_under_sanitizers_on_every_instruction_set(build):
     done = subprocess.run([build / "core_tests"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    has_avx2 = {"avx2", "fma"} <= set(Path("/proc/cpuinfo").read_text().split())
-    assert done.stdout.splitlines() == ["ran avx2"] * has_avx2 + ["ran portable"]
+    assert done.stdout.splitlines() == [f"ran {name}" for name in INSTRUCTION_SETS]
 
 
 def test_the_gpu_kernels_match_the_cpu_kernels_in_the_emulator_under_sanitizers(build):

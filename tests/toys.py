@@ -24,6 +24,9 @@ ROOT = Path(__file__).resolve().parents[1]
 TOY_DATA = ["data.rows=1000", "data.valid_rows=500", "data.test_rows=300", "data.table_sizes=[5,9,30,200]"]
 TOY_MODEL = ["model.embedding_dim=4", "model.top_hidden=[16]", "trainer.global_batch_size=128"]
 TOY = [*TOY_DATA, *TOY_MODEL, "tracking.mlflow=false"]
+_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+_NEEDS = {"avx512_bf16": "avx512_bf16", "avx512": "avx512vl", "avx2": "avx2"}
+INSTRUCTION_SETS = [*(name for name, flag in _NEEDS.items() if flag in _FLAGS), "portable"]
 
 
 composed = functools.cache(compose)  # Hydra takes longer than many a test

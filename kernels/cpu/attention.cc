@@ -13,16 +13,14 @@ template <class T, class Body>
 void SumTasks(const Attention& attention, int64_t size, T* out, Body body) {
   const int64_t rows = attention.whole.end, each = std::max(kFewestRows, (rows + kMostTasks - 1) / kMostTasks);
   const int64_t tasks = (rows + each - 1) / each;
-  std::vector<T> parts(tasks * size);
+  std::vector<T> parts(std::max<int64_t>(tasks, 1) * size);
   attention.threads.RunRanges(rows, each, [&](int64_t begin, int64_t end) {
     AttentionTask task = attention.whole;
     task.first = begin, task.end = end;
     body(task, parts.data() + begin / each * size);
   });
-  std::fill_n(out, size, T{});
-  for (int64_t task = 0; task < tasks; ++task) {
-    for (int64_t k = 0; k < size; ++k) out[k] += parts[task * size + k];
-  }
+  SumParts(parts.data(), tasks, size, attention.threads);
+  std::copy_n(parts.begin(), size, out);
 }
 
 }  // namespace

@@ -9,8 +9,6 @@ namespace {
 
 constexpr int kBlockRows = 4;
 
-inline int RoundUp(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
-
 // out[kBlockRows, columns] = a[kBlockRows, depth] · b[depth, columns]
 RECSYS_INLINE inline void MultiplyBlock(const float* a, int64_t a_stride, const float* b, int64_t b_stride, int depth,
                                         int columns, float* out, int64_t out_stride) {

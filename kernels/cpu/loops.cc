@@ -3,12 +3,15 @@
 #include "cpu/dot_loops.h"
 #include "cpu/norm_loops.h"
 #include "cpu/pool_loops.h"
+#include "cpu/product_loops.h"
+#include "cpu/tile_loops.h"
 #include "cpu/update_loops.h"
 
 namespace recsys {
 
 extern const Loops RECSYS_LOOPS = {RECSYS_LOOPS_NAME, Pool, Tally, SquaredNorm, Update, UpdateDense, Dot, DotGradient,
                                    NormMoments, Normalize, NormGradientSums, NormGradient,
-                                   AttentionInputs, Attend, AttentionGradientSums, AttentionGradient};
+                                   AttentionInputs, Attend, AttentionGradientSums, AttentionGradient,
+                                   DrawKeptBits, MakeTile, WriteTile, TransposeTile, PairTiles, SumRows, MultiplyTiles};
 
 }  // namespace recsys

@@ -7,6 +7,7 @@
 #include "optimizer.h"
 
 namespace recsys {
+extern "C" {extern int FETCH_W,FETCH_G,BANDS,STRIP,THR,DOWN,ACROSS,X1,X2,X3;}
 
 constexpr uint32_t kNoRow = 0xFFFFFFFF;  // padding, or a key that a hash table does not hold
 constexpr int kMaxWidth = 4096;
@@ -84,6 +85,7 @@ struct DotTask {
 };
 
 // `x`, `result` and `upstream` are [rows, width], `mask` is [rows] and the others [width]. A loop reads what it needs.
+// `normalize` takes at most kTileSize rows.
 struct NormTask {
   int64_t rows;
   int width;
@@ -94,6 +96,40 @@ struct Dropping {
   uint64_t key, step;
   int64_t first_row;  // in the global batch
   float rate, gain;   // what is kept is multiplied by `gain`
+};
+
+constexpr int kTileSize = 64;
+
+// A square of a matrix, and which of its values are not zero. Past the matrix's edge it holds zeros.
+struct alignas(64) Tile {
+  float values[kTileSize][kTileSize];
+  uint64_t nonzero[kTileSize];  // bit k of nonzero[r] stands for values[r][k]
+  int count;                    // of those bits
+  bool finite;
+};
+
+// Makes a tile of relu(from + bias) · gain · times + plus, with zeros where `kept` has no bit. Each step is optional.
+struct TileTask {
+  const float* from;
+  int64_t stride;
+  int rows, columns;
+  bool bfloat16 = false;  // rounds the result
+  const float* bias = nullptr;
+  bool relu = false;
+  float gain = 1;
+  const Tile *times = nullptr, *plus = nullptr;
+  const uint64_t* kept = nullptr;
+};
+
+// out[rows, columns] = left[rows, depth] · right[depth, columns], where `right` and `out` are one or two tiles wide.
+// It writes only values, and may write any past those rows and columns.
+struct ProductTask {
+  const Tile *left, *right;
+  Tile* out;
+  int rows, depth, columns;
+  bool adds;             // to `out`
+  bool pairs;            // each value of `left` and `right` is two bfloat16s
+  const Tile* ahead[2];  // to fetch from memory meanwhile, or null
 };
 
 // Rows [first, end) of DIN's attention; cpu/attention.h has the formulas. A loop reads what it needs.
@@ -135,6 +171,14 @@ struct Loops {
   void (*attend)(const AttentionTask&, float bias, float* weights, float* out);
   void (*attention_gradient_sums)(const AttentionTask&, float* of_weights, float* sums);
   void (*attention_gradient)(const AttentionTask&, const AttentionGradients&);
+  void (*draw_kept)(const Dropping&, int width, int first_column, int rows, uint64_t* kept);
+  void (*make_tile)(const TileTask&, Tile* out);
+  void (*write_tile)(const Tile&, int rows, int columns, float* out, int64_t stride);
+  void (*transpose_tile)(const Tile&, Tile* out);
+  void (*pair_tiles)(const Tile& low, const Tile* high, Tile* out);
+  void (*sum_rows)(const Tile&, int columns, float* out);
+  void (*multiply)(const ProductTask&);
+  bool multiplies_pairs = false;
 };
 
 // Every build that this processor can run, the fastest first.

@@ -5,7 +5,7 @@
 namespace recsys {
 namespace {
 
-constexpr int64_t kTaskRows = 64;
+constexpr int64_t kTaskRows = kTileSize;
 
 // Calls body(the task of some rows, the first of them).
 template <class Body>
@@ -25,13 +25,10 @@ void ForTasks(const Norm& norm, Body body) {
 template <class T>
 void SumColumns(const Norm& norm, void (*loop)(const NormTask&, T*), T* out) {
   const int64_t tasks = (norm.whole.rows + kTaskRows - 1) / kTaskRows, size = int64_t{2} * norm.whole.width;
-  std::vector<T> parts(tasks * size);
+  std::vector<T> parts(std::max<int64_t>(tasks, 1) * size);
   ForTasks(norm, [&](const NormTask& task, int64_t at) { loop(task, parts.data() + at / kTaskRows * size); });
-  std::vector<double> totals(size);
-  for (int64_t task = 0; task < tasks; ++task) {
-    for (int64_t k = 0; k < size; ++k) totals[k] += parts[task * size + k];
-  }
-  std::copy(totals.begin(), totals.end(), out);
+  SumParts(parts.data(), tasks, size, norm.threads);
+  std::copy_n(parts.begin(), size, out);
 }
 
 }  // namespace

@@ -8,14 +8,18 @@
 #include <cstring>
 
 #define RECSYS_INLINE __attribute__((always_inline))
+#define RECSYS_UNROLLED _Pragma("GCC unroll 16")
 
 namespace recsys {
 namespace {
 
-#ifdef __AVX2__
-constexpr int kLanes = 8;
+// Sums across lanes use kLanes, so that AVX2 and AVX-512 add in the same order. Other loops use the widest vectors.
+#if defined(__AVX512F__)
+constexpr int kLanes = 8, kWideLanes = 16;
+#elif defined(__AVX2__)
+constexpr int kLanes = 8, kWideLanes = 8;
 #else
-constexpr int kLanes = 4;
+constexpr int kLanes = 4, kWideLanes = 4;
 #endif
 
 template <class T, int N>
@@ -56,6 +60,8 @@ RECSYS_INLINE inline V Sqrt(V v) {
   return root;
 }
 
+inline int RoundUp(int value, int multiple) { return (value + multiple - 1) / multiple * multiple; }
+
 template <class V>
 RECSYS_INLINE inline V Max(V a, V b) {
   return a > b ? a : b;
@@ -68,7 +74,7 @@ RECSYS_INLINE inline V Min(V a, V b) {
 
 // `count` vectors of `lanes` floats that stay in registers together.
 template <int Lanes, int Count>
-struct Tile {
+struct Registers {
   static constexpr int lanes = Lanes, count = Count;
 };
 
@@ -76,22 +82,23 @@ struct Tile {
 template <int MaxCount, class Body>
 RECSYS_INLINE inline void ForTiles(int width, Body body) {
   int at = 0;
-  for (; at + kLanes * MaxCount <= width; at += kLanes * MaxCount) body(Tile<kLanes, MaxCount>{}, at);
+  for (; at + kWideLanes * MaxCount <= width; at += kWideLanes * MaxCount) body(Registers<kWideLanes, MaxCount>{}, at);
   if (at == width) return;
   const auto once = [&](auto tile) RECSYS_INLINE {
-    if constexpr (tile.lanes * tile.count < kLanes * MaxCount) {
+    if constexpr (tile.lanes * tile.count < kWideLanes * MaxCount) {
       if (at + tile.lanes * tile.count > width) return;
       body(tile, at);
       at += tile.lanes * tile.count;
     }
   };
-  once(Tile<kLanes, 4>{});
-  once(Tile<kLanes, 2>{});
-  once(Tile<kLanes, 1>{});
+  once(Registers<kWideLanes, 4>{});
+  once(Registers<kWideLanes, 2>{});
+  once(Registers<kWideLanes, 1>{});
   if (at == width) return;
-  if constexpr (kLanes > 4) once(Tile<4, 1>{});
-  once(Tile<2, 1>{});
-  once(Tile<1, 1>{});
+  if constexpr (kWideLanes > 8) once(Registers<8, 1>{});
+  if constexpr (kWideLanes > 4) once(Registers<4, 1>{});
+  once(Registers<2, 1>{});
+  once(Registers<1, 1>{});
 }
 
 RECSYS_INLINE inline void Prefetch(const void* from, int64_t bytes) {

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 namespace recsys {
 namespace {
@@ -20,9 +22,35 @@ struct Progress {
   std::exception_ptr failure;
 };
 
+// A clock that runs while any of these exist. Ops may overlap, and the time that they share counts once.
+struct ParallelSection {
+  using Clock = std::chrono::steady_clock;
+
+  ParallelSection() {
+    const std::lock_guard lock(mutex);
+    if (open++ == 0) opened = Clock::now();
+  }
+  ~ParallelSection() {
+    const std::lock_guard lock(mutex);
+    if (--open == 0) total += Clock::now() - opened;
+  }
+
+  static inline std::mutex mutex;
+  static inline int open = 0;
+  static inline Clock::time_point opened;
+  static inline std::chrono::duration<double> total{};
+};
+
 }  // namespace
 
+double ParallelSeconds() {
+  const std::lock_guard lock(ParallelSection::mutex);
+  return ParallelSection::total.count();
+}
+
 void Threads::Run(int64_t tasks, const std::function<void(int64_t)>& body) const {
+  std::optional<ParallelSection> section;
+  if (tasks > 1) section.emplace();
   const auto progress = std::make_shared<Progress>();
   const auto work = [progress, tasks, body = &body] {
     int64_t done = 0;

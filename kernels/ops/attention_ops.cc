@@ -39,10 +39,7 @@ struct Inputs {
     task.curve = Data(3, "curve", {5, task.hidden});
   }
 
-  Attention attention() const {
-    static const Loops& loops = ChooseLoops();
-    return {task, loops, call.threads};
-  }
+  Attention attention() const { return {task, ProcessLoops(), call.threads}; }
 
   const Call& call;
   int64_t rows;

@@ -12,11 +12,6 @@ namespace {
 
 using tf::shape_inference::UnknownShape;
 
-const Loops& ProcessLoops() {
-  static const Loops& loops = ChooseLoops();
-  return loops;
-}
-
 REGISTER_OP("RecsysInstructionSet").Output("name: string").SetShapeFn(tf::shape_inference::ScalarShape);
 
 class InstructionSet : public Op {
@@ -26,6 +21,19 @@ class InstructionSet : public Op {
   void Run(const Call& call) override { *call.Output<tf::tstring>(0, {}) = ProcessLoops().name; }
 };
 RECSYS_KERNEL("RecsysInstructionSet", InstructionSet);
+
+REGISTER_OP("RecsysParallelSeconds")
+    .Output("seconds: double")
+    .SetIsStateful()
+    .SetShapeFn(tf::shape_inference::ScalarShape);
+
+class ParallelSecondsOp : public Op {
+ public:
+  using Op::Op;
+
+  void Run(const Call& call) override { *call.Output<double>(0, {}) = ParallelSeconds(); }
+};
+RECSYS_KERNEL("RecsysParallelSeconds", ParallelSecondsOp);
 
 REGISTER_OP("RecsysDot").Input("first: float").Input("rest: float").Output("result: float").SetShapeFn(UnknownShape);
 

@@ -22,24 +22,18 @@ struct Inputs {
     task.x = x.flat<float>().data();
   }
 
-  const float* ByRow(int index, const char* name) const { return Data(index, name, {task.rows}); }
-  const float* ByColumn(int index, const char* name) const { return Data(index, name, {task.width}); }
-  const float* LikeX(int index, const char* name) const { return Data(index, name, {task.rows, task.width}); }
-  const float* Data(int index, const char* name, std::initializer_list<int64_t> shape) const {
-    return call.Input(index, name, shape).flat<float>().data();
-  }
+  const float* ByRow(int index, const char* name) const { return call.Floats(index, name, {task.rows}); }
+  const float* ByColumn(int index, const char* name) const { return call.Floats(index, name, {task.width}); }
+  const float* LikeX(int index, const char* name) const { return call.Floats(index, name, {task.rows, task.width}); }
 
-  // The inputs 1 to 3 of both gradient ops.
+  // The inputs 1 to 3 of both gradient ops. Without a result, `upstream` is already zero where that would be.
   void ReadGradient() {
-    task.result = LikeX(1, "result");
+    if (call.context->input(1).NumElements() > 0) task.result = LikeX(1, "result");
     task.upstream = LikeX(2, "upstream");
     task.mean = ByColumn(3, "mean");
   }
 
-  Norm norm() const {
-    static const Loops& loops = ChooseLoops();
-    return {task, loops, call.threads};
-  }
+  Norm norm() const { return {task, ProcessLoops(), call.threads}; }
 
   const Call& call;
   NormTask task{};

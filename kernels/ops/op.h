@@ -6,6 +6,7 @@
 #include <string>
 
 #include "checks.h"
+#include "cpu/loops.h"
 #include "cpu/threads.h"
 #include "optimizer.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
@@ -43,6 +44,11 @@ inline void Check(const absl::Status& status) {
   if (!status.ok()) throw status;
 }
 
+inline const Loops& ProcessLoops() {
+  static const Loops& loops = ChooseLoops();
+  return loops;
+}
+
 // One call of an op.
 class Call {
  public:
@@ -65,6 +71,10 @@ class Call {
              tensor.shape().DebugString());
     }
     return tensor;
+  }
+
+  const float* Floats(int index, const char* name, std::initializer_list<int64_t> shape) const {
+    return Input(index, name, shape).unaligned_flat<float>().data();
   }
 
   template <class T>

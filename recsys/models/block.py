@@ -62,9 +62,13 @@ class Block:
     def _call_in_precision(self, inputs: Sequence[tf.Tensor], context: Context) -> tf.Tensor:
         if context.dtype == tf.float32:
             return self.call(*inputs, context=context)
-        dtype = context.dtype if self.mixed else tf.float32
+        dtype = context.dtype if self.mixed and not self._rounds_by_itself(context) else tf.float32
         result = self.call(*(tf.cast(x, dtype) if x.dtype.is_floating else x for x in inputs), context=context)
         return tf.cast(result, inputs[0].dtype) if inputs[0].dtype.is_floating else result
+
+    def _rounds_by_itself(self, context: Context) -> bool:
+        """Our kernels take and give float32 in any precision, which saves the casts."""
+        return False
 
     def name_parts(self) -> None:
         """Gives the blocks directly below this one their paths and the seed."""

@@ -3,7 +3,8 @@
 import tensorflow as tf
 
 from recsys.models.block import Block, Context
-from recsys.models.layers import Dense
+from recsys.models.layers import Dense, stackable
+from recsys.models.stack import Stack, can_stack
 
 
 class VectorCross(Block):
@@ -35,10 +36,17 @@ class MatrixCross(Block):
         self.up = [Dense(widths[0]) for _ in range(self.count)]
 
     def call(self, x0: tf.Tensor, *, context: Context) -> tf.Tensor:
+        in_order = [layer for pair in zip(self.down, self.up, strict=False) for layer in pair] or self.up
+        if layers := stackable(x0, in_order, context):
+            crossing = [one if one.bias is None else one._replace(activation="cross") for one in layers]
+            return Stack(crossing, context)(x0)
         x = x0
         for i, up in enumerate(self.up):
             x = x0 * up(self.down[i](x, context=context) if self.down else x, context=context) + x
         return x
+
+    def _rounds_by_itself(self, context: Context) -> bool:
+        return can_stack(context)
 
 
 class MixedCross(Block):

@@ -9,6 +9,7 @@ import tensorflow as tf
 from recsys.data.schema import Schema
 from recsys.models.block import Block, Context
 from recsys.models.layers import MLP, Dense
+from recsys.models.stack import Activation, Linear, Stack, can_stack
 from recsys.randomness import generator
 
 
@@ -28,6 +29,8 @@ class _ExpertLayer(Block):
         self.bias = tf.Variable(tf.zeros([len(self.names) * self.width])) if self.plain else None
 
     def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
+        if can_stack(context) and x.dtype == tf.float32 and x.shape[1]:
+            return self._stacked(x, context)
         kernel = tf.cast(self.kernel, x.dtype)
         if self.one_input:
             x = tf.matmul(x, kernel)
@@ -35,6 +38,18 @@ class _ExpertLayer(Block):
             by_expert = tf.transpose(tf.reshape(x, [-1, *kernel.shape[:2]]), [1, 0, 2])
             x = tf.reshape(tf.transpose(tf.matmul(by_expert, kernel), [1, 0, 2]), [-1, len(self.names) * self.width])
         return x if self.bias is None else tf.nn.relu(tf.nn.bias_add(x, tf.cast(self.bias, x.dtype)))
+
+    def _stacked(self, x: tf.Tensor, context: Context) -> tf.Tensor:
+        activation: Activation = "relu" if self.plain else "none"
+        if self.one_input:
+            return Stack([Linear(self.kernel, self.bias, activation)], context)(x)
+        count = len(self.names)
+        biases = tf.split(self.bias, count) if self.plain else [None] * count
+        experts = zip(tf.split(x, count, axis=1), tf.unstack(self.kernel), biases, strict=True)
+        return tf.concat([Stack([Linear(w, b, activation)], context)(own) for own, w, b in experts], axis=1)
+
+    def _rounds_by_itself(self, context: Context) -> bool:
+        return can_stack(context)
 
 
 class _Experts(MLP):

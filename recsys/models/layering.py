@@ -10,7 +10,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from recsys.errors import RecsysError
-from recsys.models.block import Block, Context
+from recsys.models.block import Block
 from recsys.models.checks import check_block, probe_context
 from recsys.models.layers import MLP
 from recsys.models.model import Model
@@ -37,16 +37,12 @@ class Layer:
     sums_rows: bool  # as batch norm does
 
 
-class _Chain(Block):
-    mixed = True
-
-    def __init__(self, *blocks: Block) -> None:
-        self.blocks = blocks
-
-    def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        for block in self.blocks:
-            x = block(x, context=context)
-        return x
+def _one_layer(mlp: MLP, index: int) -> MLP:
+    """Its parts keep the paths that they have in `mlp`."""
+    one = MLP([])
+    own = slice(index, index + 1)
+    one.layers, one.dropouts, one.norms = mlp.layers[own], mlp.dropouts[own], mlp.norms[own]
+    return one
 
 
 def take_units(model: Model) -> Iterator[tuple[Unit, int, bool]]:
@@ -116,9 +112,9 @@ def _units_of(name: str, block: Block, inputs: tuple[str, ...]) -> list[Unit]:
         return [Unit(name, block, inputs, name)]
     block.name_parts()
     names = [f"{name}/{i}" for i in range(len(block.layers))]
-    chains = (_Chain(*pair) for pair in zip(block.layers, block.norms or block.dropouts, strict=True))
+    layers = (_one_layer(block, index) for index in range(len(names)))
     sources, outputs = [inputs, *((one,) for one in names[:-1])], [*names[:-1], name]
-    return [Unit(*fields) for fields in zip(names, chains, sources, outputs, strict=True)]
+    return [Unit(*fields) for fields in zip(names, layers, sources, outputs, strict=True)]
 
 
 def _uncut(model: Model, why: str) -> RecsysError:

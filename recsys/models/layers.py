@@ -7,6 +7,7 @@ import tensorflow as tf
 from recsys.models.block import Block, Context
 from recsys.models.dropout import Dropout
 from recsys.models.norm import NormReluDropout
+from recsys.models.stack import Linear, Stack, can_stack
 
 
 class Concatenate(Block):
@@ -35,9 +36,25 @@ class Dense(Block):
         self.bias = tf.Variable(tf.zeros([self.width])) if self.has_bias else None
 
     def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
+        if can_stack(context) and x.dtype == tf.float32 and self.kernel.shape.num_elements():
+            return Stack([self.linear()], context, mixed=self.mixed)(x)
         x = tf.matmul(x, tf.cast(self.kernel, x.dtype))
         x = x if self.bias is None else tf.nn.bias_add(x, tf.cast(self.bias, x.dtype))
         return tf.nn.relu(x) if self.relu else x
+
+    def linear(self) -> Linear:
+        """Returns it as a layer of a stack."""
+        return Linear(self.kernel, self.bias, "relu" if self.relu else "none")
+
+    def _rounds_by_itself(self, context: Context) -> bool:
+        return can_stack(context)
+
+
+def stackable(x: tf.Tensor, layers: Sequence[Block], context: Context) -> list[Linear]:
+    """Returns the layers as those of a stack, or none if they must go one by one, as in the call that builds them."""
+    built = [layer for layer in layers if type(layer) is Dense and layer.variables() and layer.mixed]
+    fits = len(built) == len(layers) and x.dtype == tf.float32 and x.shape.rank == 2 and x.shape[1]
+    return [layer.linear() for layer in built] if fits and can_stack(context) else []
 
 
 class MLP(Block):
@@ -51,6 +68,20 @@ class MLP(Block):
         self.norms = [NormReluDropout(one) for one in self.dropouts if batch_norm]
 
     def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        for layer, after in zip(self.layers, self.norms or self.dropouts, strict=True):
-            x = after(layer(x, context=context), context=context)
+        if not (layers := stackable(x, self.layers, context)):
+            for layer, after in zip(self.layers, self.norms or self.dropouts, strict=True):
+                x = after(layer(x, context=context), context=context)
+            return x
+        if not self.norms:
+            return Stack([one._replace(dropout=own) for one, own in zip(layers, self.dropouts, strict=True)], context)(
+                x
+            )
+        # A batch norm waits for the sums of all rows and ranks, so each one starts a new stack.
+        first, *rest = (Stack([layer], context, moments=True) for layer in layers)
+        x, moments = first.with_moments(x)
+        for norm, stack in zip(self.norms, [*rest, None], strict=True):
+            x, moments = norm.fused(x, moments, stack, context)
         return x
+
+    def _rounds_by_itself(self, context: Context) -> bool:
+        return can_stack(context)

@@ -1,9 +1,12 @@
 """Batch norm over the real rows of all ranks."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from recsys.models.block import Block, Context
 from recsys.models.dropout import Dropout
+from recsys.models.stack import InputNorm, Stack, StackGradients
 from recsys.runtime import kernels
 
 
@@ -40,35 +43,51 @@ class BatchNorm(Block):
 
 
 class NormReluDropout(BatchNorm):
-    """The three in a row. In training, stock ops would pass over the activations some thirty times, and ours four."""
+    """The three in a row. In training, stock ops would pass over the activations some thirty times."""
 
     def __init__(self, dropout: Dropout) -> None:
         super().__init__()
         self.dropout = dropout
 
     def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        if context.stock_ops or not context.training or not kernels.fused_op("norm_moments"):
+        if context.stock_ops or not kernels.fused_op("norm_moments"):
             return self.dropout(tf.nn.relu(super().call(x, context=context)), context=context)
-        ops, mask, rate = kernels.ops(), context.mask, self.dropout.rate
+        moments = kernels.ops().recsys_norm_moments(tf.stop_gradient(x), context.mask) if context.training else None
+        return self.fused(x, moments, None, context)[0]
+
+    def fused(
+        self, x: tf.Tensor, moments: tf.Tensor | None, then: Stack | None, context: Context
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Takes x and this rank's [Σx, Σx²] through the three and `then`, in one pass. Returns what that stack does."""
+        if context.training:
+            sums, rows = context.all_reduce([tf.stop_gradient(moments), tf.reduce_sum(context.mask)])
+            exact_mean = sums[0] / tf.cast(rows, tf.float64)
+            mean = tf.cast(exact_mean, tf.float32)
+            inverse = self._observe(mean, tf.cast(tf.maximum(sums[1] - sums[0] * exact_mean, 0), tf.float32), rows)
+        else:
+            mean, inverse = self.mean.read_value(), tf.math.rsqrt(self.variance + self.epsilon)
+        rate = self.dropout.rate * context.training
         gain = 1 / (1 - rate)
-        own = [ops.recsys_norm_moments(tf.stop_gradient(x), mask), tf.reduce_sum(mask)]
-        sums, rows = context.all_reduce(own)
-        exact_mean = sums[0] / tf.cast(rows, tf.float64)
-        mean = tf.cast(exact_mean, tf.float32)
-        inverse = self._observe(mean, tf.cast(tf.maximum(sums[1] - sums[0] * exact_mean, 0), tf.float32), rows)
 
-        def fused(x: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor) -> tuple[tf.Tensor, object]:
-            factor, dropping = scale * inverse, (context.step, self.dropout.key, context.first_row, rate, gain)
-            result = ops.recsys_norm(x, mean, factor, shift, *dropping)
+        def alone(x: tf.Tensor, norm: InputNorm) -> tuple[tf.Tensor, tf.Tensor, Callable[[tf.Tensor], StackGradients]]:
+            result = ops.recsys_norm(x, *norm[:3], context.step, self.dropout.key, context.first_row, rate, gain)
+            return result, none, lambda g: StackGradients(g, ops.recsys_norm_gradient_sums(x, result, g, mean), [])
 
-            def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        def differentiable(x: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor, *_: tf.Tensor) -> tuple[object, object]:
+            norm = InputNorm(mean, scale * inverse, shift, self.dropout)
+            result, moments, backward = (then.forward if then else alone)(x, norm)
+
+            def gradient(upstream: tf.Tensor, _: tf.Tensor) -> list[tf.Tensor]:
                 """factor · (g − Σg / n − (x − mean) · inverse² · Σg(x − mean) / n), with g the ReLU's gradient."""
-                own = ops.recsys_norm_gradient_sums(x, result, upstream, mean)
-                offset, slope = tf.unstack(context.all_reduce([own])[0] / rows)
-                slope *= tf.square(inverse)
-                of_x = ops.recsys_norm_gradient(x, result, upstream, mean, mask, gain * factor, offset, slope)
-                return of_x, gain * inverse * own[1], gain * own[0]
+                g, own, of_weights = backward(upstream)
+                shared = context.all_reduce([own])[0] / rows if context.training else tf.zeros_like(own)
+                terms = gain * norm.factor, shared[0], shared[1] * tf.square(inverse)
+                of_x = ops.recsys_norm_gradient(x, none if then else result, g, mean, context.mask, *terms)
+                return [of_x, gain * inverse * own[1], gain * own[0], *of_weights]
 
-            return result, gradient
+            return (result, moments), gradient
 
-        return tf.custom_gradient(fused)(x, tf.convert_to_tensor(self.scale), tf.convert_to_tensor(self.shift))
+        ops, none = kernels.ops(), tf.zeros([0])
+        weights = [tf.convert_to_tensor(self.scale), tf.convert_to_tensor(self.shift), *(then.weights if then else [])]
+        result, moments = tf.custom_gradient(differentiable)(x, *weights)
+        return result, moments

@@ -27,6 +27,11 @@ def instruction_set() -> str:
     return str(ops().recsys_instruction_set().numpy().decode())
 
 
+def parallel_seconds() -> float:
+    """Returns for how long our kernels have had work for several threads, in this process."""
+    return float(ops().recsys_parallel_seconds())
+
+
 def has_cuda() -> bool:
     """Returns whether nvcc was found when the kernels were built."""
     ops()

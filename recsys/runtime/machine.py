@@ -1,5 +1,6 @@
 """How TensorFlow starts, and where our libraries for it are."""
 
+import functools
 import importlib.util
 import os
 from collections.abc import Sequence
@@ -10,6 +11,24 @@ from recsys.runtime.memory import keep_freed_memory
 from recsys.runtime.tf_internals import import_without_keras
 
 THREADS_VARIABLE, OPS_AT_ONCE_VARIABLE = "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"
+_ONEDNN_VARIABLE = "TF_ENABLE_ONEDNN_OPTS"
+
+
+@functools.cache
+def has_amx() -> bool:
+    """Returns whether the processor has Intel's tiles for bfloat16 products, and RECSYS_ISA does not ask for less."""
+    return not os.environ.get("RECSYS_ISA") and "amx_bf16" in Path("/proc/cpuinfo").read_text().split()
+
+
+def prepare_precision(precision: str) -> None:
+    """Our kernels have no path for AMX, and oneDNN has. Call this before TensorFlow starts, here or in a worker."""
+    if precision == "mixed_bfloat16" and has_amx():
+        os.environ.setdefault(_ONEDNN_VARIABLE, "1")
+
+
+def bfloat16_by_amx() -> bool:
+    """Returns whether TensorFlow's bfloat16 products run on AMX."""
+    return has_amx() and os.environ.get(_ONEDNN_VARIABLE) == "1"
 
 
 def start_tensorflow(threads: int | None = None, gpus: Sequence[int] = ()) -> bool:
@@ -18,7 +37,8 @@ def start_tensorflow(threads: int | None = None, gpus: Sequence[int] = ()) -> bo
     It sees only these GPUs, and takes their memory as it needs it. Returns whether it can use them.
     """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    # oneDNN gains nothing in float32 (docs/performance.md), and prints a notice that no log level silences.
+    os.environ.setdefault(_ONEDNN_VARIABLE, "0")
     keep_freed_memory()
     import_without_keras()
     import tensorflow as tf

@@ -5,7 +5,7 @@ import contextlib
 import gc
 import statistics
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,9 +19,19 @@ Item = TypeVar("Item")
 
 
 class Profiler:
-    """Only the chief has a `run_dir`. Ranges may begin and end on different threads, as a graph's phases do."""
+    """Only the chief has a `run_dir`. Ranges may begin and end on different threads, as a graph's phases do.
 
-    def __init__(self, settings: TrackingSettings, run_dir: Path | None, terminal: Terminal) -> None:
+    `parallel_seconds` is a clock that runs while there is work for several threads, where that is known.
+    """
+
+    def __init__(
+        self,
+        settings: TrackingSettings,
+        run_dir: Path | None,
+        terminal: Terminal,
+        parallel_seconds: Callable[[], float] | None = None,
+    ) -> None:
+        self._parallel_seconds = parallel_seconds
         self._first, self._last = settings.profile_steps or (0, -1)
         self._trace_dir = run_dir / "profile" if run_dir and settings.profile_trace else None
         self._terminal, self._domain = terminal, nvtx.get_domain("recsys")
@@ -41,10 +51,13 @@ class Profiler:
                 yield step, next(batches)
                 continue
             self._begin_window()
+            before = self._parallel_seconds() if self._parallel_seconds else 0
             with self.range("iteration"), tf.profiler.experimental.Trace("iteration", step_num=step, _r=1):
                 with self.range("input"):
                     batch = next(batches)
                 yield step, batch
+            if self._parallel_seconds:
+                self._seconds["serial"].append(self._seconds["iteration"][-1] - self._parallel_seconds() + before)
 
     @contextlib.contextmanager
     def range(self, name: str) -> Iterator[None]:
@@ -71,10 +84,11 @@ class Profiler:
         self._window.close()
         self._window = None
         seconds, self._seconds = self._seconds, collections.defaultdict(list)
-        whole = seconds.pop("iteration")
+        whole = seconds["iteration"]
+        sums = {name: seconds.pop(name) for name in ("iteration", "serial") if name in seconds}
         rows = [
             [name, f"{len(times):,}", f"{statistics.median(times) * 1e3:,.2f}", f"{sum(times) / sum(whole):.1%}"]
-            for name, times in (seconds | {"iteration": whole}).items()
+            for name, times in (seconds | sums).items()
         ]
         self._terminal.table([f"profile of {len(whole):,} steps", "times", "median ms", "of the iterations"], rows)
         if self._trace_dir:

@@ -13,6 +13,7 @@ from recsys.runs.folder import RunFolder
 from recsys.runtime import placement
 from recsys.runtime.cores import take_cores
 from recsys.runtime.gpus import choose_gpus
+from recsys.runtime.machine import prepare_precision
 from recsys.runtime.signals import deferred
 from recsys.tasks import task_of
 from recsys.tracking.mlflow_link import MlflowLink
@@ -32,6 +33,7 @@ def run_in(folder: RunFolder, settings: Settings, cluster: Cluster | None, termi
         terminal.summary(result := folder.read_result(), task_of(settings.tasks), folder.path)
         return result
     check_labels(settings, data, terminal.say)
+    prepare_precision(settings.trainer.precision)
     chief = cluster is None or cluster.rank == 0
     tracking = settings.tracking.model_copy(update={"mlflow": settings.tracking.mlflow and chief})
     with MlflowLink(tracking, terminal.say) as mlflow:

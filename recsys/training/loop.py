@@ -9,6 +9,7 @@ from collections.abc import Callable
 from recsys.config.run import Settings
 from recsys.data.batches import Batches
 from recsys.data.splits import Splits
+from recsys.runtime import kernels, placement
 from recsys.runtime.signals import Interrupted
 from recsys.tasks.task import Task
 from recsys.tracking.profiler import Profiler
@@ -41,7 +42,10 @@ class Loop:
         self._batches = Batches(train, self._settings.global_batch_size, seed, *stepper.state.share_of_batch)
         self._schedules = create_schedules(settings, progress.schedule_steps, progress.plateaus)
         self._stopping = EarlyStopping(self._settings, progress.stopping)
-        self._profiler = Profiler(settings.tracking, recorder.run_dir, recorder.terminal)
+        # TensorFlow does not say when its own ops use several threads.
+        ours = settings.fused_ops and settings.embedding.kind == "sok" and not self._settings.xla
+        clock = kernels.parallel_seconds if ours and placement.current().gpu is None else None
+        self._profiler = Profiler(settings.tracking, recorder.run_dir, recorder.terminal, clock)
         self._first_step, self._earlier_counts = progress.steps + 1, copy.deepcopy(progress.hash_counts)
         self._saved_at = time.perf_counter()
         self._started_at = self._saved_at - progress.seconds

@@ -11,6 +11,7 @@ from recsys.embedding.plan import Plan
 from recsys.errors import counted
 from recsys.models.model import Model
 from recsys.runtime import kernels, placement
+from recsys.runtime.machine import bfloat16_by_amx
 from recsys.runtime.memory import format_bytes
 from recsys.training.schedules import create_schedules
 
@@ -84,9 +85,18 @@ def of_machine(settings: Settings) -> str:
     if (fused := settings.fused_ops and not settings.trainer.xla) != (settings.embedding.kind == "sok"):
         engine += f", and stock ops for the {'tables' if fused else 'dense layers'}"
     if place.gpu is None:
-        return f"the CPU, {cores}, with {engine}" + (f"; {place.why_no_gpu}" if place.why_no_gpu else "")
+        notes = [place.why_no_gpu, _bfloat16(fused) if settings.trainer.precision == "mixed_bfloat16" else None]
+        return "; ".join([f"the CPU, {cores}, with {engine}", *filter(None, notes)])
     others = "" if kind == "single" else f"; a GPU for each rank, over {_gpu_transport(kind)}"
     return f"GPU {place.gpu.number} ({place.gpu.name}) and {cores}, with {engine}{others}"
+
+
+def _bfloat16(fused: bool) -> str:
+    if bfloat16_by_amx():
+        return "bfloat16 products on AMX, by oneDNN"
+    if fused and kernels.instruction_set() == "avx512_bf16":
+        return "bfloat16 products by AVX512-BF16"
+    return "bfloat16 saves no time here, since that takes AMX, or AVX512-BF16 and our kernels"
 
 
 def _gpu_transport(strategy: str) -> str:

@@ -1,14 +1,16 @@
 """recsys, in the variants that the benchmark compares."""
 
-from worker import Measure, Workload, serve
+from worker import Measure, Note, Workload, serve
 
 from recsys.composition import compose
-from recsys.runtime.machine import start_tensorflow
+from recsys.runtime.machine import prepare_precision, start_tensorflow
 
 _TRAINER_STEPS = 16
+NOTES: dict[str, Note] = {}
 
 
 def create(workload: Workload, system: str) -> dict[str, Measure]:
+    prepare_precision("mixed_bfloat16" if workload.bfloat16 or system == "sok_bfloat16" else "float32")
     start_tensorflow()
     import numpy as np
     import tensorflow as tf
@@ -16,8 +18,10 @@ def create(workload: Workload, system: str) -> dict[str, Measure]:
     from recsys.data.batch import Batch
     from recsys.data.sources import open_data
     from recsys.distribute.single import SingleCommunicator
+    from recsys.models import MLP
     from recsys.runs.folder import RunFolder
     from recsys.runtime.compiled import Compiled
+    from recsys.serving.scorer import scoring_context
     from recsys.tracking.terminal import Terminal
     from recsys.training.job import Job
     from recsys.training.stepper import StepInputs
@@ -25,6 +29,8 @@ def create(workload: Workload, system: str) -> dict[str, Measure]:
     sizes = [max(1, size // 100) for size in workload.table_sizes]
     variant = {
         "sok": [],
+        "sok_bfloat16": ["trainer.precision=mixed_bfloat16"],
+        "sok_first_epoch": [],
         "tf": ["embedding=tf"],
         "sok_hash": ["embedding.hash_tables=true"],
         "sok_hash_lru": ["embedding.hash_tables=true", f"embedding.hash.capacity={2 * max(workload.table_sizes)}"],
@@ -64,12 +70,34 @@ def create(workload: Workload, system: str) -> dict[str, Measure]:
         job.loop.train(_TRAINER_STEPS)
         return _TRAINER_STEPS
 
+    def zeros() -> str:
+        model, batch, context = job.stepper.state.model, batches[0], scoring_context(workload.batch_size, True)
+        vectors, shares = tables.lookup(batch.ids, context.step, training=False)[0], []
+        tensors = {"dense": batch.dense, "vectors": vectors}
+        for name, block in model.blocks.items():
+            x = tensors[model.inputs[name][0]]
+            for layer in block.layers if isinstance(block, MLP) else ():
+                shares.append(f"{np.mean((x := layer(x, context=context)) == 0):.0%}")
+            tensors[name] = block(*(tensors[source] for source in model.inputs[name]), context=context)
+        return ", ".join(shares)
+
+    def epoch(_: int) -> int:
+        for number in range(1, len(batches)):
+            step(number)
+        return len(batches) - 1
+
+    NOTES["zeros"] = zeros
     if "hash" in system:
         return {"embeddings": embeddings}
-    if system == "sok_small":
+    step(0)  # which compiles
+    if system == "sok_first_epoch":
+        return {"epoch": epoch}
+    if settings.fused_ops:  # our kernels skip zeros, and a fresh model has other ones than a trained model
+        epoch(0)
+    if system in ("sok_small", "sok_bfloat16"):
         return {"step": step}
     return {"step": step, "embeddings": embeddings} | ({"trainer": trainer} if workload.pooled else {})
 
 
 if __name__ == "__main__":
-    serve(create)
+    serve(create, NOTES)

@@ -20,7 +20,7 @@ def jagged(workload: Workload, ids: np.ndarray) -> tuple[torch.Tensor, torch.Ten
     return torch.from_numpy(np.concatenate([bag.ravel() for bag in bags]).astype(np.int64)), torch.from_numpy(offsets)
 
 
-def create(workload: Workload, _: str) -> dict[str, Measure]:
+def create(workload: Workload, system: str) -> dict[str, Measure]:
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     torch.set_flush_denormal(True)  # as TensorFlow does
     sizes = workload.table_sizes if workload.pooled else [max(workload.table_sizes)]
@@ -37,13 +37,18 @@ def create(workload: Workload, _: str) -> dict[str, Measure]:
     batches = [(torch.from_numpy(y), torch.from_numpy(x), jagged(workload, ids)) for y, x, ids in workload.batches()]
     gradients = torch.randn_like(tables(*batches[0][2])) * 1e-4
 
+    def loss(labels: torch.Tensor, dense: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+        with torch.autocast("cpu", torch.bfloat16, enabled=workload.bfloat16):
+            if workload.pooled:
+                x = interaction(bottom(dense), x.view(len(labels), len(sizes), workload.width))
+            return torch.nn.functional.binary_cross_entropy_with_logits(top(x).squeeze(1), labels)
+
+    dense_part = torch.compile(loss) if system == "torchrec_compiled" else loss
+
     def step(number: int) -> None:
         labels, dense, ids = batches[number % len(batches)]
-        x = tables(*ids).view(len(labels), -1)
-        if workload.pooled:
-            x = interaction(bottom(dense), x.view(len(labels), len(sizes), workload.width))
         optimizer.zero_grad()
-        torch.nn.functional.binary_cross_entropy_with_logits(top(x).squeeze(1), labels).backward()
+        dense_part(labels, dense, tables(*ids).view(len(labels), -1)).backward()
         optimizer.step()
 
     def embeddings(number: int) -> None:

@@ -13,7 +13,7 @@ import numpy as np  # noqa: E402
 import tensorflow as tf  # noqa: E402
 
 
-def floor(workload: Workload) -> dict[str, Measure]:
+def matmul(workload: Workload) -> dict[str, Measure]:
     """Each layer's forward product and its two gradients, less the gradient of the dense features."""
     layers = [*itertools.pairwise(workload.bottom), *itertools.pairwise(workload.top)]
     shapes = [((workload.batch_size, i), (i, o), (workload.batch_size, o)) for i, o in layers]
@@ -61,4 +61,4 @@ def keras_model(workload: Workload) -> dict[str, Measure]:
 
 
 if __name__ == "__main__":
-    serve(lambda workload, system: floor(workload) if system == "floor" else keras_model(workload))
+    serve(lambda workload, system: matmul(workload) if system == "matmul" else keras_model(workload))

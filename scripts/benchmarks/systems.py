@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 from spread import spread
+from worker import Workload
 
 from recsys.composition import compose
 from recsys.data.sources import open_data
@@ -29,8 +30,15 @@ WORKLOADS = {
     "dense_demo": "dense_demo_benchmark",
 }
 # Systems that fit in 24 GiB together. `sok` is in every heat, as the reference.
-HEATS = [["tf", "torchrec", "floor"], ["sok_hash", "sok_hash_lru", "sok_small"], ["keras"], ["command"]]
-SCRIPTS = {"torchrec": "peer.py", "floor": "stock.py", "keras": "stock.py"}
+HEATS = [
+    ["torchrec", "torchrec_compiled", "floor"],
+    ["tf", "sok_bfloat16", "matmul"],
+    ["sok_hash", "sok_hash_lru", "sok_small"],
+    ["keras"],
+    ["command"],
+]
+SCRIPTS = dict.fromkeys(["torchrec", "torchrec_compiled"], "peer.py") | dict.fromkeys(["matmul", "keras"], "stock.py")
+SCRIPTS["floor"] = "floor.py"
 # The peer gets what our process sets up for itself: huge pages, and freed memory kept for the next step.
 PEER_ENVIRONMENT = {
     "THP_MEM_ALLOC_ENABLE": "1",
@@ -38,14 +46,14 @@ PEER_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
     "MALLOC_TOP_PAD_": str(64 << 20),
 }
-MOST_BATCHES = 128
+MOST_BATCHES = 256
 
 
 class System:
     def __init__(self, name: str, folder: Path) -> None:
         self._name, self._log = name, folder / f"{name}.log"
         shutil.rmtree(folder / f"run-{name}", ignore_errors=True)
-        python, environment = (PEER_PYTHON, PEER_ENVIRONMENT) if name == "torchrec" else (sys.executable, {})
+        python, environment = (PEER_PYTHON, PEER_ENVIRONMENT) if "torchrec" in name else (sys.executable, {})
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [python, HERE / SCRIPTS.get(name, "ours.py"), folder, name],
@@ -56,13 +64,17 @@ class System:
                 env=os.environ | environment,
             )
         self.measures = json.loads(self._answer())
-        for measure in self.measures:  # the first call compiles, and the next ones warm the allocator
+        for measure in set(self.measures) - {"epoch"}:  # the first call compiles, and the next ones warm the allocator
             self.time(measure, 0)
             self.time(measure, 0.5)
 
     def time(self, measure: str, seconds: float) -> float:
         print(measure, seconds, file=self.process.stdin, flush=True)
         return float(self._answer())
+
+    def note(self, name: str) -> str:
+        print(name, file=self.process.stdin, flush=True)
+        return self._answer().strip()
 
     def _answer(self) -> str:
         if line := self.process.stdout.readline():
@@ -101,6 +113,7 @@ def write_workload(overrides: list[str], folder: Path) -> Path:
         "top": [top_input, *model.top_hidden, 1],
         "batch_size": size,
         "lr": settings.optimizer.lr,
+        "bfloat16": settings.trainer.precision == "mixed_bfloat16",
     }
     (folder / "workload.json").write_text(json.dumps(workload))
     return data.folder
@@ -108,7 +121,7 @@ def write_workload(overrides: list[str], folder: Path) -> Path:
 
 def report(name: str, measure: str, seconds: list[float], reference: list[float]) -> None:
     ratios = [own / ours for own, ours in zip(seconds, reference, strict=True)]
-    print(f"{measure:<12}{name:<14}{spread([1000 * s for s in seconds], 1):<32}{spread(ratios, 2)}", flush=True)
+    print(f"{measure:<12}{name:<19}{spread([1000 * s for s in seconds], 1):<32}{spread(ratios, 2)}", flush=True)
 
 
 def run_heat(sok: System, names: list[str], folder: Path, rounds: int, seconds: float) -> None:
@@ -124,28 +137,37 @@ def run_heat(sok: System, names: list[str], folder: Path, rounds: int, seconds: 
                     times[name].append(systems[name].time(measure, seconds))
             for name in entrants:
                 report(name, measure, times[name], times["sok"])
+            if "floor" in times:
+                workload = Workload(folder, **json.loads((folder / "workload.json").read_text()))
+                peak = spread([2e-9 * workload.multiply_adds / seconds for seconds in times["floor"]], 0)
+                print(f"{'GFLOPS':<12}{'floor':<19}{peak}")
 
 
-def run_command(sok: System, overrides: list[str], data_folder: Path, folder: Path, rounds: int) -> None:
-    """`python -m recsys` on the same rows as binary files, MLflow included, between two timings of the bare step."""
+def first_epoch(folder: Path) -> float:
+    with running("sok_first_epoch", folder) as fresh:
+        return fresh.time("epoch", 0)
+
+
+def run_command(overrides: list[str], data_folder: Path, folder: Path, rounds: int) -> None:
+    """`python -m recsys` on the same rows as binary files, MLflow included, between two epochs of bare steps."""
     settings = compose(overrides)
     # The experiment's keys for generated data do not exist for binary files, so the settings get a file of their own.
     config = settings.as_dict() | {"data": compose(["data=binary", f"data.path={data_folder}"]).as_dict()["data"]}
     (folder / "binary.yaml").write_text(json.dumps(config | {"hydra": {"run": {"dir": "."}, "output_subdir": None}}))
     command = [sys.executable, "-m", "recsys", "--config-path", folder, "--config-name", "binary", "run_dir=run"]
     environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{folder}/mlflow.db"}
-    own, bare, peaks = [], [sok.time("step", 5)], []
+    own, bare, peaks = [], [first_epoch(folder)], []
     for _ in range(rounds):
         subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)
         result = json.loads((folder / "run/result.json").read_text())
         shutil.rmtree(folder / "run")
         own.append(settings.trainer.global_batch_size / result["rows_per_second"])
         peaks.append(result["peak_memory_bytes"])
-        bare.append(sok.time("step", 5))
+        bare.append(first_epoch(folder))
     around = [statistics.mean(bare[i : i + 2]) for i in range(rounds)]
     report("sok", "step", around, around)
     report("command", "step", own, around)
-    print(f"{'peak memory':<12}{'command':<14}{max(peaks) / 2**30:9.2f} GiB")
+    print(f"{'peak memory':<12}{'command':<19}{max(peaks) / 2**30:9.2f} GiB")
 
 
 def main() -> None:
@@ -159,7 +181,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.rounds < 2:
         parser.error("--rounds must be at least 2")
-    if "torchrec" in options.systems and not PEER_PYTHON.exists():
+    if any("torchrec" in name for name in options.systems) and not PEER_PYTHON.exists():
         parser.error("TorchRec is not installed: run scripts/install-torchrec, or leave it out of --systems")
     cache = Path("outputs/cache").resolve()
     cache.mkdir(parents=True, exist_ok=True)
@@ -169,15 +191,17 @@ def main() -> None:
             folder = Path(name)
             data_folder = write_workload(overrides, folder)
             print(f"\n{workload}, {len(os.sched_getaffinity(0))} cores")
-            print(f"{'measure':<12}{'system':<14}{'ms a step (quartiles)':<32}time over sok's (quartiles)")
+            print(f"{'measure':<12}{'system':<19}{'ms a step (quartiles)':<32}time over sok's (quartiles)")
             with running("sok", folder) as sok:
+                print(f"{'zeros':<12}{'sok':<19}{sok.note('zeros')} after an epoch, by layer")
                 for heat in HEATS:
                     names = [name for name in heat if name in options.systems]
                     rounds = options.rounds if len(heat) > 1 else max(2, options.rounds // 3)
                     if names == ["command"]:
-                        run_command(sok, overrides, data_folder, folder, rounds)
+                        run_command(overrides, data_folder, folder, rounds)
                     elif names:
                         run_heat(sok, names, folder, rounds, options.seconds)
+                print(f"{'zeros':<12}{'sok':<19}{sok.note('zeros')} at the end")
 
 
 if __name__ == "__main__":

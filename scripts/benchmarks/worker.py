@@ -13,6 +13,7 @@ import numpy as np
 
 # Called with the number of a batch, it works on that one and returns how many steps it took.
 Measure = Callable[[int], int | None]
+Note = Callable[[], str]
 
 
 @dataclass
@@ -27,6 +28,13 @@ class Workload:
     top: list[int]  # input width first, the logit last
     batch_size: int
     lr: float
+    bfloat16: bool
+
+    @property
+    def multiply_adds(self) -> int:
+        """Of each layer's forward product and its two gradients in a step, less the gradient of the dense features."""
+        weights = [i * o for widths in (self.bottom, self.top) for i, o in itertools.pairwise(widths)]
+        return self.batch_size * (3 * sum(weights) - weights[0] * bool(self.bottom))
 
     def batches(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Labels, dense features and ids."""
@@ -34,8 +42,8 @@ class Workload:
             return list(zip(saved["labels"], saved["dense"], saved["ids"], strict=True))
 
 
-def serve(create: Callable[[Workload, str], dict[str, Measure]]) -> None:
-    """Answers each line `MEASURE SECONDS` with the mean seconds of a step over about that long."""
+def serve(create: Callable[[Workload, str], dict[str, Measure]], notes: dict[str, Note] | None = None) -> None:
+    """Answers each line `MEASURE SECONDS` with the mean seconds of a step over about that long, and `NOTE` with it."""
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever the libraries print stays out of the answers
     folder = Path(sys.argv[1])
@@ -43,6 +51,9 @@ def serve(create: Callable[[Workload, str], dict[str, Measure]]) -> None:
     numbers = itertools.count()
     print(json.dumps(list(measures)), file=answers)
     for line in sys.stdin:
+        if notes and line.strip() in notes:
+            print(notes[line.strip()](), file=answers)
+            continue
         name, seconds = line.split()
         steps, start = 0, time.perf_counter()
         while steps == 0 or time.perf_counter() - start < float(seconds):

@@ -28,7 +28,9 @@ def test_an_nvtx_tool_sees_every_phase_of_every_step_in_the_window_as_it_runs(re
         *((name, "3") for name in PHASES),
         ("evaluation", "1"),
         ("iteration", "3"),
+        ("serial", "3"),
     ]
+    assert 0 < float(re.findall(r"^serial .* ([\d.]+)%$", done.stdout, re.MULTILINE)[0]) < 100
     (trace,) = Path("run/profile").rglob("*.xplane.pb")
     assert b"RecsysLookup" in trace.read_bytes()
     assert result_of("run")["weights_digest"] == train(*options)["weights_digest"]
@@ -58,8 +60,8 @@ def test_each_op_lies_between_the_marks_of_its_phase():
     found = {(op.type, phase_of(op)) for op in ops if op.type.startswith(("Recsys", "MatMul"))}
     assert found == {
         ("RecsysLookup", "lookup"),
-        ("MatMul", "forward"),
-        ("MatMul", "backward"),
+        ("RecsysLayers", "forward"),
+        ("RecsysLayersGradient", "backward"),
         ("RecsysSortRoute", "exchange"),
         ("RecsysUpdateDense", "update"),
         ("RecsysUpdateTables", "update"),

@@ -1,12 +1,16 @@
 """Mixed precision and XLA, on the CPU."""
 
+import os
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from recsys import RecsysError
 from recsys.composition import compose
+from recsys.runtime import machine
 from recsys.training import loss_scale
+from recsys.training.overview import of_machine
 from recsys.training.stepper import StepInputs
 from tests.toys import curve, result_of, train
 from tests.training.test_step import ADAGRAD, create, weights
@@ -38,12 +42,26 @@ def test_both_mixed_policies_score_within_a_hundredth_of_float32(model):
 
 @pytest.mark.parametrize(("name", "dtype"), [("mixed_float16", tf.float16), ("mixed_bfloat16", tf.bfloat16)])
 def test_hidden_layers_use_16_bits_and_the_logit_the_loss_and_the_weights_32(name, dtype):
-    step, batches = create(f"model=dcnv2 trainer.precision={name}")
+    step, batches = create(f"model=dcnv2 trainer.precision={name} trainer.fused_ops={name == 'mixed_float16'}")
     ops = graph_of(step, batches[0]).get_operations()
     forward = [op.outputs[0] for op in ops if op.type == "MatMul" and "gradient" not in op.name]
     assert [(one.shape[1], one.dtype) for one in forward] == [(29, dtype), (29, dtype), (16, dtype), (1, tf.float32)]
     assert {op.outputs[0].dtype for op in ops if op.type == "Log1p"} == {tf.float32}
     assert {values.dtype for values in weights(step).values()} == {np.dtype("float32")}
+
+
+@pytest.mark.parametrize(("amx", "expected"), [(False, [True, True, False]), (True, [tf.bfloat16] * 3 + [tf.float32])])
+def test_bfloat16_products_are_ours_unless_onednn_has_amx_for_them(monkeypatch, amx, expected):
+    monkeypatch.setattr(machine, "has_amx", lambda: amx)
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS")
+    machine.prepare_precision("float32")
+    assert "TF_ENABLE_ONEDNN_OPTS" not in os.environ
+    machine.prepare_precision("mixed_bfloat16")
+    step, batches = create(options := "model=dcnv2 trainer.precision=mixed_bfloat16")
+    ops = [op for op in graph_of(step, batches[0]).get_operations() if "gradient" not in op.name]
+    products = [op for op in ops if op.type in ("MatMul", "RecsysLayers")]
+    assert [op.get_attr("T" if op.type == "MatMul" else "mixed") for op in products] == expected
+    assert ("on AMX" in of_machine(compose(options.split()))) == amx
 
 
 @pytest.mark.parametrize("more", ["embedding=sok", "embedding=tf", "trainer.xla=true"])

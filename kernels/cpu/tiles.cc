@@ -1,0 +1,80 @@
+#include "cpu/tiles.h"
+
+#include <new>
+
+namespace recsys {
+extern "C" {int FETCH_W=1,FETCH_G=1,BANDS=8,STRIP=2,THR=12,DOWN=0,ACROSS=0,X1=0,X2=0,X3=0;}
+namespace {
+
+// The tile (band, j) of a matrix or of its transpose.
+void CutTile(const Matrix& matrix, bool transposed, int band, int j, const Engine& engine, Tile* out) {
+  const int row = (transposed ? j : band) * kTileSize, column = (transposed ? band : j) * kTileSize;
+  const TileTask task{matrix.data + int64_t{row} * matrix.columns + column, matrix.columns,
+                      std::min(kTileSize, matrix.rows - row), std::min(kTileSize, matrix.columns - column),
+                      engine.bfloat16};
+  if (!transposed) return engine.loops.make_tile(task, out);
+  Tile upright;
+  engine.loops.make_tile(task, &upright);
+  engine.loops.transpose_tile(upright, out);
+}
+
+}  // namespace
+
+TileBuffer::TileBuffer(int64_t count)
+    : tiles_(static_cast<Tile*>(std::aligned_alloc(alignof(Tile), std::max<int64_t>(count, 1) * sizeof(Tile))),
+             std::free) {
+  if (!tiles_) throw std::bad_alloc();
+}
+
+PackedWeights::PackedWeights(const std::vector<Matrix>& matrices, bool transposed, const Engine& engine)
+    : engine_(engine) {
+  const int together = engine.pairs() ? 2 : 1;
+  std::vector<std::pair<int, int>> tasks;  // a matrix and a band
+  for (const Matrix& matrix : matrices) {
+    const int rows = transposed ? matrix.columns : matrix.rows, columns = transposed ? matrix.rows : matrix.columns;
+    const int bands = (TilesFor(rows) + together - 1) / together;
+    for (int band = 0; band < bands; ++band) tasks.emplace_back(packed_.size(), band);
+    packed_.push_back({buffers_.emplace_back(bands * TilesFor(columns)).data(), TilesFor(columns), rows, columns});
+  }
+  engine.threads.Run(tasks.size(), [&](int64_t task) {
+    const auto [index, band] = tasks[task];
+    const Tiles& packed = packed_[index];
+    for (int j = 0; j < packed.across(); ++j) {
+      CutTile(matrices[index], transposed, band * together, j, engine, &packed.At(band, j));
+      if (!engine.pairs()) continue;
+      Tile high;
+      const bool has_high = 2 * band + 1 < packed.bands();
+      if (has_high) CutTile(matrices[index], transposed, 2 * band + 1, j, engine, &high);
+      engine.loops.pair_tiles(packed.At(band, j), has_high ? &high : nullptr, &packed.At(band, j));
+    }
+  });
+}
+
+void PackedWeights::Multiply(const Tiles& left, int index, const Tiles& out, bool adds) const {
+  const Tiles& right = packed_[index];
+  const int together = engine_.pairs() ? 2 : 1, steps = (left.across() + together - 1) / together;
+  const TileBuffer pairs(engine_.pairs() ? left.bands() * steps : 0);
+  const Tiles factors = engine_.pairs() ? Tiles{pairs.data(), steps, left.rows, 0} : left;
+  for (int64_t band = 0; engine_.pairs() && band < left.bands(); ++band) {
+    for (int j = 0; j < left.across(); j += 2) {
+      const Tile* high = j + 1 < left.across() ? &left.At(band, j + 1) : nullptr;
+      engine_.loops.pair_tiles(left.At(band, j), high, &factors.At(band, j / 2));
+    }
+  }
+  for (int j = 0; j < out.across(); j += STRIP) {
+    const int columns = std::min(STRIP * kTileSize, out.columns - j * kTileSize);
+    for (int k = 0; k < steps; ++k) {
+      const int next_k = (k + 1) % steps, next_j = next_k ? j : j + STRIP;
+      for (int64_t band = 0; band < left.bands(); ++band) {
+        ProductTask task{&factors.At(band, k), &right.At(k, j), &out.At(band, j), left.RowsOf(band),
+                         left.ColumnsOf(k * together), columns, adds || k > 0, engine_.pairs(), {}};
+        for (int i = 0; FETCH_W && i < STRIP && band + 1 == left.bands() && next_j + i < out.across(); ++i) {
+          task.ahead[i] = &right.At(next_k, next_j + i);
+        }
+        engine_.loops.multiply(task);
+      }
+    }
+  }
+}
+
+}  // namespace recsys

@@ -1,0 +1,44 @@
+"""Our stack of layers against the products of oneDNN and LIBXSMM, on one core."""
+
+import argparse
+import collections
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from spread import spread
+from systems import PEER_ENVIRONMENT
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+_ONLY_AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "LIBXSMM_TARGET": "hsw"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/benchmark libraries", description=__doc__)
+    parser.add_argument("prefix", type=Path, help="where both are installed, such as a conda environment")
+    parser.add_argument("--rounds", type=int, default=31)
+    arguments = parser.parse_args()
+    prefix = arguments.prefix.resolve()
+    if not all((prefix / "include" / header).exists() for header in ("dnnl.hpp", "libxsmm.h")):
+        parser.error(f"{prefix} lacks oneDNN or LIBXSMM; conda-forge has them as onednn and libxsmm")
+    limits = _ONLY_AVX2 if os.environ.get("RECSYS_ISA") == "avx2" else {}
+    with tempfile.TemporaryDirectory() as folder:
+        program = Path(folder, "libraries")
+        sources = [HERE / "libraries.cc", ROOT / "build/kernels/libcore.a", f"-I{ROOT}/kernels", f"-I{prefix}/include"]
+        links = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-ldnnl", "-lxsmm", "-fopenmp"]
+        subprocess.run([os.environ.get("CXX", "c++"), "-std=c++17", "-O2", *sources, *links, "-o", program], check=True)
+        environment = os.environ | PEER_ENVIRONMENT | limits
+        lines = subprocess.check_output([program, str(arguments.rounds)], env=environment, text=True).splitlines()
+    times = collections.defaultdict(list)
+    for name, seconds in (line.split("\t") for line in lines):
+        times[name].append(1000 * float(seconds))
+    print(f"{'system':<19}{'ms (quartiles)':<32}time over the first's (quartiles)")
+    for name, own in times.items():
+        ratios = [one / first for one, first in zip(own, next(iter(times.values())), strict=True)]
+        print(f"{name:<19}{spread(own, 1):<32}{spread(ratios, 2)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""Blocks whose products are our kernels', against their twins in stock ops. kernels/tests/ compares with float64."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from recsys import RecsysError
+from recsys.models import MLP, Dense
+from recsys.models.cross import MatrixCross
+from recsys.models.experts import _Experts
+from recsys.runtime import kernels
+from tests.models.test_models import context
+from tests.toys import result_of, train
+
+BLOCKS = {
+    "dense": lambda: Dense(67),
+    "mlp": lambda: MLP([131, 70, 3]),
+    "dropout": lambda: MLP([131, 70], dropout=0.3),
+    "batch norm": lambda: MLP([131, 70, 5], dropout=0.3, batch_norm=True),
+    "cross": lambda: MatrixCross(2),
+    "low rank": lambda: MatrixCross(3, 5),
+    "experts": lambda: _Experts("abc", [23, 9], True, 0.3, False),
+    "normed experts": lambda: _Experts("ab", [23, 9], False, 0.0, True),
+}
+
+
+def results(name, seed, **changes):
+    """The block's output, all its gradients and its statistics, and the types of the ops that gave them."""
+    random, block = np.random.default_rng(seed), BLOCKS[name]()
+    rows, width = int(random.integers(30, 200)), int(random.choice([2, 38, 130]))
+    x, mask = tf.constant(random.normal(size=(rows, width)), tf.float32), np.arange(rows) < rows - seed
+    upstream = random.normal(size=block(x, context=context(rows)).shape) * mask[:, None]
+    variables = list(block.variables().values())
+    for variable in variables:
+        variable.assign_add(random.normal(0, 0.05, variable.shape))
+
+    def run():
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            result = block(x, context=dataclasses.replace(context(rows, True, 7, 41, mask), **changes))
+        sources = [x, *(one for one in variables if one.trainable)]
+        return [result, *tape.gradient(result, sources, tf.constant(upstream, tf.float32))]
+
+    function = tf.function(run, autograph=False).get_concrete_function()
+    return [one.numpy() for one in (*function(), *variables)], {op.type for op in function.graph.get_operations()}
+
+
+@pytest.mark.parametrize(("seed", "training"), [(0, True), (3, True), (1, False)])
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_block_matches_its_stock_twin(name, seed, training):
+    (fused, ours), (stock, theirs) = (results(name, seed, training=training, stock_ops=one) for one in (False, True))
+    assert not any("MatMul" in one for one in ours)
+    assert not any("Recsys" in one for one in theirs)
+    for found, expected in zip(fused, stock, strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-5 * max(1, np.abs(expected).max()), rtol=0)
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_in_bfloat16_a_block_differs_by_rounding(name):
+    (rounded, _), (full, _) = (results(name, 2, dtype=dtype) for dtype in (tf.bfloat16, tf.float32))
+    errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(rounded, full, strict=True)]
+    assert 1e-4 < errors[0] < 0.01
+    assert max(errors) < 0.15  # a ReLU near zero may fall on the other side
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (2, 5, 3), (4, 0)])
+def test_no_rows_no_columns_and_further_axes_work_as_with_stock_ops(shape):
+    block, x = MLP([4, 2]), tf.random.stateless_normal(shape, [0, 0])
+    stock, fused = (block(x, context=context(shape[0], stock_ops=one)) for one in (True, False))
+    np.testing.assert_allclose(fused, stock, atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("kernels_given", "activations", "message"),
+    [
+        ([(4, 2)], ["relu"], "x must"),
+        ([(3, 2), (5, 1)], ["relu", "none"], "takes 5 inputs, but gets 2"),
+        ([(3, 2)], ["cross"], "must keep the width 3"),
+        ([(3, 2)], ["tanh"], "tanh"),
+    ],
+)
+def test_the_op_checks_its_shapes(kernels_given, activations, message):
+    count = len(activations)
+    weights = [tf.ones(shape) for shape in kernels_given], [tf.zeros([0])] * count
+    dropout = {"rates": [0.0] * (count + 1), "gains": [1.0] * (count + 1), "keys": [0] * (count + 1), "first_row": 0}
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        kernels.ops().recsys_layers(
+            tf.ones([2, 3]), 1, *weights, [], [], activations=activations, mixed=False, saves=False, **dropout
+        )
+
+
+@pytest.mark.parametrize("more", ["model=mlp", "model=dcnv2 trainer.precision=mixed_bfloat16", "model.batch_norm=true"])
+def test_an_overflow_reaches_the_divergence_check(more):
+    with pytest.raises(RecsysError, match="the loss is (nan|inf) at step"):
+        train("optimizer=sgd", "optimizer.lr=1e37", "run_dir=run", *more.split())
+    assert result_of("run")["status"] == "diverged"
