@@ -41,7 +41,7 @@ LOG = (
 )
 AXES = {
     "model": options("model"),
-    "layers": ["", "model.dropout=0.2", "model.batch_norm=true"],
+    "layers": ["", "model.dropout=0.2", "model.batch_norm=true", "model.batch_norm=true model.dropout=0.2"],
     "backend": ["embedding=sok", "embedding=sok", "embedding=tf"],
     "tables": [
         "",

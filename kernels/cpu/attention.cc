@@ -20,7 +20,7 @@ void SumTasks(const Attention& attention, int64_t size, T* out, Body body) {
     body(task, parts.data() + begin / each * size);
   });
   SumParts(parts.data(), tasks, size, attention.threads);
-  std::copy_n(parts.begin(), size, out);
+  if (out) std::copy_n(parts.begin(), size, out);
 }
 
 }  // namespace

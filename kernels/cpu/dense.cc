@@ -1,6 +1,7 @@
 #include "cpu/dense.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "checks.h"
 
@@ -8,6 +9,7 @@ namespace recsys {
 namespace {
 
 constexpr int kMaxDotVectors = 4096;
+constexpr int64_t kProjectedRows = 128;  // in a task
 
 // Calls body(the task of some samples, the first of them).
 template <class Body>
@@ -43,6 +45,35 @@ void DotInteraction::Backward(const float* upstream, float* first_gradient, floa
     loops.dot_gradient(task, upstream + at * result_width(), first_gradient + at * task.width,
                        rest_gradient + at * (task.count - 1) * task.width);
   });
+}
+
+void Projection::Forward(float bias, float* out) const {
+  threads.RunRanges(rows, kProjectedRows, [&](int64_t begin, int64_t end) {
+    std::fill(out + begin, out + end, bias);
+    const float* own = kernel;
+    for (const auto& [x, width] : parts) {
+      loops.project({x + begin * width, own, static_cast<int>(end - begin), width}, out + begin);
+      own += width;
+    }
+  });
+}
+
+void Projection::Backward(const float* upstream, const std::vector<float*>& of_parts, float* of_weights) const {
+  int64_t size = 1;
+  for (const Part& part : parts) size += part.width;
+  const int64_t tasks = (rows + kProjectedRows - 1) / kProjectedRows;
+  std::vector<float> sums(std::max<int64_t>(tasks, 1) * size);
+  threads.RunRanges(rows, kProjectedRows, [&](int64_t begin, int64_t end) {
+    float* own = sums.data() + begin / kProjectedRows * size;
+    for (size_t i = 0, at = 0; i < parts.size(); at += parts[i++].width) {
+      const auto [x, width] = parts[i];
+      loops.projection_gradient({x + begin * width, kernel + at, static_cast<int>(end - begin), width},
+                                upstream + begin, of_parts[i] + begin * width, own + at);
+    }
+    own[size - 1] = std::accumulate(upstream + begin, upstream + end, 0.0f);
+  });
+  SumParts(sums.data(), tasks, size, threads);
+  std::copy_n(sums.begin(), size, of_weights);
 }
 
 void UpdateDenseWeights(const std::vector<DenseWeights>& all, const OptimizerStep& step, const Loops& loops,

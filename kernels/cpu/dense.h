@@ -21,6 +21,24 @@ struct DotInteraction {
   DotTask whole;
 };
 
+// x · kernel + bias for one output, where x is some matrices side by side, which stay where they are.
+struct Projection {
+  struct Part {
+    const float* x;  // [rows, width]
+    int width;
+  };
+
+  void Forward(float bias, float* out) const;
+  // `of_weights` takes the kernel's gradient, and then the bias's.
+  void Backward(const float* upstream, const std::vector<float*>& of_parts, float* of_weights) const;
+
+  std::vector<Part> parts;
+  int64_t rows;
+  const float* kernel;
+  const Loops& loops;
+  const Threads& threads;
+};
+
 struct DenseWeights {
   float* weights;
   const float* gradients;

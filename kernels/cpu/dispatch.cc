@@ -12,7 +12,9 @@ std::vector<const Loops*> AvailableLoops() {
 #ifdef RECSYS_X86
 #define HAS __builtin_cpu_supports
   if (!HAS("avx2") || !HAS("fma") || !HAS("bmi") || !HAS("popcnt")) return {&portable_loops};
-  if (!HAS("avx512f") || !HAS("avx512vl") || !HAS("avx512bw") || !HAS("avx512dq")) return {&avx2_loops, &portable_loops};
+  if (!HAS("avx512f") || !HAS("avx512vl") || !HAS("avx512bw") || !HAS("avx512dq")) {
+    return {&avx2_loops, &portable_loops};
+  }
   if (!HAS("avx512bf16")) return {&avx512_loops, &avx2_loops, &portable_loops};
   static const Loops with_pairs = [] {
     Loops loops = avx512_loops;

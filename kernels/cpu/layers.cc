@@ -1,5 +1,7 @@
 #include "cpu/layers.h"
 
+#include <atomic>
+
 #include "checks.h"
 
 namespace recsys {
@@ -23,6 +25,21 @@ Stack::Stack(const float* x, int64_t rows, const InputNorm& norm, std::vector<La
   const Activation last = layers_.back().activation;
   Require(!crosses_ || (last == Activation::kCross && !norm.mean), "cross layers take no norm, and end their stack");
   input_at_.push_back(take(last == Activation::kRelu ? inputs : 0));  // only a ReLU's gradient needs the result
+}
+
+void Stack::ForBlocks(Tile* saved, const std::function<void(const Block&, const Block&)>& body) const {
+  const int64_t bands = engine_.BandsPerTask(TilesFor(rows_)), each = bands * kTileSize;
+  const int64_t count = (rows_ + each - 1) / each;
+  const int64_t runners = std::min<int64_t>(count, std::max(engine_.threads.count, 2));
+  std::atomic<int64_t> untaken{runners};
+  engine_.threads.Run(runners, [&](int64_t first) {
+    const TileBuffer own(saved ? 0 : bands * saved_stride_);
+    const auto block = [&](int64_t i) {
+      if (i >= count) return Block{0, 0, nullptr};
+      return Block{i * each, std::min(each, rows_ - i * each), saved ? saved + i * bands * saved_stride_ : own.data()};
+    };
+    for (Block now = block(first), next; now.rows; now = next) body(now, next = block(untaken++));
+  });
 }
 
 Tiles Stack::InputOf(size_t layer, const Block& block) const {
@@ -88,7 +105,11 @@ void Stack::Forward(float* result, Tile* saved, const float* mask, double* momen
   const PackedWeights weights(Kernels(), false, engine_);
   const int64_t size = 2 * int64_t{width()};
   std::vector<double> parts(mask ? std::max<int64_t>(TilesFor(rows_), 1) * size : 0);
-  ForBlocks(saved, [&](const Block& block) {
+  ForBlocks(saved, [&](const Block& block, const Block& next) {
+    Upcoming upcoming;
+    upcoming.Add(result + block.first_row * width(), block.rows * width());
+    upcoming.Add(x_ + next.first_row * layers_[0].kernel.rows, next.rows * layers_[0].kernel.rows);
+    if (saved) upcoming.Add(next.saved, TilesFor(next.rows) * saved_stride_);
     const bool saves_result = layers_.back().activation == Activation::kRelu;
     const TileBuffer unsaved(saves_result ? 0 : TilesFor(block.rows) * TilesFor(width()));
     ReadInput(block);
@@ -97,7 +118,7 @@ void Stack::Forward(float* result, Tile* saved, const float* mask, double* momen
       const bool cross = layers_[index].activation == Activation::kCross;
       out = InputOf(index + 1, block);
       if (index + 1 == layers_.size() && !saves_result) out.first = unsaved.data(), out.stride = out.across();
-      weights.Multiply(InputOf(index, block), index, cross ? LinearPartOf(index, block) : out, false);
+      weights.Multiply(InputOf(index, block), index, cross ? LinearPartOf(index, block) : out, false, upcoming);
       Activate(index, block, residual, out);
       if (cross) residual = out;
     }

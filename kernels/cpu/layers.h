@@ -28,6 +28,12 @@ struct InputNorm {
   Dropping dropping = {0, 0, 0, 0, 1};
 };
 
+// A batch norm of the stack's result, whose Norm::Backward the stack does block by block, on its `upstream`.
+struct ResultNorm {
+  NormTask whole{};
+  const float *offset = nullptr, *slope = nullptr;
+};
+
 struct StackGradients {
   float* input;  // with a norm, of what its ReLU and dropout have let pass, and without their gain
   std::vector<float*> kernels, biases;
@@ -44,7 +50,7 @@ class Stack {
 
   // `saved` takes what Backward needs, or is null. With a `mask`, `moments` takes Norm::Moments of the result.
   void Forward(float* result, Tile* saved, const float* mask, double* moments) const;
-  void Backward(const float* upstream, const Tile* saved, const StackGradients& out) const;
+  void Backward(const float* upstream, const Tile* saved, const StackGradients& out, ResultNorm norm = {}) const;
 
  private:
   // Some rows, and where their first band's saved tiles are.
@@ -54,14 +60,8 @@ class Stack {
   };
   struct Gradients;
 
-  template <class Body>
-  void ForBlocks(Tile* saved, Body body) const {
-    const int64_t each = engine_.BandsPerTask(TilesFor(rows_)) * kTileSize;
-    engine_.threads.RunRanges(rows_, each, [&](int64_t begin, int64_t end) {
-      const TileBuffer own(saved ? 0 : TilesFor(end - begin) * saved_stride_);
-      body(Block{begin, end - begin, saved ? saved + begin / kTileSize * saved_stride_ : own.data()});
-    });
-  }
+  // Calls body(a block, the one that its thread takes next). After a thread's last block, the next has no rows.
+  void ForBlocks(Tile* saved, const std::function<void(const Block&, const Block&)>& body) const;
 
   Tiles InputOf(size_t layer, const Block& block) const;  // past the last layer, the result
   Tiles LinearPartOf(size_t layer, const Block& block) const;
@@ -69,8 +69,9 @@ class Stack {
 
   void ReadInput(const Block& block) const;
   void Activate(size_t layer, const Block& block, const Tiles& residual, const Tiles& out) const;
-  void BackwardRows(const Block& block, const PackedWeights& weights, const Gradients& gradients) const;
-  void PassBack(size_t layer, const Block& block, const Tiles& upstream, const Gradients& gradients) const;
+  Upcoming UpcomingBackward(const Block& block, const Block& next, const Gradients& gradients) const;
+  void BackwardRows(const Block& block, const PackedWeights& weights, const Gradients& gradients, Upcoming) const;
+  void PassBack(size_t layer, const Block& block, const float* of_result, const Tiles& upstream, const Gradients&) const;
 
   const float* x_;
   int64_t rows_;

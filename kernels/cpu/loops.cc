@@ -4,6 +4,7 @@
 #include "cpu/norm_loops.h"
 #include "cpu/pool_loops.h"
 #include "cpu/product_loops.h"
+#include "cpu/projection_loops.h"
 #include "cpu/tile_loops.h"
 #include "cpu/update_loops.h"
 
@@ -12,6 +13,7 @@ namespace recsys {
 extern const Loops RECSYS_LOOPS = {RECSYS_LOOPS_NAME, Pool, Tally, SquaredNorm, Update, UpdateDense, Dot, DotGradient,
                                    NormMoments, Normalize, NormGradientSums, NormGradient,
                                    AttentionInputs, Attend, AttentionGradientSums, AttentionGradient,
-                                   DrawKeptBits, MakeTile, WriteTile, TransposeTile, PairTiles, SumRows, MultiplyTiles};
+                                   DrawKeptBits, MakeTile, WriteTile, TransposeTile, PairTiles, SumRows, MultiplyTiles,
+                                   Project, ProjectionGradient};
 
 }  // namespace recsys

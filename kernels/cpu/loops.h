@@ -7,7 +7,6 @@
 #include "optimizer.h"
 
 namespace recsys {
-extern "C" {extern int FETCH_W,FETCH_G,BANDS,STRIP,THR,DOWN,ACROSS,X1,X2,X3;}
 
 constexpr uint32_t kNoRow = 0xFFFFFFFF;  // padding, or a key that a hash table does not hold
 constexpr int kMaxWidth = 4096;
@@ -129,7 +128,13 @@ struct ProductTask {
   int rows, depth, columns;
   bool adds;             // to `out`
   bool pairs;            // each value of `left` and `right` is two bfloat16s
-  const Tile* ahead[2];  // to fetch from memory meanwhile, or null
+  const void* ahead[3];  // where to fetch as many bytes as a tile's values have from memory meanwhile, or null
+};
+
+// A layer with one output, on `rows` rows of `x` [rows, width].
+struct ProjectionTask {
+  const float *x, *kernel;
+  int rows, width;
 };
 
 // Rows [first, end) of DIN's attention; cpu/attention.h has the formulas. A loop reads what it needs.
@@ -178,6 +183,8 @@ struct Loops {
   void (*pair_tiles)(const Tile& low, const Tile* high, Tile* out);
   void (*sum_rows)(const Tile&, int columns, float* out);
   void (*multiply)(const ProductTask&);
+  void (*project)(const ProjectionTask&, float* sums);  // adds to `sums`, as the next does to `of_kernel`
+  void (*projection_gradient)(const ProjectionTask&, const float* upstream, float* of_x, float* of_kernel);
   bool multiplies_pairs = false;
 };
 

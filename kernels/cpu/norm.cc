@@ -11,13 +11,7 @@ constexpr int64_t kTaskRows = kTileSize;
 template <class Body>
 void ForTasks(const Norm& norm, Body body) {
   norm.threads.RunRanges(norm.whole.rows, kTaskRows, [&](int64_t begin, int64_t end) {
-    NormTask task = norm.whole;
-    task.rows = end - begin;
-    if (task.mask) task.mask += begin;
-    for (const float** matrix : {&task.x, &task.result, &task.upstream}) {
-      if (*matrix) *matrix += begin * task.width;
-    }
-    body(task, begin);
+    body(SomeRows(norm.whole, begin, end - begin), begin);
   });
 }
 
@@ -32,6 +26,15 @@ void SumColumns(const Norm& norm, void (*loop)(const NormTask&, T*), T* out) {
 }
 
 }  // namespace
+
+NormTask SomeRows(NormTask task, int64_t first, int64_t count) {
+  task.rows = count;
+  if (task.mask) task.mask += first;
+  for (const float** matrix : {&task.x, &task.result, &task.upstream}) {
+    if (*matrix) *matrix += first * task.width;
+  }
+  return task;
+}
 
 void Norm::Moments(double* out) const { SumColumns(*this, loops.norm_moments, out); }
 

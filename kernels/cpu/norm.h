@@ -7,6 +7,9 @@
 
 namespace recsys {
 
+// The task of `count` rows of `whole`, from `first` on.
+NormTask SomeRows(NormTask whole, int64_t first, int64_t count);
+
 struct Norm {
   // [2, width]: Σx and Σx² over the rows whose mask is not 0.
   void Moments(double* out) const;

@@ -25,6 +25,12 @@ char* MapAligned(size_t bytes, size_t alignment) {
 
 }  // namespace
 
+void PreferHugePages(const void* data, size_t bytes) {
+  if (bytes < kHugePage / 2) return;
+  const uintptr_t first = reinterpret_cast<uintptr_t>(data), begin = first / kHugePage * kHugePage;
+  madvise(reinterpret_cast<void*>(begin), RoundUp(first + bytes, kHugePage) - begin, MADV_HUGEPAGE);
+}
+
 Pages& Pages::operator=(Pages&& other) noexcept {
   std::swap(data_, other.data_);
   std::swap(size_, other.size_);

@@ -7,6 +7,10 @@
 
 namespace recsys {
 
+// Asks for huge pages under memory from the heap, if it is large. It takes effect where nothing was written yet, and
+// the heap keeps them for later steps.
+void PreferHugePages(const void* data, size_t bytes);
+
 class Pages {
  public:
   Pages() = default;

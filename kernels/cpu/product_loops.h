@@ -39,11 +39,13 @@ RECSYS_INLINE inline auto* ValueAt(T* tiles, int row, int column) {
   return &tiles[column / kTileSize].values[row][column % kTileSize];
 }
 
-// Asks for one row of each tile that is needed next, into the second-level cache.
+// Asks for a row's worth of each place that is needed next, into the second-level cache.
 RECSYS_INLINE inline void FetchAhead(const ProductTask& task, int row) {
-  RECSYS_UNROLLED for (const Tile* tile : task.ahead) {
-    if (!tile) continue;
-    RECSYS_UNROLLED for (int at = 0; at < kTileSize; at += 16) __builtin_prefetch(tile->values[row] + at, 0, 2);
+  constexpr int kRowBytes = kTileSize * sizeof(float);
+  RECSYS_UNROLLED for (const void* place : task.ahead) {
+    if (!place) continue;
+    const char* first = static_cast<const char*>(place) + row * kRowBytes;
+    RECSYS_UNROLLED for (int at = 0; at < kRowBytes; at += 64) __builtin_prefetch(first + at, 0, 2);
   }
 }
 
@@ -80,7 +82,9 @@ void MultiplyDense(const ProductTask task, int column, int vectors) {
   }
   constexpr int kLastRows = kTileSize % kDenseRows;
   int row = 0;
-  for (; row + kLastRows < task.rows; row += kDenseRows) MultiplyDenseRows<kPairs, kDenseRows, Vectors>(task, row, column);
+  for (; row + kLastRows < task.rows; row += kDenseRows) {
+    MultiplyDenseRows<kPairs, kDenseRows, Vectors>(task, row, column);
+  }
   if (row < task.rows) MultiplyDenseRows<kPairs, kLastRows, Vectors>(task, row, column);
 }
 
@@ -118,7 +122,7 @@ void MultiplySparse(const ProductTask task, int column, int vectors) {
 // kSparseVectors / 2, since each sum waits for the one before. Zero times NaN or infinity is NaN, so is not skipped.
 inline bool SkippingPays(const ProductTask& task, int vectors) {
   const bool finite = task.right[0].finite && task.right[(task.columns - 1) / kTileSize].finite;
-  return finite && 16 * task.left->count * Max(vectors, kSparseVectors / 2) < THR * task.rows * task.depth * vectors;
+  return finite && 4 * task.left->count * Max(vectors, kSparseVectors / 2) < 3 * task.rows * task.depth * vectors;
 }
 
 template <bool kPairs>

@@ -27,8 +27,9 @@ void SumParts(T* parts, int64_t count, int64_t size, const Threads& threads) {
   for (int64_t step = 1; step < count; step *= kGroup) {
     threads.Run((count + step * kGroup - 1) / (step * kGroup) * ranges, [&](int64_t task) {
       const int64_t first = task / ranges * step * kGroup, begin = task % ranges * kColumns;
+      const int64_t end = std::min(size, begin + kColumns);
       for (int64_t part = first + step; part < std::min(count, first + step * kGroup); part += step) {
-        for (int64_t k = begin; k < std::min(size, begin + kColumns); ++k) parts[first * size + k] += parts[part * size + k];
+        for (int64_t k = begin; k < end; ++k) parts[first * size + k] += parts[part * size + k];
       }
     });
   }

@@ -2,8 +2,9 @@
 
 #include <new>
 
+#include "cpu/pages.h"
+
 namespace recsys {
-extern "C" {int FETCH_W=1,FETCH_G=1,BANDS=8,STRIP=2,THR=12,DOWN=0,ACROSS=0,X1=0,X2=0,X3=0;}
 namespace {
 
 // The tile (band, j) of a matrix or of its transpose.
@@ -24,6 +25,19 @@ TileBuffer::TileBuffer(int64_t count)
     : tiles_(static_cast<Tile*>(std::aligned_alloc(alignof(Tile), std::max<int64_t>(count, 1) * sizeof(Tile))),
              std::free) {
   if (!tiles_) throw std::bad_alloc();
+  PreferHugePages(data(), count * sizeof(Tile));
+}
+
+const void* Upcoming::NextPiece() {
+  constexpr int64_t kPiece = sizeof(Tile::values);
+  if (ranges_.empty()) return nullptr;
+  const auto [first, bytes] = ranges_.front();
+  if (bytes > kPiece) {
+    ranges_.front() = {first + kPiece, bytes - kPiece};
+  } else {
+    ranges_.pop_front();
+  }
+  return first;
 }
 
 PackedWeights::PackedWeights(const std::vector<Matrix>& matrices, bool transposed, const Engine& engine)
@@ -50,7 +64,7 @@ PackedWeights::PackedWeights(const std::vector<Matrix>& matrices, bool transpose
   });
 }
 
-void PackedWeights::Multiply(const Tiles& left, int index, const Tiles& out, bool adds) const {
+void PackedWeights::Multiply(const Tiles& left, int index, const Tiles& out, bool adds, Upcoming& upcoming) const {
   const Tiles& right = packed_[index];
   const int together = engine_.pairs() ? 2 : 1, steps = (left.across() + together - 1) / together;
   const TileBuffer pairs(engine_.pairs() ? left.bands() * steps : 0);
@@ -61,16 +75,17 @@ void PackedWeights::Multiply(const Tiles& left, int index, const Tiles& out, boo
       engine_.loops.pair_tiles(left.At(band, j), high, &factors.At(band, j / 2));
     }
   }
-  for (int j = 0; j < out.across(); j += STRIP) {
-    const int columns = std::min(STRIP * kTileSize, out.columns - j * kTileSize);
+  for (int j = 0; j < out.across(); j += 2) {
+    const int columns = std::min(2 * kTileSize, out.columns - j * kTileSize);
     for (int k = 0; k < steps; ++k) {
-      const int next_k = (k + 1) % steps, next_j = next_k ? j : j + STRIP;
+      const int next_k = (k + 1) % steps, next_j = next_k ? j : j + 2;
       for (int64_t band = 0; band < left.bands(); ++band) {
         ProductTask task{&factors.At(band, k), &right.At(k, j), &out.At(band, j), left.RowsOf(band),
                          left.ColumnsOf(k * together), columns, adds || k > 0, engine_.pairs(), {}};
-        for (int i = 0; FETCH_W && i < STRIP && band + 1 == left.bands() && next_j + i < out.across(); ++i) {
+        for (int i = 0; i < 2 && band + 1 == left.bands() && next_j + i < out.across(); ++i) {
           task.ahead[i] = &right.At(next_k, next_j + i);
         }
+        if (columns > kTileSize && task.depth > kTileSize / 2) task.ahead[2] = upcoming.NextPiece();  // if it is long
         engine_.loops.multiply(task);
       }
     }

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <deque>
 #include <memory>
 #include <vector>
 
@@ -44,7 +45,9 @@ struct Tiles {
   template <class Body>
   void ForEach(Body body) const {
     for (int64_t band = 0; band < bands(); ++band) {
-      for (int j = 0; j < across(); ++j) body(band, j, TileTask{At(band, j).values[0], kTileSize, RowsOf(band), ColumnsOf(j)});
+      for (int j = 0; j < across(); ++j) {
+        body(band, j, TileTask{At(band, j).values[0], kTileSize, RowsOf(band), ColumnsOf(j)});
+      }
     }
   }
 };
@@ -58,7 +61,7 @@ struct Engine {
   bool pairs() const { return bfloat16 && loops.multiplies_pairs; }
 
   // How many bands a task takes. Rows do not meet in those tasks, so this alone may depend on the threads.
-  int64_t BandsPerTask(int64_t bands) const { return std::clamp<int64_t>(bands / (BANDS * threads.count), 1, 4); }
+  int64_t BandsPerTask(int64_t bands) const { return std::clamp<int64_t>(bands / (16 * threads.count), 1, 4); }
 };
 
 // A row-major matrix [rows, columns].
@@ -67,13 +70,27 @@ struct Matrix {
   int rows, columns;
 };
 
+// Memory that a task will read or write soon. Its products fetch that piece by piece, while they wait for nothing else.
+class Upcoming {
+ public:
+  template <class T>
+  void Add(const T* first, int64_t count) {
+    if (first) ranges_.emplace_back(reinterpret_cast<const char*>(first), count * sizeof(T));
+  }
+
+  const void* NextPiece();  // or null
+
+ private:
+  std::deque<std::pair<const char*, int64_t>> ranges_;
+};
+
 // Matrices, or their transposes, as the right sides of products. With pairs, a band holds two of the matrix's.
 class PackedWeights {
  public:
   PackedWeights(const std::vector<Matrix>& matrices, bool transposed, const Engine& engine);
 
   // out = left · matrix `index`, or with `adds` out += that. Only the values of `out` are written.
-  void Multiply(const Tiles& left, int index, const Tiles& out, bool adds) const;
+  void Multiply(const Tiles& left, int index, const Tiles& out, bool adds, Upcoming& upcoming) const;
 
  private:
   const Engine& engine_;

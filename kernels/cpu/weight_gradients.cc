@@ -50,9 +50,10 @@ void WriteSums(const Task& task, const Tiles& sums, const Loops& loops) {
   sums.ForEach([&](int64_t band, int j, const TileTask& tile) {
     const int64_t row = (task.first_left + band) * kTileSize, column = int64_t{task.first_right + j} * kTileSize;
     const int64_t stride = product.swapped ? product.left.columns : product.right.columns;
-    if (!product.swapped) return loops.write_tile(sums.At(band, j), tile.rows, tile.columns, out + row * stride + column, stride);
+    const Tile& own = sums.At(band, j);
+    if (!product.swapped) return loops.write_tile(own, tile.rows, tile.columns, out + row * stride + column, stride);
     Tile turned;
-    loops.transpose_tile(sums.At(band, j), &turned);
+    loops.transpose_tile(own, &turned);
     loops.write_tile(turned, tile.columns, tile.rows, out + column * stride + row, stride);
   });
 }
@@ -76,18 +77,21 @@ void Run(const Task& task, const Engine& engine) {
       return pair;
     };
     for (int i = 0; i < down; ++i) engine.loops.transpose_tile(*operand(left, task.first_left + i, paired), turned + i);
-    for (int j = 0; j < across; j += STRIP) {
+    // The next band's tiles come from memory while this one's are multiplied, a few with each product.
+    const bool two_each = step * (down + across) > down * ((across + 1) / 2);
+    int asked = 0;
+    const auto ask = [&]() -> const Tile* {
+      const int64_t next = band + step + asked % step, at = asked++ / step;
+      if (next >= end || at >= down + across) return nullptr;
+      return at < down ? &left.At(next, task.first_left + at) : &right.At(next, task.first_right + at - down);
+    };
+    for (int j = 0; j < across; j += 2) {
       const Tile* terms = operand(right, task.first_right + j, paired);
       if (j + 1 < across) operand(right, task.first_right + j + 1, paired + 1);
-      const int next_j = j + STRIP < across ? j + STRIP : 0;
-      const int64_t next_band = next_j ? band : band + step;
       for (int i = 0; i < down; ++i) {
-        ProductTask product{turned + i, terms, &sums.At(i, j), sums.RowsOf(i), left.RowsOf(band),
-                            std::min(STRIP * kTileSize, sums.columns - j * kTileSize), true, engine.pairs(), {}};
-        for (int n = 0; FETCH_G && n < STRIP && i < step && next_band + i < end && next_j + n < across; ++n) {
-          product.ahead[n] = &right.At(next_band + i, task.first_right + next_j + n);
-        }
-        engine.loops.multiply(product);
+        engine.loops.multiply({turned + i, terms, &sums.At(i, j), sums.RowsOf(i), left.RowsOf(band),
+                               std::min(2 * kTileSize, sums.columns - j * kTileSize), true, engine.pairs(),
+                               {ask(), two_each ? ask() : nullptr}});
       }
     }
   }
@@ -119,7 +123,6 @@ void SumOverRows(const std::vector<WeightGradient>& gradients, const Engine& eng
   for (const auto& [down, across] : {std::pair{4, 4}, {2, 8}, {2, 4}, {1, 4}, {1, 2}}) {
     if ((tasks = Share(products, down, across)).size() >= 6u * engine.threads.count) break;
   }
-  if (DOWN) tasks = Share(products, DOWN, ACROSS);
   engine.threads.Run(tasks.size(), [&](int64_t i) { Run(tasks[i], engine); });
   for (const Product& product : products) {
     if (!product.parts) continue;

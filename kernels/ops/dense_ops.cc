@@ -35,6 +35,78 @@ class ParallelSecondsOp : public Op {
 };
 RECSYS_KERNEL("RecsysParallelSeconds", ParallelSecondsOp);
 
+class ProjectionOp : public Op {
+ public:
+  using Op::Op;
+
+ protected:
+  Projection Read(const Call& call) const {
+    const int count = Attribute<int32_t>("N");
+    const int64_t rows = call.Input(0, "x", {Call::kAny, Call::kAny}).dim_size(0);
+    std::vector<Projection::Part> parts;
+    int64_t width = 0;
+    for (int i = 0; i < count; ++i) {
+      const tf::Tensor& x = call.Input(i, "x", {rows, Call::kAny});
+      Require((width += x.dim_size(1)) < (1 << 30), "a layer is too wide");
+      parts.push_back({x.flat<float>().data(), static_cast<int>(x.dim_size(1))});
+    }
+    return {parts, rows, call.Floats(count, "the kernel", {width, 1}), ProcessLoops(), call.threads};
+  }
+};
+
+REGISTER_OP("RecsysProject")
+    .Input("parts: N * float")
+    .Input("kernel: float")
+    .Input("bias: float")
+    .Attr("N: int")
+    .Output("result: float")
+    .SetShapeFn([](tf::shape_inference::InferenceContext* shapes) {
+      shapes->set_output(0, shapes->Matrix(shapes->Dim(shapes->input(0), 0), 1));
+      return absl::OkStatus();
+    });
+
+class Project : public ProjectionOp {
+ public:
+  using ProjectionOp::ProjectionOp;
+
+  void Run(const Call& call) override {
+    const Projection projection = Read(call);
+    projection.Forward(*call.Floats(num_inputs() - 1, "the bias", {1}), call.Output<float>(0, {projection.rows, 1}));
+  }
+};
+RECSYS_KERNEL("RecsysProject", Project);
+
+REGISTER_OP("RecsysProjectGradient")
+    .Input("parts: N * float")
+    .Input("kernel: float")
+    .Input("upstream: float")
+    .Attr("N: int")
+    .Output("of_parts: N * float")
+    .Output("of_kernel: float")
+    .Output("of_bias: float")
+    .SetShapeFn([](tf::shape_inference::InferenceContext* shapes) {
+      for (int i = 0; i + 1 < shapes->num_inputs(); ++i) shapes->set_output(i, shapes->input(i));
+      shapes->set_output(shapes->num_inputs() - 1, shapes->Vector(1));
+      return absl::OkStatus();
+    });
+
+class ProjectGradient : public ProjectionOp {
+ public:
+  using ProjectionOp::ProjectionOp;
+
+  void Run(const Call& call) override {
+    const Projection projection = Read(call);
+    const int count = projection.parts.size();
+    std::vector<float*> of_parts;
+    for (int i = 0; i < count; ++i) of_parts.push_back(call.OutputLike(i, i));
+    std::vector<float> of_weights(call.context->input(count).NumElements() + 1);
+    projection.Backward(call.Floats(count + 1, "upstream", {projection.rows, 1}), of_parts, of_weights.data());
+    std::copy(of_weights.begin(), of_weights.end() - 1, call.OutputLike(count, count));
+    *call.Output<float>(count + 1, {1}) = of_weights.back();
+  }
+};
+RECSYS_KERNEL("RecsysProjectGradient", ProjectGradient);
+
 REGISTER_OP("RecsysDot").Input("first: float").Input("rest: float").Output("result: float").SetShapeFn(UnknownShape);
 
 class Dot : public Op {

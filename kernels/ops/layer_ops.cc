@@ -95,9 +95,12 @@ class Layers : public StackOp {
 };
 RECSYS_KERNEL("RecsysLayers", Layers);
 
+// `result_norm` is nothing, or the stack's result and what RecsysNormGradient takes after it, but for `upstream`.
 REGISTER_OP("RecsysLayersGradient")
     .RECSYS_STACK_SIGNATURE.Input("saved: uint8")
     .Input("upstream: float")
+    .Input("result_norm: R * float")
+    .Attr("R: int >= 0")
     .Output("of_x: float")
     .Output("norm_sums: float")
     .Output("of_kernels: N * float")
@@ -109,19 +112,26 @@ class LayersGradient : public StackOp {
 
   void Run(const Call& call, const Stack& stack, int64_t rows, int own) override {
     const tf::Tensor& saved = call.Input(own, "saved", {stack.saved_tiles(), sizeof(Tile)});
-    const auto like = [&](int output, int input) {
-      tf::Tensor* tensor;
-      Check(call.context->allocate_output(output, call.context->input(input).shape(), &tensor));
-      return tensor->flat<float>().data();
-    };
-    const int64_t norm_rows = Attribute<int32_t>("K") ? 2 : 0;
-    StackGradients out{like(0, 0), {}, {}, call.Output<float>(1, {norm_rows, call.context->input(0).dim_size(1)})};
-    for (int i = 0, count = Attribute<int32_t>("N"); i < count; ++i) {
-      out.kernels.push_back(like(2 + i, 2 + i));
-      out.biases.push_back(like(2 + count + i, 2 + count + i));
+    const int width = stack.width();
+    const auto like_result = [&](int i, const char* name) { return call.Floats(own + i, name, {rows, width}); };
+    const auto by_column = [&](int i, const char* name) { return call.Floats(own + i, name, {width}); };
+    ResultNorm norm;
+    if (const int count = Attribute<int32_t>("R")) {
+      Require(count == 7, "result_norm must have 7 tensors");
+      const float* passed = call.context->input(own + 3).NumElements() ? like_result(3, "the norm's result") : nullptr;
+      norm = {{rows, width, like_result(2, "result"), call.Floats(own + 5, "mask", {rows}), by_column(4, "mean"),
+               by_column(6, "factor"), passed, nullptr},
+              by_column(7, "offset"),
+              by_column(8, "slope")};
     }
-    stack.Backward(call.Floats(own + 1, "upstream", {rows, stack.width()}),
-                   reinterpret_cast<const Tile*>(saved.flat<uint8_t>().data()), out);
+    const int64_t norm_rows = Attribute<int32_t>("K") ? 2 : 0;
+    float* norm_sums = call.Output<float>(1, {norm_rows, call.context->input(0).dim_size(1)});
+    StackGradients out{call.OutputLike(0, 0), {}, {}, norm_sums};
+    for (int i = 0, count = Attribute<int32_t>("N"); i < count; ++i) {
+      out.kernels.push_back(call.OutputLike(2 + i, 2 + i));
+      out.biases.push_back(call.OutputLike(2 + count + i, 2 + count + i));
+    }
+    stack.Backward(like_result(1, "upstream"), reinterpret_cast<const Tile*>(saved.flat<uint8_t>().data()), out, norm);
   }
 };
 RECSYS_KERNEL("RecsysLayersGradient", LayersGradient);

@@ -7,6 +7,7 @@
 
 #include "checks.h"
 #include "cpu/loops.h"
+#include "cpu/pages.h"
 #include "cpu/threads.h"
 #include "optimizer.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
@@ -86,10 +87,18 @@ class Call {
   T* Output(int index, std::initializer_list<int64_t> dimensions) const {
     tf::TensorShape shape;
     Check(tf::TensorShape::BuildTensorShape(dimensions, &shape));
+    return OutputOfShape<T>(index, shape);
+  }
+
+  template <class T>
+  T* OutputOfShape(int index, const tf::TensorShape& shape) const {
     tf::Tensor* tensor;
     Check(context->allocate_output(index, shape, &tensor));
+    if (!context->op_device_context()) PreferHugePages(tensor->data(), tensor->TotalBytes());
     return tensor->flat<T>().data();
   }
+
+  float* OutputLike(int index, int input) const { return OutputOfShape<float>(index, context->input(input).shape()); }
 
   template <class T>
   tf::core::RefCountPtr<T> Resource(int index) const {

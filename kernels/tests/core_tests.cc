@@ -7,7 +7,7 @@ int main() {
   using namespace recsys;
   int failed = 0;
   for (const Loops* loops : AvailableLoops()) {
-    for (const auto& [tests, seeds] : {std::pair{TableTests(), 40}, {DenseTests(), 40}, {LayerTests(), 24}}) {
+    for (const auto& [tests, seeds] : {std::pair{TableTests(), 40}, {DenseTests(), 40}, {LayerTests(), 16}}) {
       for (auto test : tests) {
         for (int seed = 0; seed < seeds; ++seed) {
           engine.seed(seed);

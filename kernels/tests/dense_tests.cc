@@ -116,6 +116,31 @@ void DenseAdagradMatchesAPlainLoop(const Loops& loops) {
   for (int64_t i = 0; i < count; ++i) EXPECT(Near(weights[i], before[i] - gradients[i] / std::hypot(1, gradients[i])));
 }
 
+void ProjectionMatchesPlainLoops(const Loops& loops) {
+  const int64_t rows = Between(0, 300);
+  const int first = Between(0, 70), second = Between(1, 20), width = first + second;
+  const auto a = RandomFloats(rows * first), b = RandomFloats(rows * second);
+  const auto kernel = RandomFloats(width), upstream = RandomFloats(rows);
+  std::vector<float> result(rows), of_a(a.size()), of_b(b.size()), of_weights(width + 1);
+  const Pool pool(2);
+  const Projection projection{{{a.data(), first}, {b.data(), second}}, rows, kernel.data(), loops, pool.threads};
+  projection.Forward(0.5, result.data());
+  projection.Backward(upstream.data(), {of_a.data(), of_b.data()}, of_weights.data());
+  std::vector<double> expected(width + 1);
+  for (int64_t r = 0; r < rows; ++r) {
+    double sum = 0.5;
+    for (int k = 0; k < width; ++k) {
+      const int64_t at = k < first ? r * first + k : r * second + k - first;
+      const double x = (k < first ? a : b)[at];
+      sum += x * kernel[k], expected[k] += x * upstream[r];
+      EXPECT((k < first ? of_a : of_b)[at] == upstream[r] * kernel[k]);
+    }
+    expected[width] += upstream[r];
+    EXPECT(Near(result[r], sum));
+  }
+  EXPECT(std::equal(of_weights.begin(), of_weights.end(), expected.begin(), Near));
+}
+
 void PartsAreSummedAcrossGroups(const Loops&) {
   const int64_t count = Between(0, 1) ? Between(1, 70) : Between(4090, 4200), size = count < 70 ? Between(1, 4200) : 2;
   std::vector<int64_t> parts(count * size);
@@ -128,7 +153,7 @@ void PartsAreSummedAcrossGroups(const Loops&) {
 
 Tests DenseTests() {
   return {DotMatchesPlainLoops, NormMatchesPlainLoops, AttentionMatchesPlainLoops, DenseAdagradMatchesAPlainLoop,
-          PartsAreSummedAcrossGroups};
+          ProjectionMatchesPlainLoops, PartsAreSummedAcrossGroups};
 }
 
 }  // namespace recsys

@@ -35,8 +35,8 @@ struct Case {
     const int count = Between(1, crosses ? 2 : 3), rank = crosses && Between(0, 1) ? SomeWidth() : 0;
     for (int i = 0; i < count; ++i) {
       if (rank) Add(rank, Activation::kNone, false);
-      const Activation activation = crosses ? Activation::kCross : Between(0, 3) ? Activation::kRelu : Activation::kNone;
-      Add(crosses ? width : SomeWidth(), activation, crosses || Between(0, 3));
+      const Activation plain = Between(0, 3) ? Activation::kRelu : Activation::kNone;
+      Add(crosses ? width : SomeWidth(), crosses ? Activation::kCross : plain, crosses || Between(0, 3));
     }
     upstream = RandomFloats(rows * layers.back().kernel.columns);
     for (float& one : mask) one = Between(0, 1);
@@ -71,7 +71,7 @@ struct Case {
   }
 
   // Whatever is not written stays NaN, and the saved tiles start as NaNs too.
-  Results Train(const Loops& loops, int threads) const {
+  Results Train(const Loops& loops, int threads, const ResultNorm& norm = {}) const {
     const Pool pool(threads);
     const Engine engine{loops, pool.threads, bfloat16};
     const Stack stack = First(layers.size(), engine);
@@ -85,7 +85,7 @@ struct Case {
     const TileBuffer saved(stack.saved_tiles());
     std::memset(saved.data(), 0xFF, stack.saved_tiles() * sizeof(Tile));
     stack.Forward(out.result.data(), saved.data(), rows ? mask.data() : shift.data(), out.moments.data());
-    stack.Backward(upstream.data(), saved.data(), gradients);
+    stack.Backward(upstream.data(), saved.data(), gradients, norm);
     return out;
   }
 };
@@ -180,6 +180,21 @@ void NeitherThreadsNorSkippingChangeABit(const Loops& loops) {
   EXPECT(c.Train(loops, 5).all() == c.Train(skips_nothing, 1).all());
 }
 
+void ANormOfTheResultIsTakenBackAsByItself(const Loops& loops) {
+  Case c;
+  const int width = c.layers.back().kernel.columns;
+  const Values x = RandomFloats(c.upstream.size()), result = RandomFloats(x.size()), terms = RandomFloats(4 * width);
+  const ResultNorm norm{{c.rows, width, x.data(), c.mask.data(), &terms[0], &terms[width],
+                         Between(0, 1) ? result.data() : nullptr, c.upstream.data()},
+                        &terms[2 * width],
+                        &terms[3 * width]};
+  const Results together = c.Train(loops, 2, norm);
+  Values of_x(x.size());
+  Norm{norm.whole, loops, Pool(1).threads}.Backward(norm.offset, norm.slope, of_x.data());
+  c.upstream = of_x;
+  EXPECT(together.all() == c.Train(loops, 2).all());
+}
+
 void NaNAndInfinityAreNotSkipped(const Loops& loops) {
   Case c;
   if (c.rows == 0) return;
@@ -207,6 +222,9 @@ void NaNAndInfinityAreNotSkipped(const Loops& loops) {
 
 }  // namespace
 
-Tests LayerTests() { return {StacksMatchFloat64, NeitherThreadsNorSkippingChangeABit, NaNAndInfinityAreNotSkipped}; }
+Tests LayerTests() {
+  return {StacksMatchFloat64, NeitherThreadsNorSkippingChangeABit, ANormOfTheResultIsTakenBackAsByItself,
+          NaNAndInfinityAreNotSkipped};
+}
 
 }  // namespace recsys

@@ -6,8 +6,9 @@ import tensorflow as tf
 
 from recsys.models.block import Block, Context
 from recsys.models.dropout import Dropout
-from recsys.models.norm import NormReluDropout
+from recsys.models.norm import NormReluDropout, through_norms
 from recsys.models.stack import Linear, Stack, can_stack
+from recsys.runtime import kernels
 
 
 class Concatenate(Block):
@@ -36,11 +37,27 @@ class Dense(Block):
         self.bias = tf.Variable(tf.zeros([self.width])) if self.has_bias else None
 
     def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        if can_stack(context) and x.dtype == tf.float32 and self.kernel.shape.num_elements():
-            return Stack([self.linear()], context, mixed=self.mixed)(x)
+        if len(x.shape) > 2 and x.shape[-1] and x.dtype == tf.float32 and can_stack(context):
+            result = self.call(tf.reshape(x, [-1, x.shape[-1]]), context=context)
+            shape = tf.concat([tf.shape(x)[:-1], [self.width]], axis=0)
+            return tf.ensure_shape(tf.reshape(result, shape), [*x.shape[:-1], self.width])
+        if self.projects([x], context):
+            return self.project([x])
+        if self.mixed and x.dtype == tf.float32 and x.shape[-1] and can_stack(context):
+            return Stack([self.linear()], context)(x)
         x = tf.matmul(x, tf.cast(self.kernel, x.dtype))
         x = x if self.bias is None else tf.nn.bias_add(x, tf.cast(self.bias, x.dtype))
         return tf.nn.relu(x) if self.relu else x
+
+    def projects(self, parts: Sequence[tf.Tensor], context: Context) -> bool:
+        """Returns whether `project` can take these."""
+        plain = all(part.dtype == tf.float32 and len(part.shape) == 2 for part in parts)
+        return self.width == 1 and plain and not context.stock_ops and bool(kernels.fused_op("project"))
+
+    def project(self, parts: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Returns its one output for the parts side by side, without joining them."""
+        result = kernels.ops().recsys_project(parts, self.kernel, tf.zeros([1]) if self.bias is None else self.bias)
+        return tf.nn.relu(result) if self.relu else result
 
     def linear(self) -> Linear:
         """Returns it as a layer of a stack."""
@@ -53,7 +70,7 @@ class Dense(Block):
 def stackable(x: tf.Tensor, layers: Sequence[Block], context: Context) -> list[Linear]:
     """Returns the layers as those of a stack, or none if they must go one by one, as in the call that builds them."""
     built = [layer for layer in layers if type(layer) is Dense and layer.variables() and layer.mixed]
-    fits = len(built) == len(layers) and x.dtype == tf.float32 and x.shape.rank == 2 and x.shape[1]
+    fits = len(built) == len(layers) and x.dtype == tf.float32 and len(x.shape) == 2 and x.shape[1]
     return [layer.linear() for layer in built] if fits and can_stack(context) else []
 
 
@@ -76,12 +93,7 @@ class MLP(Block):
             return Stack([one._replace(dropout=own) for one, own in zip(layers, self.dropouts, strict=True)], context)(
                 x
             )
-        # A batch norm waits for the sums of all rows and ranks, so each one starts a new stack.
-        first, *rest = (Stack([layer], context, moments=True) for layer in layers)
-        x, moments = first.with_moments(x)
-        for norm, stack in zip(self.norms, [*rest, None], strict=True):
-            x, moments = norm.fused(x, moments, stack, context)
-        return x
+        return through_norms(x, [Stack([layer], context) for layer in layers], self.norms, context)
 
     def _rounds_by_itself(self, context: Context) -> bool:
         return can_stack(context)

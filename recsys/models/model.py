@@ -13,6 +13,7 @@ from recsys.errors import RecsysError, counted, did_you_mean
 from recsys.models.aligning import Align, LookedUp
 from recsys.models.block import Block, Context
 from recsys.models.feed import Feed
+from recsys.models.layers import Concatenate, Dense
 from recsys.models.outputs import TaskOutputs
 
 MAX_SEQUENCE_LENGTH = 1024
@@ -161,13 +162,23 @@ class Model(Block):
         tensors = self.split_dense(dense) | dict(zip(self.vector_widths, parts, strict=True))
         tensors |= {name: self.shaped(name, tensors[name]) for name in self.sequences}
         for name, block in self.blocks.items():
-            tensors[name] = block(*(tensors[source] for source in self.inputs[name]), context=context)
+            tensors[name] = self._output(block, self.inputs[name], tensors, context)
         logits = tensors[self._names[-1]]
         if len(self.schema.tasks) > 1:
             return logits
         if logits.shape[1:] != [1]:
             raise RecsysError(f"the last block must give one logit a row, but {self._names[-1]} has {logits.shape[1:]}")
         return tf.reshape(logits, [-1])
+
+    def _output(
+        self, block: Block, sources: Sequence[str], tensors: Mapping[str, tf.Tensor], context: Context
+    ) -> tf.Tensor:
+        """A logit reads the parts of a concatenation where they are, and the graph drops the copy if it is unused."""
+        if type(block) is Dense and len(sources) == 1 and type(self.blocks.get(sources[0])) is Concatenate:
+            parts = [tensors[source] for source in self.inputs[sources[0]]]
+            if block.variables() and block.projects(parts, context):
+                return block.project(parts)
+        return block(*(tensors[source] for source in sources), context=context)
 
     @property
     def dense_widths(self) -> dict[str, int]:

@@ -1,12 +1,13 @@
 """Batch norm over the real rows of all ranks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from recsys.models.block import Block, Context
 from recsys.models.dropout import Dropout
-from recsys.models.stack import InputNorm, Stack, StackGradients
+from recsys.models.stack import InputNorm, NormGradient, Stack
 from recsys.runtime import kernels
 
 
@@ -52,42 +53,76 @@ class NormReluDropout(BatchNorm):
     def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
         if context.stock_ops or not kernels.fused_op("norm_moments"):
             return self.dropout(tf.nn.relu(super().call(x, context=context)), context=context)
-        moments = kernels.ops().recsys_norm_moments(tf.stop_gradient(x), context.mask) if context.training else None
-        return self.fused(x, moments, None, context)[0]
+        return through_norms(x, [None], [self], context)
 
-    def fused(
-        self, x: tf.Tensor, moments: tf.Tensor | None, then: Stack | None, context: Context
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Takes x and this rank's [Σx, Σx²] through the three and `then`, in one pass. Returns what that stack does."""
+    def forward(
+        self, x: tf.Tensor, moments: tf.Tensor, weights: Sequence[tf.Tensor], then: Stack | None, context: Context
+    ) -> tuple[tf.Tensor, tf.Tensor, Callable[[Any], tuple[NormGradient, list[tf.Tensor]]]]:
+        """Takes x through the three and `then` in one pass, given this rank's [Σx, Σx²], the scale and the shift.
+
+        Returns the result, its moments, and a function from its gradient to that of x and of all those weights.
+        """
         if context.training:
-            sums, rows = context.all_reduce([tf.stop_gradient(moments), tf.reduce_sum(context.mask)])
+            sums, rows = context.all_reduce([moments, tf.reduce_sum(context.mask)])
             exact_mean = sums[0] / tf.cast(rows, tf.float64)
             mean = tf.cast(exact_mean, tf.float32)
             inverse = self._observe(mean, tf.cast(tf.maximum(sums[1] - sums[0] * exact_mean, 0), tf.float32), rows)
         else:
             mean, inverse = self.mean.read_value(), tf.math.rsqrt(self.variance + self.epsilon)
-        rate = self.dropout.rate * context.training
-        gain = 1 / (1 - rate)
-
-        def alone(x: tf.Tensor, norm: InputNorm) -> tuple[tf.Tensor, tf.Tensor, Callable[[tf.Tensor], StackGradients]]:
+        ops, rate = kernels.ops(), self.dropout.rate * context.training
+        norm, gain = InputNorm(mean, weights[0] * inverse, weights[1], self.dropout), 1 / (1 - rate)
+        if then:
+            result, moments, through_stack = then.forward(x, norm, moments=True)
+        else:
             result = ops.recsys_norm(x, *norm[:3], context.step, self.dropout.key, context.first_row, rate, gain)
-            return result, none, lambda g: StackGradients(g, ops.recsys_norm_gradient_sums(x, result, g, mean), [])
 
-        def differentiable(x: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor, *_: tf.Tensor) -> tuple[object, object]:
-            norm = InputNorm(mean, scale * inverse, shift, self.dropout)
-            result, moments, backward = (then.forward if then else alone)(x, norm)
+        def backward(upstream: Any) -> tuple[NormGradient, list[tf.Tensor]]:
+            """factor · (g − Σg / n − (x − mean) · inverse² · Σg(x − mean) / n), with g the ReLU's gradient."""
+            if then:
+                g, own, of_stack = through_stack(upstream)
+            else:
+                g, own, of_stack = upstream, ops.recsys_norm_gradient_sums(x, result, upstream, mean), []
+            shared = context.all_reduce([own])[0] / rows if context.training else tf.zeros_like(own)
+            terms = gain * norm.factor, shared[0], shared[1] * tf.square(inverse)
+            of_x = NormGradient(x, tf.zeros([0]) if then else result, g, mean, context.mask, *terms)
+            return of_x, [gain * inverse * own[1], gain * own[0], *of_stack]
 
-            def gradient(upstream: tf.Tensor, _: tf.Tensor) -> list[tf.Tensor]:
-                """factor · (g − Σg / n − (x − mean) · inverse² · Σg(x − mean) / n), with g the ReLU's gradient."""
-                g, own, of_weights = backward(upstream)
-                shared = context.all_reduce([own])[0] / rows if context.training else tf.zeros_like(own)
-                terms = gain * norm.factor, shared[0], shared[1] * tf.square(inverse)
-                of_x = ops.recsys_norm_gradient(x, none if then else result, g, mean, context.mask, *terms)
-                return [of_x, gain * inverse * own[1], gain * own[0], *of_weights]
+        return result, moments, backward
 
-            return (result, moments), gradient
 
-        ops, none = kernels.ops(), tf.zeros([0])
-        weights = [tf.convert_to_tensor(self.scale), tf.convert_to_tensor(self.shift), *(then.weights if then else [])]
-        result, moments = tf.custom_gradient(differentiable)(x, *weights)
-        return result, moments
+def through_norms(
+    x: tf.Tensor, stacks: Sequence[Stack | None], norms: Sequence[NormReluDropout], context: Context
+) -> tf.Tensor:
+    """Takes x through each stack and the norm after it. Only the first stack may be None.
+
+    A norm waits for the sums of all rows and ranks, so it ends a stack. Its own work is done within the stack after it,
+    and that of its gradient within the stack before it.
+    """
+    ops, first, later = kernels.ops(), stacks[0], [*stacks[1:], None]
+    own = [[tf.convert_to_tensor(norm.scale), tf.convert_to_tensor(norm.shift)] for norm in norms]
+
+    def differentiable(x: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, object]:
+        if first:
+            x, moments, through_first = first.forward(x, moments=True)
+        else:
+            moments = ops.recsys_norm_moments(x, context.mask) if context.training else None
+        backwards = []
+        for norm, weights, then in zip(norms, own, later, strict=True):
+            x, moments, backward = norm.forward(x, moments, weights, then, context)
+            backwards.append(backward)
+
+        def gradient(upstream: Any) -> list[tf.Tensor]:
+            of_weights: list[tf.Tensor] = []
+            for backward in reversed(backwards):
+                upstream, of_weights[:0] = backward(upstream)
+            if not first:
+                return [ops.recsys_norm_gradient(*upstream), *of_weights]
+            found = through_first(upstream)
+            return [found.x, *found.weights, *of_weights]
+
+        return x, gradient
+
+    in_order = [*(first.weights if first else [])]
+    for weights, then in zip(own, later, strict=True):
+        in_order += [*weights, *(then.weights if then else [])]
+    return tf.custom_gradient(differentiable)(x, *in_order)

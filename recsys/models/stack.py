@@ -37,6 +37,22 @@ class InputNorm(NamedTuple):
     dropout: Dropout
 
 
+class NormGradient(NamedTuple):
+    """The gradient of a batch norm's input, not yet computed: factor · (g − mask · (offset + slope · (x − mean))).
+
+    g is `upstream` where `result` is above 0. If `result` is empty, it is all of it.
+    """
+
+    x: tf.Tensor
+    result: tf.Tensor
+    upstream: tf.Tensor
+    mean: tf.Tensor
+    mask: tf.Tensor
+    factor: tf.Tensor
+    offset: tf.Tensor
+    slope: tf.Tensor
+
+
 class StackGradients(NamedTuple):
     """After an `InputNorm`, `x` is the gradient g of its result where that is not zero, and `norm_sums` [2, width] has
     Σg and Σg·(x − mean)."""
@@ -47,65 +63,59 @@ class StackGradients(NamedTuple):
 
 
 class Stack:
-    """With `moments` it also gives Σy and Σy² over the real rows of its result y, [2, width], for a batch norm."""
-
-    def __init__(self, layers: Sequence[Linear], context: Context, *, mixed: bool = True, moments: bool = False):
+    def __init__(self, layers: Sequence[Linear], context: Context) -> None:
         self._layers, self._context = layers, context
-        self._bfloat16 = mixed and context.dtype == tf.bfloat16
-        self._mask = [context.mask] if moments and context.training else []
         biases = [tf.zeros([0]) if layer.bias is None else layer.bias for layer in layers]
         self.weights = [tf.convert_to_tensor(one) for one in (*(layer.kernel for layer in layers), *biases)]
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        """Takes float32 [..., inputs] to [..., outputs]."""
-        if x.shape.rank == 2:
-            return self.with_moments(x)[0]
-        result = self.with_moments(tf.reshape(x, [-1, x.shape[-1]]))[0]
-        shape = tf.concat([tf.shape(x)[:-1], result.shape[1:]], axis=0)
-        return tf.ensure_shape(tf.reshape(result, shape), [*x.shape[:-1], result.shape[1]])
+        """Takes float32 [rows, inputs] to [rows, outputs]."""
 
-    def with_moments(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        def differentiable(x: tf.Tensor, *_: tf.Tensor) -> tuple[tuple[tf.Tensor, tf.Tensor], object]:
-            result, moments, backward = self.forward(x)
+        def differentiable(x: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, object]:
+            result, _moments, backward = self.forward(x)
 
-            def gradient(upstream: tf.Tensor, _: tf.Tensor) -> list[tf.Tensor]:
+            def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
                 found = backward(upstream)
                 return [found.x, *found.weights]
 
-            return (result, moments), gradient
+            return result, gradient
 
-        result, moments = tf.custom_gradient(differentiable)(x, *self.weights)
-        return result, moments
+        return tf.custom_gradient(differentiable)(x, *self.weights)
 
     def forward(
-        self, x: tf.Tensor, norm: InputNorm | None = None
-    ) -> tuple[tf.Tensor, tf.Tensor, Callable[[tf.Tensor], StackGradients]]:
-        """Returns the result, its moments, and the function that takes its gradient back. Autodiff sees none of it."""
+        self, x: tf.Tensor, norm: InputNorm | None = None, *, moments: bool = False
+    ) -> tuple[tf.Tensor, tf.Tensor, Callable[[tf.Tensor | NormGradient], StackGradients]]:
+        """Returns the result y, its moments, and the function that takes its gradient back. Autodiff sees none of it.
+
+        The moments are Σy and Σy² over the real rows, [2, width], if they are asked for in training.
+        """
         ops, context, count = kernels.ops(), self._context, len(self._layers)
         inputs = x, context.step, self.weights[:count], self.weights[count:], list(norm[:3]) if norm else []
         attributes = self._attributes(norm.dropout if norm else None)
-        result, moments, saved = ops.recsys_layers(*inputs, self._mask, saves=context.training, **attributes)
+        mask = [context.mask] if moments and context.training else []
+        result, sums, saved = ops.recsys_layers(*inputs, mask, saves=context.training, **attributes)
         result.set_shape([x.shape[0], width := self._layers[-1].kernel.shape[1]])
-        moments.set_shape([2 * len(self._mask), width])
+        sums.set_shape([2 * len(mask), width])
 
-        def backward(upstream: tf.Tensor) -> StackGradients:
+        def backward(upstream: tf.Tensor | NormGradient) -> StackGradients:
             kept = saved if context.training else ops.recsys_layers(*inputs, [], saves=True, **attributes).saved
-            of_x, norm_sums, of_kernels, of_biases = ops.recsys_layers_gradient(*inputs, kept, upstream, **attributes)
+            given = (upstream[2], [*upstream[:2], *upstream[3:]]) if isinstance(upstream, tuple) else (upstream, [])
+            of_x, norm_sums, of_kernels, of_biases = ops.recsys_layers_gradient(*inputs, kept, *given, **attributes)
             norm_sums.set_shape([2 * bool(norm), x.shape[1]])
             for gradient, tensor in zip([of_x, *of_kernels, *of_biases], [x, *self.weights], strict=True):
                 gradient.set_shape(tensor.shape)
             return StackGradients(of_x, norm_sums, [*of_kernels, *of_biases])
 
-        return result, moments, backward
+        return result, sums, backward
 
     def _attributes(self, first: Dropout | None) -> dict[str, Any]:
         dropouts = [first, *(layer.dropout for layer in self._layers)]
         rates = [one.rate if one and self._context.training else 0.0 for one in dropouts]
-        return dict(
-            activations=[layer.activation for layer in self._layers],
-            rates=rates,
-            gains=[1 / (1 - rate) for rate in rates],
-            keys=[one.key if one else 0 for one in dropouts],
-            first_row=self._context.first_row,
-            mixed=self._bfloat16,
-        )
+        return {
+            "activations": [layer.activation for layer in self._layers],
+            "rates": rates,
+            "gains": [1 / (1 - rate) for rate in rates],
+            "keys": [one.key if one else 0 for one in dropouts],
+            "first_row": self._context.first_row,
+            "mixed": self._context.dtype == tf.bfloat16,
+        }

@@ -64,3 +64,10 @@ def split_columns(matrix: tf.Tensor, widths: list[int]) -> list[tf.Tensor]:
 
 tf.RegisterGradient("RecsysDot")(lambda op, upstream: [*ops().recsys_dot_gradient(*op.inputs, upstream)])
 tf.RegisterGradient("RecsysDeviceDot")(lambda op, upstream: [*ops().recsys_device_dot_gradient(*op.inputs, upstream)])
+
+
+@tf.RegisterGradient("RecsysProject")
+def _project_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor]:
+    *parts, kernel, _ = op.inputs
+    of_parts, of_kernel, of_bias = ops().recsys_project_gradient(parts, kernel, upstream)
+    return [*of_parts, of_kernel, of_bias]

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <cstring>
 #include <deque>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <random>
@@ -38,8 +39,8 @@ struct Product {
 
 Work Gemm(const Product& p) {
   return [&p] {
-    dnnl_sgemm("NT"[p.left_transposed], "NT"[p.right_transposed], p.m, p.n, p.k, 1, p.left, p.left_transposed ? p.m : p.k,
-               p.right, p.right_transposed ? p.k : p.n, 0, p.out, p.n);
+    dnnl_sgemm("NT"[p.left_transposed], "NT"[p.right_transposed], p.m, p.n, p.k, 1, p.left,
+               p.left_transposed ? p.m : p.k, p.right, p.right_transposed ? p.k : p.n, 0, p.out, p.n);
   };
 }
 
@@ -56,7 +57,7 @@ Work Primitive(const Product& p) {
                                           matrix(p.k, p.n, Tag::any), matrix(p.m, p.n, Tag::ab));
   memory plain(matrix(p.k, p.n, Tag::ab), engine, p.right), packed(plan.weights_desc(), engine);
   dnnl::reorder(plain, packed).execute(stream, plain, packed);
-  std::fprintf(stderr, "oneDNN takes %s\n", plan.impl_info_str());
+  if (std::strncmp(plan.impl_info_str(), "brg", 3)) std::fprintf(stderr, "oneDNN took %s\n", plan.impl_info_str());
   const std::unordered_map<int, memory> operands{{DNNL_ARG_SRC, {plan.src_desc(), engine, p.left}},
                                                  {DNNL_ARG_WEIGHTS, packed},
                                                  {DNNL_ARG_DST, {plan.dst_desc(), engine, p.out}}};
@@ -65,7 +66,7 @@ Work Primitive(const Product& p) {
 
 // LIBXSMM's batch-reduce kernel, on operands in blocks of 64 x 64 that follow each other along the depth.
 Work Xsmm(const Product& p) {
-  constexpr int kSide = 64, kBlock = kSide * kSide, kBytes = kBlock * sizeof(float), kMostBlocks = 8;
+  static constexpr int kSide = 64, kBlock = kSide * kSide, kBytes = kBlock * sizeof(float), kMostBlocks = 8;
   constexpr auto kFloat = LIBXSMM_DATATYPE_F32;
   const auto kernel = [&](int flags) {
     return libxsmm_dispatch_brgemm(
@@ -134,7 +135,8 @@ int main(int, char** arguments) {
       work();
       const auto start = std::chrono::steady_clock::now();
       work(), work();
-      std::printf("%s\t%f\n", name, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / 2);
+      const std::chrono::duration<double> both = std::chrono::steady_clock::now() - start;
+      std::printf("%s\t%f\n", name, both.count() / 2);
     }
   }
 }

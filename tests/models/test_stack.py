@@ -16,6 +16,7 @@ from tests.toys import result_of, train
 
 BLOCKS = {
     "dense": lambda: Dense(67),
+    "logit": lambda: Dense(1, relu=True),
     "mlp": lambda: MLP([131, 70, 3]),
     "dropout": lambda: MLP([131, 70], dropout=0.3),
     "batch norm": lambda: MLP([131, 70, 5], dropout=0.3, batch_norm=True),
@@ -29,7 +30,7 @@ BLOCKS = {
 def results(name, seed, **changes):
     """The block's output, all its gradients and its statistics, and the types of the ops that gave them."""
     random, block = np.random.default_rng(seed), BLOCKS[name]()
-    rows, width = int(random.integers(30, 200)), int(random.choice([2, 38, 130]))
+    rows, width = int(random.integers(30, 200)), [130, 2, 70, 38][seed]
     x, mask = tf.constant(random.normal(size=(rows, width)), tf.float32), np.arange(rows) < rows - seed
     upstream = random.normal(size=block(x, context=context(rows)).shape) * mask[:, None]
     variables = list(block.variables().values())
@@ -57,7 +58,7 @@ def test_a_block_matches_its_stock_twin(name, seed, training):
         np.testing.assert_allclose(found, expected, atol=2e-5 * max(1, np.abs(expected).max()), rtol=0)
 
 
-@pytest.mark.parametrize("name", BLOCKS)
+@pytest.mark.parametrize("name", sorted(BLOCKS.keys() - {"logit"}))
 def test_in_bfloat16_a_block_differs_by_rounding(name):
     (rounded, _), (full, _) = (results(name, 2, dtype=dtype) for dtype in (tf.bfloat16, tf.float32))
     errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(rounded, full, strict=True)]
@@ -93,6 +94,6 @@ def test_the_op_checks_its_shapes(kernels_given, activations, message):
 
 @pytest.mark.parametrize("more", ["model=mlp", "model=dcnv2 trainer.precision=mixed_bfloat16", "model.batch_norm=true"])
 def test_an_overflow_reaches_the_divergence_check(more):
-    with pytest.raises(RecsysError, match="the loss is (nan|inf) at step"):
+    with pytest.raises(RecsysError, match=r"the loss is (nan|inf) at step"):
         train("optimizer=sgd", "optimizer.lr=1e37", "run_dir=run", *more.split())
     assert result_of("run")["status"] == "diverged"

@@ -61,6 +61,8 @@ def test_each_op_lies_between_the_marks_of_its_phase():
     assert found == {
         ("RecsysLookup", "lookup"),
         ("RecsysLayers", "forward"),
+        ("RecsysProject", "forward"),
+        ("RecsysProjectGradient", "backward"),
         ("RecsysLayersGradient", "backward"),
         ("RecsysSortRoute", "exchange"),
         ("RecsysUpdateDense", "update"),

@@ -50,7 +50,7 @@ def test_hidden_layers_use_16_bits_and_the_logit_the_loss_and_the_weights_32(nam
     assert {values.dtype for values in weights(step).values()} == {np.dtype("float32")}
 
 
-@pytest.mark.parametrize(("amx", "expected"), [(False, [True, True, False]), (True, [tf.bfloat16] * 3 + [tf.float32])])
+@pytest.mark.parametrize(("amx", "expected"), [(False, [True, True]), (True, [tf.bfloat16] * 3)])
 def test_bfloat16_products_are_ours_unless_onednn_has_amx_for_them(monkeypatch, amx, expected):
     monkeypatch.setattr(machine, "has_amx", lambda: amx)
     monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS")
