@@ -70,7 +70,10 @@ RECSYS_INLINE inline float DotProduct(const float* a, const float* b, int count)
   int k = 0;
   for (; k + kLanes <= count; k += kLanes) sum += Load<kLanes>(a + k) * Load<kLanes>(b + k);
   float total = Total(sum);
-  for (; k < count; ++k) total += a[k] * b[k];
+  for (; k < count; ++k) {
+    total += a[k] * b[k];
+    asm("" : "+m"(total));  // as vectors, some builds would round the products before they add them
+  }
   return total;
 }
 

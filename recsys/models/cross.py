@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from recsys.models.block import Block, Context
 from recsys.models.layers import Dense, stackable
-from recsys.models.stack import Stack, can_stack
+from recsys.models.stack import Stack, stacks_in
 
 
 class VectorCross(Block):
@@ -37,16 +37,17 @@ class MatrixCross(Block):
 
     def call(self, x0: tf.Tensor, *, context: Context) -> tf.Tensor:
         in_order = [layer for pair in zip(self.down, self.up, strict=False) for layer in pair] or self.up
-        if layers := stackable(x0, in_order, context):
-            crossing = [one if one.bias is None else one._replace(activation="cross") for one in layers]
-            return Stack(crossing, context)(x0)
+        layers, each = stackable(x0, in_order, context), 1 + bool(self.down)
+        if len(layers) == each * len(self.up) > 0 and all(layer.activation == "none" for layer in layers):
+            layers[each - 1 :: each] = [up._replace(activation="cross") for up in layers[each - 1 :: each]]
+            return Stack(layers, context)(x0)
         x = x0
         for i, up in enumerate(self.up):
             x = x0 * up(self.down[i](x, context=context) if self.down else x, context=context) + x
         return x
 
     def _rounds_by_itself(self, context: Context) -> bool:
-        return can_stack(context)
+        return type(self).call is MatrixCross.call and stacks_in(context)
 
 
 class MixedCross(Block):

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from recsys.data.schema import Schema
 from recsys.models.block import Block, Context
-from recsys.models.layers import MLP, Dense
-from recsys.models.stack import Activation, Linear, Stack, can_stack
+from recsys.models.layers import MLP, Dense, add_bias
+from recsys.models.stack import Activation, Linear, Stack, can_stack, stacks_in
 from recsys.randomness import generator
 
 
@@ -29,7 +29,7 @@ class _ExpertLayer(Block):
         self.bias = tf.Variable(tf.zeros([len(self.names) * self.width])) if self.plain else None
 
     def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        if can_stack(context) and x.dtype == tf.float32 and x.shape[1]:
+        if can_stack(x, self.kernel, context):
             return self._stacked(x, context)
         kernel = tf.cast(self.kernel, x.dtype)
         if self.one_input:
@@ -37,7 +37,7 @@ class _ExpertLayer(Block):
         else:
             by_expert = tf.transpose(tf.reshape(x, [-1, *kernel.shape[:2]]), [1, 0, 2])
             x = tf.reshape(tf.transpose(tf.matmul(by_expert, kernel), [1, 0, 2]), [-1, len(self.names) * self.width])
-        return x if self.bias is None else tf.nn.relu(tf.nn.bias_add(x, tf.cast(self.bias, x.dtype)))
+        return x if self.bias is None else tf.nn.relu(add_bias(x, self.bias))
 
     def _stacked(self, x: tf.Tensor, context: Context) -> tf.Tensor:
         activation: Activation = "relu" if self.plain else "none"
@@ -49,7 +49,7 @@ class _ExpertLayer(Block):
         return tf.concat([Stack([Linear(w, b, activation)], context)(own) for own, w, b in experts], axis=1)
 
     def _rounds_by_itself(self, context: Context) -> bool:
-        return can_stack(context)
+        return stacks_in(context)
 
 
 class _Experts(MLP):

@@ -1,13 +1,15 @@
 """Fully connected layers."""
 
+import dataclasses
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import tensorflow as tf
 
 from recsys.models.block import Block, Context
 from recsys.models.dropout import Dropout
 from recsys.models.norm import NormReluDropout, through_norms
-from recsys.models.stack import Linear, Stack, can_stack
+from recsys.models.stack import Linear, Stack, can_stack, stacks_in
 from recsys.runtime import kernels
 
 
@@ -37,41 +39,66 @@ class Dense(Block):
         self.bias = tf.Variable(tf.zeros([self.width])) if self.has_bias else None
 
     def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        if len(x.shape) > 2 and x.shape[-1] and x.dtype == tf.float32 and can_stack(context):
-            result = self.call(tf.reshape(x, [-1, x.shape[-1]]), context=context)
+        if _fits_kernels(self, [x], context):
+            rows = x if len(x.shape) == 2 else tf.reshape(x, [-1, x.shape[-1]])
+            result = Stack([_linear(self)], context)(rows) if self.width > 1 else project(self, [rows])
+            if len(x.shape) == 2:
+                return result
             shape = tf.concat([tf.shape(x)[:-1], [self.width]], axis=0)
             return tf.ensure_shape(tf.reshape(result, shape), [*x.shape[:-1], self.width])
-        if self.projects([x], context):
-            return self.project([x])
-        if self.mixed and x.dtype == tf.float32 and x.shape[-1] and can_stack(context):
-            return Stack([self.linear()], context)(x)
         x = tf.matmul(x, tf.cast(self.kernel, x.dtype))
-        x = x if self.bias is None else tf.nn.bias_add(x, tf.cast(self.bias, x.dtype))
+        x = x if self.bias is None else add_bias(x, self.bias)
         return tf.nn.relu(x) if self.relu else x
 
-    def projects(self, parts: Sequence[tf.Tensor], context: Context) -> bool:
-        """Returns whether `project` can take these."""
-        plain = all(part.dtype == tf.float32 and len(part.shape) == 2 for part in parts)
-        return self.width == 1 and plain and not context.stock_ops and bool(kernels.fused_op("project"))
-
-    def project(self, parts: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Returns its one output for the parts side by side, without joining them."""
-        result = kernels.ops().recsys_project(parts, self.kernel, tf.zeros([1]) if self.bias is None else self.bias)
-        return tf.nn.relu(result) if self.relu else result
-
-    def linear(self) -> Linear:
-        """Returns it as a layer of a stack."""
-        return Linear(self.kernel, self.bias, "relu" if self.relu else "none")
-
     def _rounds_by_itself(self, context: Context) -> bool:
-        return can_stack(context)
+        return type(self).call is Dense.call and stacks_in(context)
+
+
+def add_bias(x: tf.Tensor, bias: tf.Variable) -> tf.Tensor:
+    """On a CPU, TensorFlow would sum a bias's gradient over the rows in bfloat16, which loses most of it."""
+    if x.dtype != tf.bfloat16:
+        return tf.nn.bias_add(x, tf.cast(bias, x.dtype))
+
+    def differentiable(x: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, object]:
+        rows = list(range(len(x.shape) - 1))
+        return tf.nn.bias_add(x, tf.cast(bias, x.dtype)), lambda g: (g, tf.reduce_sum(tf.cast(g, tf.float32), rows))
+
+    return tf.custom_gradient(differentiable)(x, tf.convert_to_tensor(bias))
+
+
+def _fits_kernels(layer: Dense, parts: Sequence[tf.Tensor], context: Context) -> bool:
+    if layer.width == 1:  # which they compute in float32 under any precision
+        context = dataclasses.replace(context, dtype=tf.float32)
+    rounds_rightly = layer.mixed or context.dtype == tf.float32
+    return rounds_rightly and all(can_stack(part, layer.kernel, context) for part in parts)
+
+
+def _linear(layer: Dense) -> Linear:
+    return Linear(layer.kernel, layer.bias, "relu" if layer.relu else "none")
+
+
+def _is_built_dense(block: Block) -> TypeGuard[Dense]:
+    """A subclass may compute anything."""
+    return type(block) is Dense and hasattr(block, "kernel")
+
+
+def projects(block: Block, parts: Sequence[tf.Tensor], context: Context) -> TypeGuard[Dense]:
+    """Returns whether `project` gives what the block would for these matrices side by side."""
+    matrices = all(len(part.shape) == 2 for part in parts)
+    return _is_built_dense(block) and block.width == 1 and matrices and _fits_kernels(block, parts, context)
+
+
+def project(layer: Dense, parts: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Returns a layer's one output for the parts side by side, without joining them."""
+    result = kernels.ops().recsys_project(parts, layer.kernel, tf.zeros([1]) if layer.bias is None else layer.bias)
+    return tf.nn.relu(result) if layer.relu else result
 
 
 def stackable(x: tf.Tensor, layers: Sequence[Block], context: Context) -> list[Linear]:
     """Returns the layers as those of a stack, or none if they must go one by one, as in the call that builds them."""
-    built = [layer for layer in layers if type(layer) is Dense and layer.variables() and layer.mixed]
-    fits = len(built) == len(layers) and x.dtype == tf.float32 and len(x.shape) == 2 and x.shape[1]
-    return [layer.linear() for layer in built] if fits and can_stack(context) else []
+    found = [_linear(layer) for layer in layers if _is_built_dense(layer) and layer.mixed]
+    fits = found and len(found) == len(layers) and len(x.shape) == 2 and can_stack(x, found[0].kernel, context)
+    return found if fits else []
 
 
 class MLP(Block):
@@ -85,15 +112,17 @@ class MLP(Block):
         self.norms = [NormReluDropout(one) for one in self.dropouts if batch_norm]
 
     def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        if not (layers := stackable(x, self.layers, context)):
-            for layer, after in zip(self.layers, self.norms or self.dropouts, strict=True):
-                x = after(layer(x, context=context), context=context)
-            return x
-        if not self.norms:
-            return Stack([one._replace(dropout=own) for one, own in zip(layers, self.dropouts, strict=True)], context)(
-                x
-            )
-        return through_norms(x, [Stack([layer], context) for layer in layers], self.norms, context)
+        layers = stackable(x, self.layers, context)
+        # A user may have replaced any part, so the kernels take only what is as `__init__` makes it.
+        if layers and self.norms and all(type(one) is NormReluDropout and one.variables() for one in self.norms):
+            return through_norms(x, [Stack([layer], context) for layer in layers], self.norms, context)
+        plain = not self.norms and all(type(one) is Dropout for one in self.dropouts)
+        if layers and plain and all(layer.activation == "relu" for layer in layers):
+            dropping = [layer._replace(dropout=own) for layer, own in zip(layers, self.dropouts, strict=True)]
+            return Stack(dropping, context)(x)
+        for layer, after in zip(self.layers, self.norms or self.dropouts, strict=True):
+            x = after(layer(x, context=context), context=context)
+        return x
 
     def _rounds_by_itself(self, context: Context) -> bool:
-        return can_stack(context)
+        return type(self).call is MLP.call and stacks_in(context)

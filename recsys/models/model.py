@@ -13,7 +13,7 @@ from recsys.errors import RecsysError, counted, did_you_mean
 from recsys.models.aligning import Align, LookedUp
 from recsys.models.block import Block, Context
 from recsys.models.feed import Feed
-from recsys.models.layers import Concatenate, Dense
+from recsys.models.layers import Concatenate, project, projects
 from recsys.models.outputs import TaskOutputs
 
 MAX_SEQUENCE_LENGTH = 1024
@@ -174,10 +174,10 @@ class Model(Block):
         self, block: Block, sources: Sequence[str], tensors: Mapping[str, tf.Tensor], context: Context
     ) -> tf.Tensor:
         """A logit reads the parts of a concatenation where they are, and the graph drops the copy if it is unused."""
-        if type(block) is Dense and len(sources) == 1 and type(self.blocks.get(sources[0])) is Concatenate:
+        if len(sources) == 1 and type(self.blocks.get(sources[0])) is Concatenate:
             parts = [tensors[source] for source in self.inputs[sources[0]]]
-            if block.variables() and block.projects(parts, context):
-                return block.project(parts)
+            if projects(block, parts, context):
+                return project(block, parts)
         return block(*(tensors[source] for source in sources), context=context)
 
     @property

@@ -9,14 +9,22 @@ from recsys.models.block import Context
 from recsys.models.dropout import Dropout
 from recsys.runtime import kernels
 from recsys.runtime.machine import bfloat16_by_amx
+from recsys.runtime.tf_internals import may_be_differentiated_twice
 
 Activation = Literal["none", "relu", "cross"]
 
 
-def can_stack(context: Context) -> bool:
-    """Returns whether our kernels may do the products of this call."""
+def stacks_in(context: Context) -> bool:
+    """Returns whether our kernels do the products on this device and in this precision."""
     ours = context.dtype == tf.float32 or (context.dtype == tf.bfloat16 and not bfloat16_by_amx())
     return ours and not context.stock_ops and kernels.fused_op("layers") is not None
+
+
+def can_stack(x: tf.Tensor, kernel: tf.Variable, context: Context) -> bool:
+    """Returns whether they also take this input and first kernel. They have no gradient of a gradient."""
+    if not (stacks_in(context) and x.dtype == tf.float32 and len(x.shape) > 1 and x.shape[-1]):
+        return False
+    return not may_be_differentiated_twice([tf.convert_to_tensor(x), tf.convert_to_tensor(kernel)])
 
 
 class Linear(NamedTuple):

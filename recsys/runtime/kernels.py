@@ -66,8 +66,16 @@ tf.RegisterGradient("RecsysDot")(lambda op, upstream: [*ops().recsys_dot_gradien
 tf.RegisterGradient("RecsysDeviceDot")(lambda op, upstream: [*ops().recsys_device_dot_gradient(*op.inputs, upstream)])
 
 
-@tf.RegisterGradient("RecsysProject")
 def _project_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor]:
     *parts, kernel, _ = op.inputs
     of_parts, of_kernel, of_bias = ops().recsys_project_gradient(parts, kernel, upstream)
     return [*of_parts, of_kernel, of_bias]
+
+
+def _no_second_gradient(*_: object) -> None:
+    raise RecsysError("our kernels have no gradient of a gradient; set trainer.fused_ops=false")
+
+
+tf.RegisterGradient("RecsysProject")(_project_gradient)
+for _name in ("Dot", "DeviceDot", "Layers", "Norm", "Project"):
+    tf.RegisterGradient(f"Recsys{_name}Gradient")(_no_second_gradient)

@@ -31,6 +31,14 @@ def is_compiled_by_xla(function: Any) -> bool:
     return bool(function.attr["_XlaMustCompile"].b)
 
 
+def may_be_differentiated_twice(tensors: Sequence[Any]) -> bool:
+    """Returns whether several gradient tapes watch these tensors, or a persistent one."""
+    from tensorflow.python.ops import gradients_util
+
+    kinds = gradients_util.PossibleTapeGradientTypes(tensors)
+    return bool(kinds == gradients_util.POSSIBLE_GRADIENT_TYPES_HIGHER_ORDER)
+
+
 def task_device(number: int) -> str:
     return f"/job:worker/replica:0/task:{number}"
 

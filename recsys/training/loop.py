@@ -10,6 +10,7 @@ from recsys.config.run import Settings
 from recsys.data.batches import Batches
 from recsys.data.splits import Splits
 from recsys.runtime import kernels, placement
+from recsys.runtime.machine import bfloat16_by_amx
 from recsys.runtime.signals import Interrupted
 from recsys.tasks.task import Task
 from recsys.tracking.profiler import Profiler
@@ -43,7 +44,9 @@ class Loop:
         self._schedules = create_schedules(settings, progress.schedule_steps, progress.plateaus)
         self._stopping = EarlyStopping(self._settings, progress.stopping)
         # TensorFlow does not say when its own ops use several threads.
-        ours = settings.fused_ops and settings.embedding.kind == "sok" and not self._settings.xla
+        precision = self._settings.precision
+        stock_products = precision == "mixed_float16" or (precision == "mixed_bfloat16" and bfloat16_by_amx())
+        ours = settings.fused_ops and settings.embedding.kind == "sok" and not (self._settings.xla or stock_products)
         clock = kernels.parallel_seconds if ours and placement.current().gpu is None else None
         self._profiler = Profiler(settings.tracking, recorder.run_dir, recorder.terminal, clock)
         self._first_step, self._earlier_counts = progress.steps + 1, copy.deepcopy(progress.hash_counts)

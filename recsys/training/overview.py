@@ -85,13 +85,16 @@ def of_machine(settings: Settings) -> str:
     if (fused := settings.fused_ops and not settings.trainer.xla) != (settings.embedding.kind == "sok"):
         engine += f", and stock ops for the {'tables' if fused else 'dense layers'}"
     if place.gpu is None:
-        notes = [place.why_no_gpu, _bfloat16(fused) if settings.trainer.precision == "mixed_bfloat16" else None]
+        notes = [place.why_no_gpu, _products(settings.trainer.precision, fused)]
         return "; ".join([f"the CPU, {cores}, with {engine}", *filter(None, notes)])
     others = "" if kind == "single" else f"; a GPU for each rank, over {_gpu_transport(kind)}"
     return f"GPU {place.gpu.number} ({place.gpu.name}) and {cores}, with {engine}{others}"
 
 
-def _bfloat16(fused: bool) -> str:
+def _products(precision: str, fused: bool) -> str | None:
+    """Says what a CPU makes of 16 bits."""
+    if precision != "mixed_bfloat16":
+        return "float16 products by stock ops, which save no time on a CPU" if precision == "mixed_float16" else None
     if bfloat16_by_amx():
         return "bfloat16 products on AMX, by oneDNN"
     if fused and kernels.instruction_set() == "avx512_bf16":

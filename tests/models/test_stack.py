@@ -1,19 +1,76 @@
 """Blocks whose products are our kernels', against their twins in stock ops. kernels/tests/ compares with float64."""
 
 import dataclasses
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from recsys import RecsysError
-from recsys.models import MLP, Dense
+from recsys.models import MLP, BatchNorm, Block, Dense, Dropout
 from recsys.models.cross import MatrixCross
 from recsys.models.experts import _Experts
 from recsys.runtime import kernels
 from tests.models.test_models import context
-from tests.toys import result_of, train
+from tests.toys import INSTRUCTION_SETS, result_of, train
 
+
+class Squashed(Dense):
+    def call(self, x, *, context):
+        return tf.sigmoid(super().call(x, context=context))
+
+
+class OnPairs(Block):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def call(self, x, *, context):
+        return tf.reduce_sum(self.inner(tf.reshape(x, [-1, x.shape[1] // 2, 2]), context=context), axis=1)
+
+
+class WithSlopes(OnPairs):
+    def call(self, x, *, context):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            result = tf.tanh(self.inner(x, context=context))
+        return tf.concat([result, tape.gradient(result, x)], axis=1)
+
+
+class Halved(Dropout):
+    def call(self, x, *, context):
+        return x / 2
+
+
+class OwnCross(MatrixCross):
+    def __init__(self, **keys):
+        super().__init__(2, 3)
+        self.keys = keys
+
+    def build(self, width):
+        self.down, self.up = ([Dense(own, **self.keys) for _ in range(2)] for own in (3, width))
+
+
+def altered(block, **parts):
+    vars(block).update(parts)
+    return block
+
+
+# What a user can make of the public blocks. Some of it takes stock ops.
+ALTERED = {
+    "own dropout": lambda: altered(MLP([8]), dropouts=[Halved(0.1)]),
+    "no last ReLU": lambda: altered(MLP([8], dropout=0.2), layers=[Dense(8)]),
+    "plain norm": lambda: altered(MLP([8], batch_norm=True), norms=[BatchNorm(0.01)]),
+    "ReLU before the norm": lambda: altered(MLP([8], batch_norm=True), layers=[Dense(8, relu=True)]),
+    "cross without biases": lambda: OwnCross(bias=False),
+    "cross with all biases": OwnCross,
+    "cross with ReLUs": lambda: OwnCross(relu=True),
+    "gradient of a gradient": lambda: WithSlopes(MLP([8, 4])),
+    "the same of a logit": lambda: WithSlopes(Dense(1)),
+}
 BLOCKS = {
     "dense": lambda: Dense(67),
     "logit": lambda: Dense(1, relu=True),
@@ -22,6 +79,7 @@ BLOCKS = {
     "batch norm": lambda: MLP([131, 70, 5], dropout=0.3, batch_norm=True),
     "cross": lambda: MatrixCross(2),
     "low rank": lambda: MatrixCross(3, 5),
+    "subclass on a sequence": lambda: OnPairs(Squashed(5)),
     "experts": lambda: _Experts("abc", [23, 9], True, 0.3, False),
     "normed experts": lambda: _Experts("ab", [23, 9], False, 0.0, True),
 }
@@ -29,7 +87,7 @@ BLOCKS = {
 
 def results(name, seed, **changes):
     """The block's output, all its gradients and its statistics, and the types of the ops that gave them."""
-    random, block = np.random.default_rng(seed), BLOCKS[name]()
+    random, block = np.random.default_rng(seed), (BLOCKS | ALTERED)[name]()
     rows, width = int(random.integers(30, 200)), [130, 2, 70, 38][seed]
     x, mask = tf.constant(random.normal(size=(rows, width)), tf.float32), np.arange(rows) < rows - seed
     upstream = random.normal(size=block(x, context=context(rows)).shape) * mask[:, None]
@@ -58,12 +116,40 @@ def test_a_block_matches_its_stock_twin(name, seed, training):
         np.testing.assert_allclose(found, expected, atol=2e-5 * max(1, np.abs(expected).max()), rtol=0)
 
 
+@pytest.mark.parametrize("name", ALTERED)
+def test_an_altered_block_computes_what_its_parts_say(name):
+    for found, expected in zip(*(results(name, 3, stock_ops=one)[0] for one in (False, True)), strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-5 * max(1, np.abs(expected).max()), rtol=0)
+
+
+def test_a_gradient_of_a_gradient_that_no_tape_announces_names_the_key():
+    block = Dense(3)
+    block(tf.ones([2, 2]), context=context(2))
+
+    @tf.function(autograph=False)
+    def second(x):
+        return tf.gradients(tf.gradients(tf.tanh(block(x, context=context(2))), x), x)
+
+    with pytest.raises(RecsysError, match=r"set trainer\.fused_ops=false"):
+        second(tf.ones([2, 2]))
+
+
 @pytest.mark.parametrize("name", sorted(BLOCKS.keys() - {"logit"}))
 def test_in_bfloat16_a_block_differs_by_rounding(name):
     (rounded, _), (full, _) = (results(name, 2, dtype=dtype) for dtype in (tf.bfloat16, tf.float32))
     errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(rounded, full, strict=True)]
     assert 1e-4 < errors[0] < 0.01
     assert max(errors) < 0.15  # a ReLU near zero may fall on the other side
+
+
+@pytest.mark.skipif("avx512" not in INSTRUCTION_SETS, reason="needs AVX-512")
+def test_avx2_and_avx512_give_the_same_bits_in_every_block():
+    command = [sys.executable, Path(__file__).with_name("digests.py")]
+    narrow, wide = (
+        subprocess.check_output(command, env=os.environ | {"RECSYS_ISA": isa}) for isa in ("avx2", "avx512")
+    )
+    assert len(narrow.splitlines()) == 20
+    assert narrow.splitlines() == wide.splitlines()
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (2, 5, 3), (4, 0)])

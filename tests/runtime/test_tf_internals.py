@@ -20,6 +20,16 @@ def test_tensorflow_imports_without_keras_which_still_loads_afterwards():
     assert done.stdout.split() == ["True", "False", "SGD"]
 
 
+def test_nested_tapes_are_told_from_one():
+    x = tf.ones([1])
+    with tf.GradientTape() as outer:
+        outer.watch(x)
+        assert not tf_internals.may_be_differentiated_twice([x])
+        with tf.GradientTape() as inner:
+            inner.watch(x)
+            assert tf_internals.may_be_differentiated_twice([x])
+
+
 def test_the_registry_tells_devices_and_types():
     kernels = tf_internals.registered_kernels("AddV2")
     assert {"CPU", "GPU"} <= {kernel.device_type for kernel in kernels}
