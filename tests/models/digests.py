@@ -19,6 +19,7 @@ for width in (4, 7, 13, 70):
         inputs = [tf.constant(random.normal(size=(150, *shape)), tf.float32) for shape in shapes]
         inputs[1:] = [tf.ones([150, 11]), inputs[2]] if len(inputs) == 3 else inputs[1:]
         context = Context(True, tf.constant(3, tf.int64), 0, tf.ones([150]), list, False)
+        block(*inputs, context=context)  # which builds it, layer by layer
         with tf.GradientTape() as tape:
             tape.watch(inputs)
             result = block(*inputs, context=context)
