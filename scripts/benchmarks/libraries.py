@@ -12,7 +12,6 @@ from systems import PEER_ENVIRONMENT
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-_ONLY_AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "LIBXSMM_TARGET": "hsw"}
 
 
 def main() -> None:
@@ -23,13 +22,12 @@ def main() -> None:
     prefix = arguments.prefix.resolve()
     if not all((prefix / "include" / header).exists() for header in ("dnnl.hpp", "libxsmm.h")):
         parser.error(f"{prefix} lacks oneDNN or LIBXSMM; conda-forge has them as onednn and libxsmm")
-    limits = _ONLY_AVX2 if os.environ.get("RECSYS_ISA") == "avx2" else {}
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "libraries")
         sources = [HERE / "libraries.cc", ROOT / "build/kernels/libcore.a", f"-I{ROOT}/kernels", f"-I{prefix}/include"]
         links = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-ldnnl", "-lxsmm", "-fopenmp"]
         subprocess.run([os.environ.get("CXX", "c++"), "-std=c++17", "-O2", *sources, *links, "-o", program], check=True)
-        environment = os.environ | PEER_ENVIRONMENT | limits
+        environment = os.environ | PEER_ENVIRONMENT
         lines = subprocess.check_output([program, str(arguments.rounds)], env=environment, text=True).splitlines()
     times = collections.defaultdict(list)
     for name, seconds in (line.split("\t") for line in lines):

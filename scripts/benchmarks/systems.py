@@ -31,14 +31,13 @@ WORKLOADS = {
 }
 # Systems that fit in 24 GiB together. `sok` is in every heat, as the reference.
 HEATS = [
-    ["torchrec", "torchrec_compiled", "floor"],
+    ["torchrec", "torchrec_tuned", "torchrec_compiled", "floor"],
     ["tf", "sok_bfloat16", "matmul"],
     ["sok_hash", "sok_hash_lru", "sok_small"],
     ["keras"],
     ["command"],
 ]
-SCRIPTS = dict.fromkeys(["torchrec", "torchrec_compiled"], "peer.py") | dict.fromkeys(["matmul", "keras"], "stock.py")
-SCRIPTS["floor"] = "floor.py"
+SCRIPTS = {"torchrec": "peer.py", "matmul": "stock.py", "keras": "stock.py", "floor": "floor.py"}  # by the first word
 # The peer gets what our process sets up for itself: huge pages, and freed memory kept for the next step.
 PEER_ENVIRONMENT = {
     "THP_MEM_ALLOC_ENABLE": "1",
@@ -46,7 +45,18 @@ PEER_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
     "MALLOC_TOP_PAD_": str(64 << 20),
 }
+if os.environ.get("RECSYS_ISA") == "avx2":  # then the peers do without AVX-512 too
+    PEER_ENVIRONMENT |= dict.fromkeys(["MKL_ENABLE_INSTRUCTIONS", "FBGEMM_ENABLE_INSTRUCTIONS"], "AVX2")
+    PEER_ENVIRONMENT |= {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "LIBXSMM_TARGET": "hsw"}
 MOST_BATCHES = 256
+
+
+def fast_mkl(folder: Path) -> dict[str, str]:
+    """PyTorch's MKL keeps its fastest code for Intel's processors. Under these variables it takes any for one."""
+    source, library = "int mkl_serv_intel_cpu_true(void) { return 1; }", folder / "any_vendor.so"
+    if not library.exists():
+        subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source, text=True, check=True)
+    return {"LD_PRELOAD": str(library)}
 
 
 class System:
@@ -54,9 +64,10 @@ class System:
         self._name, self._log = name, folder / f"{name}.log"
         shutil.rmtree(folder / f"run-{name}", ignore_errors=True)
         python, environment = (PEER_PYTHON, PEER_ENVIRONMENT) if "torchrec" in name else (sys.executable, {})
+        environment = environment | (fast_mkl(folder) if name.startswith("torchrec_") else {})
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [python, HERE / SCRIPTS.get(name, "ours.py"), folder, name],
+                [python, HERE / SCRIPTS.get(name.split("_")[0], "ours.py"), folder, name],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
