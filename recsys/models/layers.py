@@ -12,6 +12,8 @@ from recsys.models.norm import NormReluDropout, through_norms
 from recsys.models.stack import Linear, Stack, can_stack, stacks_in
 from recsys.runtime import kernels
 
+_NARROWEST_ALONE = 128  # a narrower layer that is in no stack has too little work to pay for its tiles
+
 
 class Concatenate(Block):
     """Its inputs side by side."""
@@ -69,6 +71,8 @@ def add_bias(x: tf.Tensor, bias: tf.Variable) -> tf.Tensor:
 def _fits_kernels(layer: Dense, parts: Sequence[tf.Tensor], context: Context) -> bool:
     if layer.width == 1:  # which they compute in float32 under any precision
         context = dataclasses.replace(context, dtype=tf.float32)
+    elif min(layer.kernel.shape) < _NARROWEST_ALONE:
+        return False
     rounds_rightly = layer.mixed or context.dtype == tf.float32
     return rounds_rightly and all(can_stack(part, layer.kernel, context) for part in parts)
 

@@ -61,6 +61,7 @@ def altered(block, **parts):
 
 # What a user can make of the public blocks. Some of it takes stock ops.
 ALTERED = {
+    "alone": lambda: OnPairs(Squashed(5)),
     "own dropout": lambda: altered(MLP([8]), dropouts=[Halved(0.1)]),
     "no last ReLU": lambda: altered(MLP([8], dropout=0.2), layers=[Dense(8)]),
     "plain norm": lambda: altered(MLP([8], batch_norm=True), norms=[BatchNorm(0.01)]),
@@ -72,14 +73,13 @@ ALTERED = {
     "the same of a logit": lambda: WithSlopes(Dense(1)),
 }
 BLOCKS = {
-    "dense": lambda: Dense(67),
     "logit": lambda: Dense(1, relu=True),
     "mlp": lambda: MLP([131, 70, 3]),
     "dropout": lambda: MLP([131, 70], dropout=0.3),
     "batch norm": lambda: MLP([131, 70, 5], dropout=0.3, batch_norm=True),
     "cross": lambda: MatrixCross(2),
     "low rank": lambda: MatrixCross(3, 5),
-    "subclass on a sequence": lambda: OnPairs(Squashed(5)),
+    "subclass on a sequence": lambda: OnPairs(Squashed(1)),
     "experts": lambda: _Experts("abc", [23, 9], True, 0.3, False),
     "normed experts": lambda: _Experts("ab", [23, 9], False, 0.0, True),
 }
@@ -122,8 +122,24 @@ def test_an_altered_block_computes_what_its_parts_say(name):
         np.testing.assert_allclose(found, expected, atol=2e-5 * max(1, np.abs(expected).max()), rtol=0)
 
 
+@pytest.mark.parametrize(("inputs", "outputs", "ours"), [(130, 131, True), (32, 131, False), (130, 8, False)])
+def test_a_layer_by_itself_is_ours_if_it_is_wide(inputs, outputs, ours):
+    block, x = Dense(outputs, relu=True), tf.random.stateless_normal([3, 5, inputs], [0, 0])
+    expected = block(x, context=context(3, stock_ops=True))
+    function = tf.function(lambda: block(x, context=context(3)), autograph=False).get_concrete_function()
+    np.testing.assert_allclose(function(), expected, atol=1e-5)
+    assert ("RecsysLayers" in {op.type for op in function.graph.get_operations()}) == ours
+
+
+def test_stock_ops_sum_a_bias_gradient_in_float32():
+    block, x = Dense(2), tf.ones([4000, 2])
+    with tf.GradientTape() as tape:
+        result = block(x, context=dataclasses.replace(context(4000, True, stock_ops=True), dtype=tf.bfloat16))
+    assert tape.gradient(result, block.bias).numpy().tolist() == [4000, 4000]
+
+
 def test_a_gradient_of_a_gradient_that_no_tape_announces_names_the_key():
-    block = Dense(3)
+    block = MLP([3])
     block(tf.ones([2, 2]), context=context(2))
 
     @tf.function(autograph=False)
@@ -134,7 +150,7 @@ def test_a_gradient_of_a_gradient_that_no_tape_announces_names_the_key():
         second(tf.ones([2, 2]))
 
 
-@pytest.mark.parametrize("name", sorted(BLOCKS.keys() - {"logit"}))
+@pytest.mark.parametrize("name", sorted(BLOCKS.keys() - {"logit", "subclass on a sequence"}))
 def test_in_bfloat16_a_block_differs_by_rounding(name):
     (rounded, _), (full, _) = (results(name, 2, dtype=dtype) for dtype in (tf.bfloat16, tf.float32))
     errors = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(rounded, full, strict=True)]
