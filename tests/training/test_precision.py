@@ -44,7 +44,7 @@ def test_both_mixed_policies_score_within_a_hundredth_of_float32(model):
 def test_hidden_layers_use_16_bits_and_the_logit_the_loss_and_the_weights_32(name, dtype):
     step, batches = create(f"model=dcnv2 trainer.precision={name} trainer.fused_ops={name == 'mixed_float16'}")
     ops = graph_of(step, batches[0]).get_operations()
-    forward = [op.outputs[0] for op in ops if op.type == "MatMul" and "gradient" not in op.name]
+    forward = [op.outputs[0] for op in ops if op.type in ("MatMul", "RecsysProject") and "gradient" not in op.name]
     assert [(one.shape[1], one.dtype) for one in forward] == [(29, dtype), (29, dtype), (16, dtype), (1, tf.float32)]
     assert {op.outputs[0].dtype for op in ops if op.type == "Log1p"} == {tf.float32}
     assert {values.dtype for values in weights(step).values()} == {np.dtype("float32")}
