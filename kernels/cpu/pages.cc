@@ -26,7 +26,8 @@ char* MapAligned(size_t bytes, size_t alignment) {
 }  // namespace
 
 void PreferHugePages(const void* data, size_t bytes) {
-  if (bytes < kHugePage / 2) return;
+  constexpr size_t kLargestKept = size_t{32} << 20;  // malloc maps larger blocks afresh each time
+  if (bytes < kHugePage / 2 || bytes >= kLargestKept) return;
   const uintptr_t first = reinterpret_cast<uintptr_t>(data), begin = first / kHugePage * kHugePage;
   madvise(reinterpret_cast<void*>(begin), RoundUp(first + bytes, kHugePage) - begin, MADV_HUGEPAGE);
 }
