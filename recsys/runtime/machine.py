@@ -37,7 +37,7 @@ def start_tensorflow(threads: int | None = None, gpus: Sequence[int] = ()) -> bo
     It sees only these GPUs, and takes their memory as it needs it. Returns whether it can use them.
     """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # In float32 oneDNN is slower than our kernels (docs/performance.md), and it prints a notice that no log level silences.
+    # In float32 our kernels are faster (docs/performance.md), and oneDNN prints a notice that nothing silences.
     os.environ.setdefault(_ONEDNN_VARIABLE, "0")
     keep_freed_memory()
     import_without_keras()
