@@ -14,13 +14,13 @@ def test_the_mmoe_benchmark_runs_on_a_tiny_workload():
 
 def test_the_systems_benchmark_runs_on_a_tiny_workload():
     script = Path(__file__).parents[1] / "scripts/benchmarks/systems.py"
-    options = ["--workloads", "kaggle", "--systems", "floor", "--rounds", "2", "--seconds", "0"]
+    options = ["--workloads", "kaggle", "--systems", "floor", "sok_small", "--rounds", "2", "--seconds", "0"]
     tiny = ["data.rows=256", "data.valid_rows=64", "data.table_sizes=[300,500]", "trainer.global_batch_size=64"]
     command = [sys.executable, script, *options, "--", *tiny]
     done = subprocess.run(command, env=USER_ENVIRONMENT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    found = [" ".join(line.split()[:2]) for line in done.stdout.splitlines()[-4:]]
-    assert found == ["step sok", "step floor", "GFLOPS floor", "zeros sok"]
+    found = [" ".join(line.split()[:2]) for line in done.stdout.splitlines()[-6:]]
+    assert found == ["step sok", "step floor", "GFLOPS floor", "step sok", "step sok_small", "zeros sok"]
 
 
 def test_the_events_benchmark_runs_on_a_tiny_workload():
