@@ -12,15 +12,11 @@ constexpr int64_t kMostTasks = 64, kFewestRows = 16;
 template <class T, class Body>
 void SumTasks(const Attention& attention, int64_t size, T* out, Body body) {
   const int64_t rows = attention.whole.end, each = std::max(kFewestRows, (rows + kMostTasks - 1) / kMostTasks);
-  const int64_t tasks = (rows + each - 1) / each;
-  std::vector<T> parts(std::max<int64_t>(tasks, 1) * size);
-  attention.threads.RunRanges(rows, each, [&](int64_t begin, int64_t end) {
+  SumRanges(rows, each, size, out, attention.threads, [&](int64_t begin, int64_t end, T* sums) {
     AttentionTask task = attention.whole;
     task.first = begin, task.end = end;
-    body(task, parts.data() + begin / each * size);
+    body(task, sums);
   });
-  SumParts(parts.data(), tasks, size, attention.threads);
-  if (out) std::copy_n(parts.begin(), size, out);
 }
 
 }  // namespace

@@ -61,10 +61,7 @@ void Projection::Forward(float bias, float* out) const {
 void Projection::Backward(const float* upstream, const std::vector<float*>& of_parts, float* of_weights) const {
   int64_t size = 1;
   for (const Part& part : parts) size += part.width;
-  const int64_t tasks = (rows + kProjectedRows - 1) / kProjectedRows;
-  std::vector<float> sums(std::max<int64_t>(tasks, 1) * size);
-  threads.RunRanges(rows, kProjectedRows, [&](int64_t begin, int64_t end) {
-    float* own = sums.data() + begin / kProjectedRows * size;
+  SumRanges(rows, kProjectedRows, size, of_weights, threads, [&](int64_t begin, int64_t end, float* own) {
     for (size_t i = 0, at = 0; i < parts.size(); at += parts[i++].width) {
       const auto [x, width] = parts[i];
       loops.projection_gradient({x + begin * width, kernel + at, static_cast<int>(end - begin), width},
@@ -72,8 +69,6 @@ void Projection::Backward(const float* upstream, const std::vector<float*>& of_p
     }
     own[size - 1] = std::accumulate(upstream + begin, upstream + end, 0.0f);
   });
-  SumParts(sums.data(), tasks, size, threads);
-  std::copy_n(sums.begin(), size, of_weights);
 }
 
 void UpdateDenseWeights(const std::vector<DenseWeights>& all, const OptimizerStep& step, const Loops& loops,

@@ -1,7 +1,5 @@
 #include "cpu/norm.h"
 
-#include <vector>
-
 namespace recsys {
 namespace {
 
@@ -18,11 +16,8 @@ void ForTasks(const Norm& norm, Body body) {
 // Each task has sums of its own, and those are added in order.
 template <class T>
 void SumColumns(const Norm& norm, void (*loop)(const NormTask&, T*), T* out) {
-  const int64_t tasks = (norm.whole.rows + kTaskRows - 1) / kTaskRows, size = int64_t{2} * norm.whole.width;
-  std::vector<T> parts(std::max<int64_t>(tasks, 1) * size);
-  ForTasks(norm, [&](const NormTask& task, int64_t at) { loop(task, parts.data() + at / kTaskRows * size); });
-  SumParts(parts.data(), tasks, size, norm.threads);
-  std::copy_n(parts.begin(), size, out);
+  SumRanges(norm.whole.rows, kTaskRows, int64_t{2} * norm.whole.width, out, norm.threads,
+            [&](int64_t begin, int64_t end, T* sums) { loop(SomeRows(norm.whole, begin, end - begin), sums); });
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 namespace recsys {
 
@@ -33,6 +34,18 @@ void SumParts(T* parts, int64_t count, int64_t size, const Threads& threads) {
       }
     });
   }
+}
+
+// Calls body(begin, end, `size` sums of its own) for each range of `each` rows, and adds those sums into `out`.
+template <class T, class Body>
+void SumRanges(int64_t rows, int64_t each, int64_t size, T* out, const Threads& threads, Body body) {
+  const int64_t tasks = (rows + each - 1) / each;
+  std::vector<T> parts(std::max<int64_t>(tasks, 1) * size);
+  threads.RunRanges(rows, each, [&](int64_t begin, int64_t end) {
+    body(begin, end, parts.data() + begin / each * size);
+  });
+  SumParts(parts.data(), tasks, size, threads);
+  if (out) std::copy_n(parts.begin(), size, out);
 }
 
 // How long this process has had several tasks to run at once. The rest of its time is serial.

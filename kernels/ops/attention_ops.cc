@@ -25,7 +25,7 @@ struct Inputs {
   }
 
   const float* Data(int index, const char* name, std::initializer_list<int64_t> shape) const {
-    return call.Input(index, name, shape).flat<float>().data();
+    return call.Floats(index, name, shape);
   }
   const float* ByEvent(int index, const char* name) const { return Data(index, name, {rows, task.length}); }
 
