@@ -41,7 +41,8 @@ if(RECSYS_CORE_TESTS)
   find_package(Threads REQUIRED)
   add_executable(core_tests tests/core_tests.cc tests/dense_tests.cc tests/layer_tests.cc tests/table_tests.cc)
   target_link_libraries(core_tests core Threads::Threads)
-  add_executable(gpu_check tests/gpu_check.cc)
+  add_executable(gpu_check tests/gpu_check.cc tests/gpu_dense_checks.cc tests/gpu_stream_checks.cc
+                 tests/gpu_table_checks.cc)
   target_link_libraries(gpu_check device Threads::Threads)
   return()
 endif()
@@ -55,8 +56,9 @@ if(failed)
 endif()
 list(POP_FRONT tensorflow tensorflow_include tensorflow_lib)
 
-add_library(recsys_ops MODULE ops/attention_ops.cc ops/dense_ops.cc ops/device_ops.cc ops/layer_ops.cc
-            ops/norm_ops.cc ops/row_ops.cc ops/table_ops.cc)
+add_library(recsys_ops MODULE ops/attention_ops.cc ops/dense_ops.cc ops/device_dense_ops.cc
+            ops/device_stream_ops.cc ops/device_table_ops.cc ops/layer_ops.cc ops/norm_ops.cc
+            ops/row_ops.cc ops/table_ops.cc)
 target_include_directories(recsys_ops SYSTEM PRIVATE ${tensorflow_include})
 target_compile_definitions(core PUBLIC ${tensorflow})
 target_compile_options(recsys_ops PRIVATE -O1)

@@ -17,6 +17,8 @@ from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.config.model import MODELS
 from recsys.config.options import CONF
+from recsys.runtime.gpus import EMULATE_VARIABLE
+from tests.gpu import mock
 from tests.toys import as_text, click_table, command, curve, result_of, train_in_one_launch
 
 SEED, DRAWS = int(os.environ.get("COMBINATIONS_SEED", 0)), int(os.environ.get("COMBINATIONS_DRAWS", 5))
@@ -58,6 +60,7 @@ AXES = {
     "reading": ["", "+data.features.user.missing_values=[7]", "+data.features.tags.keep_first=2"],
     "tasks": ["", "", "+tasks.click.label=click", SEVERAL],
     "events": ["", LOG, f"{LOG} +data.features.tags.embedding_dim=3"],
+    "exchange": ["", "strategy.compress_vectors=true strategy.sharding=row_wise trainer.tf32=true"],
     "resume": ["no", "under the same strategy", "from one process"],
 }
 # What the manual says cannot go together, and what the refusal must name.
@@ -81,6 +84,9 @@ def overrides_of(strategy, picks):
     sizes = {"embedding_dim": 4, "top_hidden": "[8,4]", "bottom_hidden": "[8]", "cross_layers": 1, "cross_rank": 2}
     sizes |= {"shared_hidden": "[8]", "expert_hidden": "[8,4]"}
     chosen = [text for axis, text in picks.items() if axis != "resume" and (axis != "layers" or "dropout" in keys)]
+    # One process and a pipeline exchange no vectors, and lack these keys.
+    if strategy in ("strategy=single", "strategy=pipeline") or picks["resume"] == "from one process":
+        chosen.remove(picks["exchange"])
     chosen += [LOG] * (model in ("din", "bst") and not picks["events"])
     chosen += [f"model.{key}={value}" for key, value in sizes.items() if key in keys]
     chosen += [strategy, "strategy.workers=2" * (strategy != "strategy=single")]
@@ -175,6 +181,24 @@ def test_a_combination_works_or_is_refused_by_name(trained, monkeypatch, number)
         assert parts["test"]["logloss"] == pytest.approx(whole["test"]["logloss"], abs=2e-3)
         if picks["resume"] == "under the same strategy" or strategy == "strategy=single":
             assert parts["weights_digest"] == whole["weights_digest"]
+
+
+def test_the_draws_of_one_strategy_also_work_on_emulated_gpus_over_nccl(trained, monkeypatch, tmp_path):
+    monkeypatch.chdir(trained(strategy := "strategy=multiworker"))
+    for name, value in (mock.nccl_environment(tmp_path) | {EMULATE_VARIABLE: "2"}).items():
+        monkeypatch.setenv(name, value)
+    drawn = {number: overrides_of(own, picks) for number, (own, picks) in enumerate(DRAWN) if own == strategy}
+    working = {number: overrides for number, overrides in drawn.items() if not refusals_due(overrides)}
+    runs = []
+    for number, overrides in working.items():
+        whole = compose([*COMMON.split(), *overrides, "strategy.device=gpu", f"run_dir={number}/gpu"])
+        parts = whole.replace(run_dir=f"{number}/gpu parts")
+        runs += [whole, parts.replace(trainer={"max_steps": 4}), parts]
+    train_in_one_launch(*runs)
+    for number in working:
+        on_cpus, whole, parts = (result_of(Path(str(number), name)) for name in ("whole", "gpu", "gpu parts"))
+        assert whole["test"]["logloss"] == pytest.approx(on_cpus["test"]["logloss"], abs=2e-3)
+        assert parts["weights_digest"] == whole["weights_digest"]
 
 
 @pytest.mark.parametrize(("keys", "message"), CONFLICTS)

@@ -16,4 +16,5 @@ strategy:
   device: gpu
 trainer:
   global_batch_size: 65536
+  tf32: true
   epochs: 4

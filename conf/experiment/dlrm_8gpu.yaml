@@ -29,6 +29,7 @@ strategy:
   device: gpu
 trainer:
   global_batch_size: 55296
+  tf32: true
   eval_every_steps: 3793
   target_auc: 0.8025
   keep_best: false

@@ -25,6 +25,7 @@ strategy:
   device: gpu
 trainer:
   global_batch_size: 65536
+  tf32: true
   eval_every_steps: 3200
   target_auc: 0.80275
   keep_best: false

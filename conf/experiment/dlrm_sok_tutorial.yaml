@@ -35,6 +35,7 @@ strategy:
   device: gpu
 trainer:
   global_batch_size: 16384
+  tf32: true
   eval_every_steps: 12800
   target_auc: 0.8025
   keep_best: false

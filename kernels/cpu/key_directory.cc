@@ -7,16 +7,18 @@
 
 namespace recsys {
 
+void HashPolicy::Check() const {
+  Require(partitions >= 1 && partitions <= 65536, "partitions must be in [1, 65536]");
+  Require(admit_after >= 1, "admit_after must be at least 1");
+  Require(capacity == 0 || capacity >= partitions, "a capacity of ", capacity, " leaves some of the ", partitions,
+          " partitions without a row");
+}
+
 KeyDirectory::KeyDirectory(const HashPolicy& policy) : policy_(policy) {
-  Require(policy.partitions >= 1 && policy.partitions <= 65536, "partitions must be in [1, 65536]");
-  Require(policy.admit_after >= 1, "admit_after must be at least 1");
-  Require(policy.capacity == 0 || policy.capacity >= policy.partitions, "a capacity of ", policy.capacity,
-          " leaves some of the ", policy.partitions, " partitions without a row");
+  policy.Check();
   partitions_.resize(policy.partitions);
-  for (int p = 0; p < policy.partitions; ++p) {
-    const int64_t share = policy.capacity / policy.partitions + (p < policy.capacity % policy.partitions);
-    partitions_[p].capacity = policy.capacity ? share : INT64_MAX;
-  }
+  for (int p = 0; p < policy.partitions; ++p)
+    partitions_[p].capacity = policy.capacity ? policy.CapacityOf(p) : INT64_MAX;
 }
 
 void KeyDirectory::Find(const int64_t* keys, int64_t count, uint32_t* rows, uint32_t step, std::vector<Miss>* misses) {

@@ -23,6 +23,9 @@ struct HashPolicy {
   int64_t admit_after = 1;
   Eviction eviction = Eviction::kLru;
   int partitions = 1;
+
+  int64_t CapacityOf(int partition) const { return capacity / partitions + (partition < capacity % partitions); }
+  void Check() const;
 };
 
 // A key that has no row yet, and where to write the row if it gets one.

@@ -1,12 +1,13 @@
 # The GPU's kernels. Their emulator always builds, and the real thing does when nvcc is found.
-add_library(device STATIC emulator.cc tables.cc)
-target_link_libraries(device PUBLIC core)
+add_library(device STATIC dense.cc emulator.cc hashed_keys.cc nccl.cc stack.cc staging.cc tables.cc)
+target_link_libraries(device PUBLIC core ${CMAKE_DL_LIBS})
 
 if(RECSYS_CORE_TESTS OR "$ENV{RECSYS_CUDA}" STREQUAL "0")
   return()
 endif()
 # Looked for on every run, so that a toolkit that comes or goes is noticed.
-find_program(nvcc nvcc PATHS /usr/local/cuda/bin NO_CACHE)
+execute_process(COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/find-nvcc
+                OUTPUT_VARIABLE nvcc OUTPUT_STRIP_TRAILING_WHITESPACE)
 if(NOT nvcc)
   message(STATUS "There is no nvcc: on a GPU, tables will stay in the host's memory")
   return()

@@ -34,12 +34,23 @@ class HostDevice : public Device {
     return std::shared_ptr<int64_t[]>(new int64_t[count]());
   }
 
+  void* stream() const override { return nullptr; }
+  std::unique_ptr<Device> NewStream() const override { return Emulator(nullptr, backwards_); }
+  Event NewEvent() const override { return nullptr; }
+  void Record(const Event&) const override {}
+  void Follow(const Event&) const override {}
+  void WaitFor(const Event&) const override {}
+
  private:
   template <class Body>
   void Run(int64_t count, const Body& body) const {
     for (int64_t i = 0; i < count; ++i) {
       const int64_t index = backwards_ ? count - 1 - i : i;
-      if constexpr (kTakesWarp<Body>) {
+      if constexpr (kTakesBlock<Body>) {
+        const std::unique_ptr<typename Block<Body>::Memory> memory(new typename Block<Body>::Memory);
+        std::memset(static_cast<void*>(memory.get()), 0xFF, sizeof *memory);
+        body(Block<Body>{static_cast<uint32_t>(index), memory.get(), backwards_});
+      } else if constexpr (kTakesWarp<Body>) {
         std::vector<float> scratch(kScratchOf<Body>, NAN);
         body(Warp{static_cast<uint32_t>(index), scratch.data(), backwards_});
       } else {

@@ -12,6 +12,7 @@ namespace recsys::device {
 namespace {
 
 constexpr int kBlockWarps = 4, kBlockThreads = kBlockWarps * kLanes;
+constexpr int kFreeSharedBytes = 48 << 10;               // a block must ask for more
 constexpr int64_t kMostThreads = int64_t{kLanes} << 32;  // of one launch, whose warps are numbered in 32 bits
 
 // How many of a kernel's warps a multiprocessor should hold at once. This limits their registers.
@@ -22,6 +23,13 @@ constexpr int kResidentOf<Body, std::void_t<decltype(Body::kResident)>> = Body::
 
 void Check(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(error));
+}
+
+template <class Body>
+__global__ void __launch_bounds__(Body::kThreads, (kResidentOf<Body> * kLanes - 1) / Body::kThreads + 1)
+    ExecuteBlocks(const __grid_constant__ Body body) {
+  extern __shared__ float4 shared[];
+  body(Block<Body>{blockIdx.x, reinterpret_cast<typename Block<Body>::Memory*>(shared), false});
 }
 
 template <class Body>
@@ -79,16 +87,56 @@ class CudaDevice : public Device {
     return {words, [](int64_t*) {}};
   }
 
+  void* stream() const override { return stream_; }
+
+  // Of the highest priority, so that its blocks do not queue behind a long kernel's.
+  std::unique_ptr<Device> NewStream() const override {
+    int lowest, highest;
+    cudaStream_t stream;
+    Check(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
+    Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, highest));
+    auto device = std::make_unique<CudaDevice>(stream, nullptr);
+    device->owned_ = {stream, cudaStreamDestroy};
+    return device;
+  }
+
+  Event NewEvent() const override {
+    cudaEvent_t event;
+    Check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    return {event, cudaEventDestroy};
+  }
+
+  void Record(const Event& event) const override { Check(cudaEventRecord(Native(event), stream_)); }
+  void Follow(const Event& event) const override { Check(cudaStreamWaitEvent(stream_, Native(event))); }
+  void WaitFor(const Event& event) const override { Check(cudaEventSynchronize(Native(event))); }
+
  private:
+  static cudaEvent_t Native(const Event& event) { return static_cast<cudaEvent_t>(event.get()); }
+
   template <class Body>
   void Queue(int64_t count, const Body& body) const {
-    const int64_t threads = kTakesWarp<Body> ? count * kLanes : count;
-    if (threads > kMostThreads) throw std::invalid_argument("a kernel has too many threads");
-    Execute<<<(threads + kBlockThreads - 1) / kBlockThreads, kBlockThreads, 0, stream_>>>(threads, body);
+    if constexpr (kTakesBlock<Body>) {
+      constexpr int kBytes = sizeof(typename Block<Body>::Memory);
+      if (kBytes > kFreeSharedBytes) {
+        Check(cudaFuncSetAttribute(ExecuteBlocks<Body>, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));
+      }
+      Start(ExecuteBlocks<Body>, count, Body::kThreads, kBytes, body);
+    } else {
+      const int64_t threads = kTakesWarp<Body> ? count * kLanes : count;
+      if (threads > kMostThreads) throw std::invalid_argument("a kernel has too many threads");
+      Start(Execute<Body>, (threads + kBlockThreads - 1) / kBlockThreads, kBlockThreads, 0, threads, body);
+    }
+  }
+
+  template <class Function, class... Arguments>
+  void Start(Function function, unsigned blocks, unsigned threads, size_t shared_bytes,
+             const Arguments&... arguments) const {
+    function<<<blocks, threads, shared_bytes, stream_>>>(arguments...);
     Check(cudaGetLastError());
   }
 
   const cudaStream_t stream_;
+  std::shared_ptr<void> owned_;
 };
 
 }  // namespace
@@ -96,5 +144,7 @@ class CudaDevice : public Device {
 std::unique_ptr<Device> Gpu(void* stream, Allocator allocator) {
   return std::make_unique<CudaDevice>(static_cast<cudaStream_t>(stream), std::move(allocator));
 }
+
+int ToolkitVersion() { return CUDART_VERSION; }
 
 }  // namespace recsys::device

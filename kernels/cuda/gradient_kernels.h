@@ -52,7 +52,7 @@ struct Runs {
 
   RECSYS_PORTABLE Run RunOf(uint32_t row) const {
     const uint32_t begin = Find(row, 0, count);
-    if (begin == count || rows[begin] != row) return {row, 0, 0, {}};
+    if (begin == count || rows[begin] != row || sources[begin].offset == Source::kNone) return {row, 0, 0, {}};
     return {row, begin, EndInWindow(row, begin), sources[begin]};
   }
 
@@ -123,7 +123,6 @@ struct Runs {
 template <int N>
 struct SumCarries {
   Runs runs;
-  uint32_t no_row;
   int level;
   float* out;
 
@@ -132,7 +131,7 @@ struct SumCarries {
     const Place<N> place(thread, runs.width);
     if (place.item == 0) return;
     const uint32_t begin = place.item * WindowAt(level), row = runs.rows[begin];
-    if (runs.rows[begin - 1] != row || row == no_row) return;
+    if (runs.rows[begin - 1] != row || runs.sources[begin].offset == Source::kNone) return;
     Pack<N> sum = {};
     if (level == 0) {
       runs.AddIds<kInFlight>(sum, begin, runs.EndInWindow(row, begin), place.at);
@@ -186,6 +185,7 @@ struct RowGradients {
       if (!by_row() && i < runs.count) {
         run = {runs.rows[i], i, 0, runs.sources[i]};
         is_head = i == 0 || runs.rows[i - 1] != run.row;
+        if (run.first.offset == Source::kNone) run.row = table.count;
       } else if (by_row() && i < table.count) {
         if (!totals) {
           run = runs.RunOf(i);

@@ -10,20 +10,22 @@ namespace recsys::device {
 // the popular rows of a few tables at a time.
 struct alignas(16) Band {
   int first_bag, bags, length;
-  int first_slot;  // how many of a sample's ids the bands before it read
 };
 
 // One vector of a sample: the sum or mean of its band's `length` ids. In an unpooled lookup each id is a bag.
 struct alignas(16) Bag {
   Band band;
   Member table;
-  int first_column, lookup;
-  int offset;  // among the sample's vectors
+  int first_column;
+  int first_slot;  // its ids' positions in a route begin at this multiple of the samples, and go sample by sample
+  int offset;      // among the sample's vectors
+  int lookup;
   bool mean;
 };
 
 // Where an id's gradient will lie, and what multiplies it.
 struct alignas(8) Source {
+  static constexpr uint32_t kNone = ~0u;  // the offset of an id that has no row
   uint32_t offset;
   float factor;
 };
@@ -58,7 +60,7 @@ struct WeighBags {
 // then read those rows together.
 //
 // An id gets a row if this part owns its key. One outside its table reads as padding and is left in `faults`, where 0
-// means none.
+// means none. In hash tables the rows have been found before.
 template <int N>
 struct PoolRows {
   Batch batch;
@@ -66,7 +68,8 @@ struct PoolRows {
   LaneGroups groups;  // of kInFlight lanes or more
   int depth;
   const float* totals;  // null if no bag is a mean
-  uint32_t* rows;       // by band, sample, bag and id, as is `sources`
+  bool hashed;
+  uint32_t* rows;  // by position, as is `sources`
   Source* sources;
   volatile int64_t* faults;  // by lookup
   float* vectors;
@@ -116,20 +119,18 @@ struct PoolRows {
     const Bag bag = batch.bags[number];
     const int64_t i = int64_t{sample} * batch.columns + bag.first_column + j, id = batch.ids[i];
     float factor = batch.Weight(i);
-    if (id < -1 || id > bag.table.last_key) faults[bag.lookup] = id;
+    if (id < -1 || (id > bag.table.last_key && !hashed)) faults[bag.lookup] = id;
     if (bag.mean) {
       const float total = totals[sample * batch.bag_count + number];
       factor = total == 0 ? 0 : factor / total;
     }
-    if (bag.table.Holds(id)) {
-      ids.rows[lane] = bag.table.RowOf(id);
-      ids.factors[lane] = factor;
-    }
+    const uint32_t position = batch.samples * bag.first_slot + sample * band.length + j;
+    const uint32_t row = hashed ? rows[position] : bag.table.Holds(id) ? bag.table.RowOf(id) : bag.table.spare_row;
     const uint32_t offset = sample * batch.vectors_width + bag.offset;
+    if (row != bag.table.spare_row) ids.rows[lane] = row, ids.factors[lane] = factor;
     if (j == band.length - 1) ids.ends[lane] = offset;
-    const uint32_t position = batch.samples * band.first_slot + vector * band.length + j;
-    rows[position] = ids.rows[lane];
-    sources[position] = {offset, factor};
+    if (!hashed) rows[position] = row;
+    sources[position] = {row == bag.table.spare_row ? Source::kNone : offset, factor};
   }
 
   // The rows of kInFlight lanes. All the loads come before the first sum, so that they wait for memory together.

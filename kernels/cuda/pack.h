@@ -1,8 +1,8 @@
 // What every GPU kernel is made of.
 //
-// A kernel is a struct whose operator() does the work of one thread, or of one warp (warp.h). These never wait for each
-// other, use no atomics, and none reads what another writes in the same launch. So a result does not depend on their
-// order, and a plain loop on the host runs the very same code (emulator.cc).
+// A kernel is a struct whose operator() does the work of one thread, warp (warp.h) or block (block.h). These never wait
+// for each other, and no result depends on their order, so a plain loop on the host runs the very same code
+// (emulator.cc).
 //
 // Neighbouring threads take neighbouring packs of a row. A pack is N floats that move in one instruction: 4 where the
 // widths and addresses allow, and otherwise 1.

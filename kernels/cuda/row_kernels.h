@@ -23,7 +23,7 @@ RECSYS_PORTABLE inline Pack<N> Widen(Pack<N, uint16_t> halves) {
   return floats;
 }
 
-// Tables of one width and type, one below the other. Row `count` stands for padding and for the keys of other parts.
+// Tables of one width and type, one below the other. Rows that no key has are zeros, and stay so under any update.
 struct Rows {
   void* weights;  // [count, width]
   float* state;   // [count, state_width]
@@ -58,10 +58,16 @@ struct Rows {
   }
 };
 
-// A table's place among Rows. It holds the keys that equal `part` modulo `parts`.
-struct Member {
+// A table's place among Rows, and among a batch's ids. A static one holds the keys that equal `part` modulo `parts`.
+struct alignas(16) Member {
+  uint32_t first_row;
+  uint32_t spare_row;  // its last, to which padding and the keys that it does not hold are sorted
+  uint32_t last_key, part, parts;
+  uint32_t first_slot, slots;  // how many of a sample's ids the tables before it read, and it does
+  uint32_t number;             // among the tables of its Rows
   uint64_t seed;
-  uint32_t first_row, last_key, part, parts;
+  Initializer initializer;
+  float scale;
 
   RECSYS_PORTABLE bool Holds(int64_t key) const {
     return key >= 0 && key <= last_key && (parts == 1 || static_cast<uint32_t>(key) % parts == part);
@@ -70,23 +76,36 @@ struct Member {
     return first_row + (parts == 1 ? static_cast<uint32_t>(key) : static_cast<uint32_t>(key) / parts);
   }
   RECSYS_PORTABLE int64_t KeyOf(int64_t row) const { return part + (row - first_row) * parts; }
+
+  RECSYS_PORTABLE float FirstValue(int64_t key, int at) const {
+    const uint64_t bits = Draw(Draw(seed, key), at / 2);
+    float pair[2] = {scale, scale};
+    if (initializer == Initializer::kUniform) UniformPair(bits, scale, pair);
+    if (initializer == Initializer::kNormal) NormalPair(bits, scale, pair);
+    return at % 2 ? pair[1] : pair[0];
+  }
 };
 
-// A thread for each weight of a table.
+// A thread for each 16 bytes, all of which become `byte`.
+struct Fill {
+  void* memory;
+  uint8_t byte;
+
+  RECSYS_PORTABLE void operator()(int64_t thread) const {
+    const uint32_t word = byte * 0x01010101u;
+    Store(static_cast<uint32_t*>(memory) + 4 * thread, Pack<4, uint32_t>{word, word, word, word});
+  }
+};
+
+// A thread for each weight of a static table.
 struct InitializeRows {
   Rows rows;
   Member table;
-  Initializer initializer;
-  float scale;
 
   RECSYS_PORTABLE void operator()(int64_t thread) const {
     const Place<1> place(thread, rows.width);
     const int64_t row = table.first_row + place.item;
-    const uint64_t bits = Draw(Draw(table.seed, table.KeyOf(row)), place.at / 2);
-    float pair[2] = {scale, scale};
-    if (initializer == Initializer::kUniform) UniformPair(bits, scale, pair);
-    if (initializer == Initializer::kNormal) NormalPair(bits, scale, pair);
-    rows.Set(row, place.at, place.at % 2 ? pair[1] : pair[0], nullptr);
+    rows.Set(row, place.at, table.FirstValue(table.KeyOf(row), place.at), nullptr);
   }
 };
 
@@ -112,14 +131,16 @@ struct WriteRows {
   Rows rows;
   Member table;
   const int64_t* keys;
+  const uint32_t* found;  // the keys' rows in a hash table, or null
   const float* weights;
   const float* state;  // or null
 
   RECSYS_PORTABLE void operator()(int64_t thread) const {
     const Place<1> place(thread, rows.width);
     const int64_t key = keys[place.item];
-    if (!table.Holds(key)) return;
-    rows.Set(table.RowOf(key), place.at, weights[thread], state ? state + place.item * rows.state_width : nullptr);
+    const uint32_t row = found ? found[place.item] : table.Holds(key) ? table.RowOf(key) : table.spare_row;
+    if (row == table.spare_row) return;
+    rows.Set(row, place.at, weights[thread], state ? state + place.item * rows.state_width : nullptr);
   }
 };
 

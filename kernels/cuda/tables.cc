@@ -1,14 +1,13 @@
 #include "cuda/tables.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "checks.h"
+#include "cuda/dense.h"
 
 namespace recsys::device {
 namespace {
-
-constexpr int64_t kBandFloats = 128;  // a band takes no more bags once it reads this many for a sample
-constexpr int64_t kIdsPerGroup = 8;   // that a group of lanes pools, in the mean, unless one bag has more
 
 // A route holds a Source for each of its ids and then a row for each, both stack by stack.
 struct RouteView {
@@ -30,87 +29,42 @@ Tables::Tables(const Device& device, std::vector<TableSpec> specs, std::vector<L
                const TableOptimizer& optimizer)
     : specs_(std::move(specs)), layout_(LayOut(specs_, std::move(lookups), columns)), optimizer_(optimizer) {
   Require(std::max(columns, layout_->width) <= INT32_MAX, "a row's ids or vectors are too many for the GPU's kernels");
-  for (const TableSpec& spec : specs_) Place(spec);
+  std::vector<std::vector<int>> groups;
+  std::vector<int64_t> rows;
+  for (const TableSpec& spec : specs_) {
+    spec.Check();
+    const int64_t own = spec.hash ? 1 : spec.held_rows() + 1;
+    size_t s = 0;
+    while (s < groups.size() && !(Stack::Suit(specs_[groups[s][0]], spec) && rows[s] + own <= kNoRow)) ++s;
+    if (s == groups.size()) groups.emplace_back(), rows.push_back(0);
+    groups[s].push_back(seats_.size());
+    seats_.push_back({s, static_cast<int>(groups[s].size() - 1)});
+    rows[s] += own;
+  }
   faults_ = device.Mailbox(layout_->lookups.size());
+  int64_t bytes = 0;
+  for (const std::vector<int>& tables : groups) {
+    const Stack& stack = stacks_.emplace_back(device, specs_, tables, *layout_, optimizer_);
+    slot_count_ += stack.slots(), bytes += stack.Bytes();
+  }
   // In one piece: TensorFlow rounds each large request up to a power of two, so a second might not fit the card.
-  std::vector<int64_t> starts{0};
-  for (const Stack& stack : stacks_) {
-    for (const int64_t row_bytes : {stack.rows.width * (stack.rows.bfloat16 ? 2 : 4), stack.rows.state_width * 4}) {
-      starts.push_back(starts.back() + (row_bytes * stack.rows.count + 255) / 256 * 256);
-    }
-  }
-  memory_ = device.Allocate<char>(starts.back());
-  for (size_t s = 0; s < stacks_.size(); ++s) {
-    Rows& rows = stacks_[s].rows;
-    rows.weights = memory_.get() + starts[2 * s];
-    rows.state = rows.state_width ? reinterpret_cast<float*>(memory_.get() + starts[2 * s + 1]) : nullptr;
-    Describe(device, s);
-  }
-  for (size_t t = 0; t < specs_.size(); ++t) {
-    const TableSpec& spec = specs_[t];
-    device.Launch(spec.held_rows() * spec.width,
-                  InitializeRows{stacks_[stack_of_[t]].rows, members_[t], spec.initializer, spec.scale});
+  auto memory = device.Allocate<char>(bytes);
+  for (Stack& stack : stacks_) {
+    stack.Start(device, memory);
+    memory = {memory, memory.get() + stack.Bytes()};
   }
 }
 
-void Tables::Place(const TableSpec& spec) {
-  Require(!spec.hash, "table ", spec.name, " is a hash table, which only the host can hold");
-  spec.Check();
-  auto stack = std::find_if(stacks_.begin(), stacks_.end(), [&](const Stack& one) {
-    return one.rows.width == spec.width && one.rows.bfloat16 == spec.bfloat16 && one.trainable == spec.trainable &&
-           one.rows.count + spec.held_rows() <= kNoRow;
-  });
-  if (stack == stacks_.end()) {
-    stack = stacks_.emplace(stacks_.end());
-    stack->rows = {nullptr, nullptr, 0, spec.width, state_width(members_.size()), spec.bfloat16,
-                   optimizer_.initial_accumulator};
-    stack->trainable = spec.trainable;
-  }
-  stack_of_.push_back(stack - stacks_.begin());
-  members_.push_back({spec.seed, stack->rows.count, static_cast<uint32_t>(spec.rows - 1),
-                      static_cast<uint32_t>(spec.part), static_cast<uint32_t>(spec.parts)});
-  stack->rows.count += spec.held_rows();
-}
-
-// Tells the GPU which tables the stack has, and which ids and vectors of a sample are theirs.
-void Tables::Describe(const Device& device, size_t s) {
-  Stack& stack = stacks_[s];
-  std::vector<Bag> bags;
-  std::vector<Member> members;
-  for (size_t t = 0; t < specs_.size(); ++t) {
-    if (stack_of_[t] == s) members.push_back(members_[t]);
-  }
-  stack.wide = stack.rows.width % 4 == 0 && layout_->width % 4 == 0;
-  for (size_t l = 0; l < layout_->lookups.size(); ++l) {
-    const Lookup& lookup = layout_->lookups[l];
-    if (stack_of_[lookup.table] != s) continue;
-    const bool pooled = lookup.pooling != Pooling::kNone, mean = lookup.pooling == Pooling::kMean;
-    stack.wide &= layout_->offsets[l] % 4 == 0;
-    stack.has_mean |= mean;
-    const int length = pooled ? lookup.length : 1;
-    for (int j = 0; j < lookup.length; j += length, stack.slot_count += length) {
-      Band band{static_cast<int>(bags.size()), 0, length, stack.slot_count};
-      if (!bags.empty() && bags.back().band.length == length &&
-          int64_t{bags[bags.back().band.first_bag].band.bags} * length * stack.rows.width < kBandFloats) {
-        band = bags.back().band;
-      }
-      bags.push_back({band, members_[lookup.table], lookup.column + j, static_cast<int>(l),
-                      static_cast<int>(layout_->offsets[l] + j * stack.rows.width), mean});
-      ++bags[band.first_bag].band.bags;
-    }
-  }
-  for (Bag& bag : bags) bag.band = bags[bag.band.first_bag].band;
-  stack.first_slot = slot_count_;
-  slot_count_ += stack.slot_count;
-  stack.bag_count = bags.size();
-  stack.member_count = members.size();
-  stack.bags = device.Upload(bags);
-  stack.members = device.Upload(members);
-}
-
-const TableSpec& Tables::spec(int64_t table) const {
+const Tables::Seat& Tables::SeatOf(int64_t table) const {
   Require(static_cast<size_t>(table) < specs_.size(), "there is no table ", table);
-  return specs_[table];
+  return seats_[table];
+}
+
+const TableSpec& Tables::spec(int64_t table) const { return SeatOf(table), specs_[table]; }
+
+HashedKeys& Tables::KeysOf(int64_t table) {
+  Require(spec(table).hash.has_value(), "table ", spec(table).name, " is static");
+  return *stacks_[seats_[table].stack].keys();
 }
 
 int64_t Tables::RouteWords(int64_t samples) const {
@@ -122,8 +76,8 @@ int64_t Tables::RouteWords(int64_t samples) const {
 int64_t Tables::PartialFloats(int64_t samples) const {
   int64_t floats = 0;
   for (const Stack& stack : stacks_) {
-    for (int level = 0; stack.trainable && level < kLevels; ++level) {
-      floats += LevelFloats(samples * stack.slot_count, stack.rows.width, level);
+    for (int level = 0; stack.trainable() && level < kLevels; ++level) {
+      floats += LevelFloats(samples * stack.slots(), stack.rows().width, level);
     }
   }
   return floats;
@@ -131,28 +85,20 @@ int64_t Tables::PartialFloats(int64_t samples) const {
 
 int64_t Tables::TotalFloats() const {
   int64_t floats = 0;
-  for (const Stack& stack : stacks_) floats += stack.trainable ? TotalFloatsOf(stack.rows) : 0;
+  for (const Stack& stack : stacks_) floats += stack.trainable() ? TotalFloatsOf(stack.rows()) : 0;
   return floats;
 }
 
-void Tables::Find(const Device& device, const int64_t* ids, const float* weights, int64_t samples, float* vectors,
-                  int64_t* route) {
+void Tables::Find(const Device& device, const int64_t* ids, const float* weights, int64_t samples, const int64_t* step,
+                  float* vectors, int64_t* route) {
   ThrowFault();
-  for (const Stack& stack : stacks_) {
-    const Batch batch{ids, weights, stack.bags.get(), static_cast<int>(samples), static_cast<int>(layout_->columns),
-                      stack.bag_count, static_cast<int>(layout_->width)};
-    const RouteView view(route, samples * slot_count_, samples * stack.first_slot);
-    const int64_t bags = samples * stack.bag_count;
-    const auto totals = device.Allocate<float>(stack.has_mean ? bags : 0);
-    if (totals) device.Launch(bags, WeighBags{batch, totals.get()});
-    if (bags == 0) continue;
-    WithPacks(stack.wide && Aligned(vectors), [&](auto n) {
-      const LaneGroups groups = LaneGroups::For(std::max(stack.rows.width / n, PoolRows<n>::kInFlight));
-      const int depth = std::max<int64_t>(1, kIdsPerGroup * stack.bag_count / stack.slot_count);
-      const PoolRows<n> pool{batch, stack.rows, groups, depth, totals.get(),
-                             view.rows, view.sources, faults_.get(), vectors};
-      device.Launch(int64_t{pool.warps_per_bag()} * stack.bag_count, pool);
-    });
+  const Batch batch{ids, weights, nullptr, static_cast<int>(samples), static_cast<int>(layout_->columns), 0,
+                    static_cast<int>(layout_->width)};
+  int64_t first = 0;
+  for (Stack& stack : stacks_) {
+    const RouteView view(route, samples * slot_count_, first);
+    stack.Find(device, batch, step, vectors, view.rows, view.sources, faults_.get());
+    first += samples * stack.slots();
   }
 }
 
@@ -174,57 +120,58 @@ void Tables::ThrowFault() {
 template <class Body>
 void Tables::ForGradients(const Gradients& given, Body body) const {
   const float *partials = given.partials, *totals = given.totals;
+  int64_t end = 0;
   for (const Stack& stack : stacks_) {
-    if (!stack.trainable) continue;
-    const int width = stack.rows.width;
-    const RouteView view(given.sorted, given.samples * slot_count_, given.samples * stack.first_slot);
-    Runs runs{view.rows, view.sources, static_cast<uint32_t>(given.samples * stack.slot_count), given.of_vectors, {},
-              width};
+    const int64_t first = std::exchange(end, end + given.samples * stack.slots());
+    if (!stack.trainable()) continue;
+    const int width = stack.rows().width;
+    const RouteView view(given.sorted, given.samples * slot_count_, first);
+    Runs runs{view.rows, view.sources, static_cast<uint32_t>(end - first), given.of_vectors, {}, width};
     for (int level = 0; level < kLevels; ++level) {
       runs.carries[level] = partials;
       partials += LevelFloats(runs.count, width, level);
     }
-    const bool wide = totals ? width % 4 == 0 && Aligned(totals) : stack.wide && Aligned(given.of_vectors, partials);
+    const bool wide = totals ? width % 4 == 0 && Aligned(totals) : stack.wide() && Aligned(given.of_vectors, partials);
     WithPacks(wide, [&](auto n) {
       const LaneGroups groups = LaneGroups::For(width / n);
       const int shares = std::max(1, groups.lanes() / 8);
-      body(stack, RowGradients{stack.rows, runs, totals, optimizer_.every_row, optimizer_.table_l2, groups, shares}, n);
+      const RowGradients rows{stack.rows(), runs, totals, optimizer_.every_row, optimizer_.table_l2, groups, shares};
+      body(stack, first, rows, n);
     });
-    if (totals) totals += TotalFloatsOf(stack.rows);
+    if (totals) totals += TotalFloatsOf(stack.rows());
   }
 }
 
 void Tables::Reduce(const Device& device, const int64_t* route, int64_t samples, const float* gradients,
                     int64_t* sorted, float* partials) const {
-  ForGradients({samples, gradients, sorted, partials}, [&](const Stack& stack, const RowGradients& rows, auto n) {
-    const int64_t ids = samples * slot_count_, first = samples * stack.first_slot;
-    const RouteView from(route, ids, first), to(sorted, ids, first);
+  const Gradients given{samples, gradients, sorted, partials};
+  ForGradients(given, [&](const Stack& stack, int64_t first, const RowGradients& rows, auto n) {
+    const RouteView from(route, samples * slot_count_, first), to(sorted, samples * slot_count_, first);
     const Runs& runs = rows.runs;
-    const int bits = 32 - __builtin_clz(stack.rows.count | 1);
-    device.Sort({from.rows, from.sources, to.rows, to.sources, static_cast<int>(runs.count), bits});
+    stack.Sort(device, {from.rows, from.sources, to.rows, to.sources, 0, 0}, samples);
     for (int level = 0; level < kLevels && runs.count > WindowAt(level); ++level) {
       device.Launch(int64_t{WindowsOf(runs.count, level)} * runs.width / n,
-                    SumCarries<n>{runs, stack.rows.count, level, const_cast<float*>(runs.carries[level])});
+                    SumCarries<n>{runs, level, const_cast<float*>(runs.carries[level])});
     }
   });
 }
 
 void Tables::Total(const Device& device, const Gradients& gradients, float* totals) const {
-  ForGradients(gradients, [&](const Stack& stack, const RowGradients& rows, auto most) {
+  ForGradients(gradients, [&](const Stack&, int64_t, const RowGradients& rows, auto most) {
     WithPacks(most == 4 && Aligned(totals), [&](auto n) {
-      const int64_t packs = int64_t{stack.rows.count} * stack.rows.width / n;
-      device.Launch(packs, TotalRows<n>{rows.runs, stack.rows.count, totals});
+      device.Launch(int64_t{rows.table.count} * rows.table.width / n,
+                    TotalRows<n>{rows.runs, rows.table.count, totals});
     });
-    totals += TotalFloatsOf(stack.rows);
+    totals += TotalFloatsOf(rows.table);
   });
 }
 
 void Tables::SquaredNorm(const Device& device, const Gradients& gradients, double* out) const {
   int64_t count = 0;
-  ForGradients(gradients, [&](const Stack&, const RowGradients& rows, auto) { count += rows.warps(); });
+  ForGradients(gradients, [&](const Stack&, int64_t, const RowGradients& rows, auto) { count += rows.warps(); });
   auto sums = device.Allocate<double>(count);
   double* next = sums.get();
-  ForGradients(gradients, [&](const Stack&, const RowGradients& rows, auto n) {
+  ForGradients(gradients, [&](const Stack&, int64_t, const RowGradients& rows, auto n) {
     device.Launch(rows.warps(), SumSquares<n>{rows, next});
     next += rows.warps();
   });
@@ -239,33 +186,56 @@ void Tables::SquaredNorm(const Device& device, const Gradients& gradients, doubl
 }
 
 void Tables::Update(const Device& device, const Gradients& gradients, const StepInputs& step) {
-  const Rule rule = optimizer_.rule;
-  const auto prepared = device.Allocate<OptimizerStep>(rule == Rule::kAdam || rule == Rule::kAdamax);
-  if (prepared) device.Launch(1, PrepareStep{optimizer_, step, prepared.get()});
-  ForGradients(gradients, [&](const Stack& stack, const RowGradients& rows, auto n) {
-    const auto launch = [&](auto update) {
-      update = {rows, optimizer_, step, prepared.get(), stack.members.get(), stack.member_count};
-      device.Launch(rows.warps(), update);
-    };
-    switch (rule == Rule::kRowwiseAdagrad ? 0 : StateWidth(rule, 1)) {
-      case 0: return launch(UpdateRows<n, 0>{});
-      case 1: return launch(UpdateRows<n, 1>{});
-      default: return launch(UpdateRows<n, 2>{});
-    }
+  WithRule(device, optimizer_, step, [&](const StepRule& rule, auto state) {
+    ForGradients(gradients, [&](const Stack& stack, int64_t, const RowGradients& rows, auto n) {
+      device.Launch(rows.warps(), UpdateRows<n, decltype(state)::value>{rows, rule, stack.members_on_device(),
+                                                                        stack.member_count(), stack.keys_by_row()});
+    });
   });
 }
 
 void Tables::Read(const Device& device, int64_t table, int64_t first, int64_t count, float* weights, float* state) {
-  Require(first >= 0 && count >= 0 && count <= spec(table).held_rows() - first, "these rows are outside the table");
+  const Stack& stack = stacks_[SeatOf(table).stack];
+  const Member& member = stack.member(seats_[table].member);
+  Require(first >= 0 && count >= 0 && count <= member.spare_row - member.first_row - first,
+          "these rows are outside the table");
   CheckIds(device);  // so that what was learnt from a bad id is never saved
-  const Rows& rows = stacks_[stack_of_[table]].rows;
-  device.Launch(count * rows.width, ReadRows{rows, members_[table].first_row + first, weights, state});
+  device.Launch(count * stack.rows().width, ReadRows{stack.rows(), member.first_row + first, weights, state});
 }
 
 void Tables::Write(const Device& device, int64_t table, const int64_t* keys, int64_t count, const float* weights,
                    const float* state) {
-  const int64_t floats = count * spec(table).width;
-  device.Launch(floats, WriteRows{stacks_[stack_of_[table]].rows, members_[table], keys, weights, state});
+  Stack& stack = stacks_[SeatOf(table).stack];
+  const int member = seats_[table].member;
+  const auto found = stack.keys() ? stack.FindList(device, member, keys, count, 1, Visit::kPlace) : nullptr;
+  device.Launch(count * stack.rows().width,
+                WriteRows{stack.rows(), stack.member(member), keys, found.get(), weights, state});
+}
+
+void Tables::Restore(const Device& device, int64_t table, const int64_t* histories, int64_t count) {
+  KeysOf(table);
+  stacks_[seats_[table].stack].FindList(device, seats_[table].member, histories, count, 3, Visit::kRestore);
+}
+
+void Tables::Clear(const Device& device, int64_t table) {
+  KeysOf(table);
+  stacks_[seats_[table].stack].Clear(device, seats_[table].member);
+}
+
+int64_t Tables::EntryCount(int64_t table, bool waiting) {
+  return KeysOf(table).RangeOf(seats_[table].member, waiting).count;
+}
+
+void Tables::ReadHistory(const Device& device, int64_t table, bool waiting, int64_t first, int64_t count,
+                         int64_t* out) {
+  const HashedKeys& keys = KeysOf(table);
+  const HashedKeys::Range range = keys.RangeOf(seats_[table].member, waiting);
+  Require(first >= 0 && count >= 0 && count <= range.count - first, "these entries are outside the table");
+  device.Launch(count, ReadEntries{keys.directory(), static_cast<uint32_t>(range.first + first), out});
+}
+
+HashedKeys::Counts Tables::Counts(const Device& device, int64_t table) {
+  return KeysOf(table).CountsOf(device, seats_[table].member);
 }
 
 }  // namespace recsys::device

@@ -1,11 +1,11 @@
-// All the static tables of a model in a GPU's memory: cpu/table_set.h's counterpart. Calls must not overlap, and all
-// pointers are to the device's memory. Find, Reduce, Total, SquaredNorm and Update only queue work.
+// All the tables of a model in a GPU's memory: cpu/table_set.h's counterpart. Calls must not overlap, and all
+// pointers are to the device's memory. Find, Reduce, Total, SquaredNorm and Update only queue work, except that Find
+// waits when a hash table without a capacity may have to grow. It then moves the rows, and earlier routes are void.
 //
 // What a step keeps between calls lies in the caller's buffers, whose sizes depend on the number of samples alone.
 #pragma once
 
-#include "cpu/table_set.h"
-#include "cuda/device.h"
+#include "cuda/stack.h"
 
 namespace recsys::device {
 
@@ -34,9 +34,9 @@ class Tables {
   int64_t TotalFloats() const;
 
   // Writes `vectors` and `route`. An id outside its table reads as padding, and fails a later call: the next Find after
-  // the GPU has met it, and at the latest CheckIds or Read.
-  void Find(const Device& device, const int64_t* ids, const float* weights, int64_t samples, float* vectors,
-            int64_t* route);
+  // the GPU has met it, and at the latest CheckIds or Read. Only training has a `step`, and changes hash tables.
+  void Find(const Device& device, const int64_t* ids, const float* weights, int64_t samples, const int64_t* step,
+            float* vectors, int64_t* route);
   void CheckIds(const Device& device);
 
   void Reduce(const Device& device, const int64_t* route, int64_t samples, const float* gradients, int64_t* sorted,
@@ -45,26 +45,29 @@ class Tables {
   void SquaredNorm(const Device& device, const Gradients& gradients, double* out) const;
   void Update(const Device& device, const Gradients& gradients, const StepInputs& step);
 
-  // As Table's, but the keys of Write must be distinct, and those outside the table are skipped.
+  // As Table's, but the keys of Write and Restore must be distinct, and those outside the table are skipped. A hash
+  // table's rows have gaps, which its entries show.
   void Read(const Device& device, int64_t table, int64_t first, int64_t count, float* weights, float* state);
   void Write(const Device& device, int64_t table, const int64_t* keys, int64_t count, const float* weights,
              const float* state);
+  void Restore(const Device& device, int64_t table, const int64_t* histories, int64_t count);
+  void Clear(const Device& device, int64_t table);
+
+  // Of a hash table's rows, or else of its places for waiting keys.
+  int64_t EntryCount(int64_t table, bool waiting);
+  void ReadHistory(const Device& device, int64_t table, bool waiting, int64_t first, int64_t count, int64_t* out);
+  HashedKeys::Counts Counts(const Device& device, int64_t table);
 
  private:
-  // Tables that share their Rows, and so each launch and the sort.
-  struct Stack {
-    Rows rows{};
-    bool trainable = true, has_mean = false;
-    bool wide = true;  // whether its vectors consist of aligned packs of four
-    int first_slot = 0, slot_count = 0, bag_count = 0, member_count = 0;
-    std::shared_ptr<Bag> bags;
-    std::shared_ptr<Member> members;
+  struct Seat {
+    size_t stack;
+    int member;
   };
 
-  void Place(const TableSpec& spec);
-  void Describe(const Device& device, size_t stack);
+  const Seat& SeatOf(int64_t table) const;
+  HashedKeys& KeysOf(int64_t table);
   void ThrowFault();
-  // Calls body(stack, its gradients, whether packs of four fit) for each stack that is trained.
+  // Calls body(stack, its first id, its gradients, the floats in a pack) for each stack that is trained.
   template <class Body>
   void ForGradients(const Gradients& gradients, Body body) const;
 
@@ -72,9 +75,7 @@ class Tables {
   std::shared_ptr<const Layout> layout_;
   TableOptimizer optimizer_;
   std::vector<Stack> stacks_;
-  std::shared_ptr<char> memory_;  // of all their weights and state
-  std::vector<size_t> stack_of_;  // by table, as are the members
-  std::vector<Member> members_;
+  std::vector<Seat> seats_;  // by table
   int64_t slot_count_ = 0;
   std::shared_ptr<int64_t[]> faults_;
 };

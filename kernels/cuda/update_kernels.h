@@ -35,15 +35,55 @@ struct PrepareStep {
   }
 };
 
+struct StepRule {
+  Optimizer optimizer;
+  StepInputs inputs;
+  const OptimizerStep* prepared;  // or null
+
+  template <int kState>
+  RECSYS_PORTABLE OptimizerStep Read() const {
+    OptimizerStep o{optimizer, *inputs.rate, *inputs.scale, 0, 0};
+    if (kState == 2 && prepared) o.correction1 = prepared->correction1, o.correction2 = prepared->correction2;
+    return o;
+  }
+};
+
+template <Rule rule, int N>
+RECSYS_PORTABLE inline void ApplyIf(const OptimizerStep& o, const Pack<N>& gradient, Pack<N>& weights, Pack<N>* state) {
+  if (rule != Rule::kSgd && o.rule != rule) return;
+  RECSYS_UNROLL
+  for (int i = 0; i < N; ++i) {
+    float own[2] = {state[0][i], state[1][i]};
+    ApplyRule<rule>(o, gradient[i], weights[i], own);
+    state[0][i] = own[0], state[1][i] = own[1];
+  }
+}
+
+// Applies the step's rule, which keeps kState floats for each weight.
+template <int kState, int N>
+RECSYS_PORTABLE inline void ApplyToPack(const OptimizerStep& o, const Pack<N>& gradient, Pack<N>& weights,
+                                        Pack<N>* state) {
+  if constexpr (kState == 0) {
+    ApplyIf<Rule::kSgd>(o, gradient, weights, state);
+  } else if constexpr (kState == 1) {
+    ApplyIf<Rule::kMomentum>(o, gradient, weights, state);
+    ApplyIf<Rule::kAdagrad>(o, gradient, weights, state);
+  } else {
+    ApplyIf<Rule::kAdam>(o, gradient, weights, state);
+    ApplyIf<Rule::kAdamax>(o, gradient, weights, state);
+    ApplyIf<Rule::kAdadelta>(o, gradient, weights, state);
+    ApplyIf<Rule::kFtrl>(o, gradient, weights, state);
+  }
+}
+
 // Each group of lanes updates one row at a time, under a rule that keeps kState floats for each weight.
 template <int N, int kState>
 struct UpdateRows {
   RowGradients gradients;
-  Optimizer optimizer;
-  StepInputs inputs;
-  const OptimizerStep* prepared;  // or null
+  StepRule rule;
   const Member* members;
   int member_count;
+  const int64_t* keys;  // by row in hash tables, or null
 
   RECSYS_PORTABLE void operator()(Warp warp) const {
     gradients.ForRuns(warp, [&](const PerLane<Run>& runs) {
@@ -65,11 +105,10 @@ struct UpdateRows {
   // As many packs as a group has lanes, from column `left` on.
   RECSYS_PORTABLE void Update(Warp warp, const PerLane<Run>& runs, int left, PerLane<float>& rates) const {
     const Rows& table = gradients.table;
-    const bool rowwise = kState == 0 && optimizer.rule == Rule::kRowwiseAdagrad;
+    const bool rowwise = kState == 0 && rule.optimizer.rule == Rule::kRowwiseAdagrad;
     const auto column = [&](int lane) { return left + gradients.groups.PlaceOf(lane) * N; };
     const auto has_work = [&](int lane) { return runs[lane].row != table.count && column(lane) < table.width; };
-    OptimizerStep o{optimizer, *inputs.rate, *inputs.scale, 0, 0};
-    if (kState == 2 && prepared) o.correction1 = prepared->correction1, o.correction2 = prepared->correction2;
+    const OptimizerStep o = rule.Read<kState>();
 
     PerLane<Packs> packs = {};
     warp.Each([&](int lane) {
@@ -111,36 +150,13 @@ struct UpdateRows {
   RECSYS_PORTABLE void Finish(const OptimizerStep& o, uint32_t row, int at, Packs& packs) const {
     const Rows& table = gradients.table;
     if (table.bfloat16) packs.floats = Widen(packs.halves);
-    if constexpr (kState == 0) {
-      Apply<Rule::kSgd>(o, packs);
-    } else if constexpr (kState == 1) {
-      ApplyOneOf<Rule::kMomentum, Rule::kAdagrad>(o, packs);
-    } else {
-      ApplyOneOf<Rule::kAdam, Rule::kAdamax, Rule::kAdadelta, Rule::kFtrl>(o, packs);
-    }
+    ApplyToPack<kState>(o, packs.gradient, packs.floats, packs.state);
     RECSYS_UNROLL
     for (int k = 0; k < kState; ++k) Store(table.state_of(row) + k * table.width + at, packs.state[k]);
     if (table.bfloat16) {
       Store(table.weights_of<uint16_t>(row) + at, Rounded(row, at, packs.floats));
     } else {
       Store(table.weights_of<float>(row) + at, packs.floats);
-    }
-  }
-
-  template <Rule... rules>
-  RECSYS_PORTABLE static void ApplyOneOf(const OptimizerStep& o, Packs& packs) {
-    ((o.rule == rules ? Apply<rules>(o, packs) : void()), ...);
-  }
-
-  template <Rule rule>
-  RECSYS_PORTABLE static void Apply(const OptimizerStep& o, Packs& packs) {
-    static_assert(kSlots<rule> == kState);
-    RECSYS_UNROLL
-    for (int i = 0; i < N; ++i) {
-      float state[2] = {packs.state[0][i], packs.state[1][i]};
-      ApplyRule<rule>(o, packs.gradient[i], packs.floats[i], state);
-      packs.state[0][i] = state[0];
-      packs.state[1][i] = state[1];
     }
   }
 
@@ -156,7 +172,7 @@ struct UpdateRows {
       }
     }
     const Member table = members[low];
-    const uint32_t counter = Draw(Draw(~table.seed, *inputs.step), table.KeyOf(row)) + at;
+    const uint32_t counter = Draw(Draw(~table.seed, *rule.inputs.step), keys ? keys[row] : table.KeyOf(row)) + at;
     Pack<N, uint16_t> rounded;
     RECSYS_UNROLL
     for (int i = 0; i < N; ++i) {

@@ -71,6 +71,30 @@ struct Warp {
       Each([&](int lane) { values[lane] += Shuffle(before, lane ^ distance); });
     }
   }
+
+  RECSYS_PORTABLE uint32_t Total(const PerLane<uint32_t>& values) const {
+#ifdef __CUDA_ARCH__
+    return __reduce_add_sync(~0u, values[0]);
+#else
+    uint32_t total = 0;
+    for (int lane = 0; lane < kLanes; ++lane) total += values[lane];
+    return total;
+#endif
+  }
+
+  // Adds to each lane's value those of the lanes before it, and returns the total.
+  RECSYS_PORTABLE uint32_t Accumulate(PerLane<uint32_t>& values) const {
+#ifdef __CUDA_ARCH__
+    RECSYS_UNROLL
+    for (int distance = 1; distance < kLanes; distance *= 2) {
+      const uint32_t earlier = __shfl_up_sync(~0u, values[0], distance);
+      if (threadIdx.x % kLanes >= distance) values[0] += earlier;
+    }
+#else
+    for (int lane = 1; lane < kLanes; ++lane) values[lane] += values[lane - 1];
+#endif
+    return Shuffle(values, kLanes - 1);
+  }
 };
 
 template <class Body>
@@ -105,6 +129,17 @@ RECSYS_PORTABLE inline int CountBits(uint32_t bits) {
   return __builtin_popcount(bits);
 #endif
 }
+
+// How many bits it takes to write the number.
+RECSYS_PORTABLE inline int BitWidth(uint32_t number) {
+#ifdef __CUDA_ARCH__
+  return 32 - __clz(number);
+#else
+  return number ? 32 - __builtin_clz(number) : 0;
+#endif
+}
+
+RECSYS_PORTABLE inline int LowestBit(uint32_t bits) { return BitWidth(bits & -bits) - 1; }
 
 // The position of the set bit that has `below` set bits below it.
 RECSYS_PORTABLE inline int NthBit(uint32_t bits, int below) {

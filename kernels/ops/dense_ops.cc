@@ -3,8 +3,7 @@
 
 #include "cpu/dense.h"
 #include "ops/dot_op.h"
-#include "ops/op.h"
-#include "tensorflow/core/framework/resource_var.h"
+#include "ops/update_dense_op.h"
 #include "tensorflow/core/framework/tensor_util.h"
 
 namespace recsys {
@@ -136,61 +135,18 @@ class DotGradient : public Op {
 };
 RECSYS_KERNEL("RecsysDotGradient", DotGradient);
 
-// Updates N variables in place. `state` holds the first variable's slots, then the second's, and so on.
-REGISTER_OP("RecsysUpdateDense")
-    .Input("step: int64")
-    .Input("rate: float")
-    .Input("scale: float")
-    .Input("gradients: N * float")
-    .Input("weights: N * resource")
-    .Input("state: M * resource")
-    .Attr("N: int")
-    .Attr("M: int >= 0")
-    .RECSYS_OPTIMIZER_ATTRS.SetShapeFn(tf::shape_inference::NoOutputs);
+REGISTER_OP("RecsysUpdateDense").RECSYS_UPDATE_DENSE_SIGNATURE;
 
-class UpdateDense : public Op {
+class UpdateDense : public UpdateDenseOp<DenseWeights> {
  public:
-  using Op::Op;
+  using UpdateDenseOp::UpdateDenseOp;
 
-  void Run(const Call& call) override {
+  tf::Tensor CopyOf(const Call&, const tf::Tensor& tensor) const override { return tf::tensor::DeepCopy(tensor); }
+
+  void Update(const Call& call, const std::vector<DenseWeights>& arrays) const override {
     const OptimizerStep step = AtStep(OptimizerAttributes(), call.Scalar<int64_t>(0, "step"),
                                       call.Scalar<float>(1, "rate"), call.Scalar<float>(2, "scale"));
-    const int count = Attribute<int32_t>("N"), slots = StateWidth(step.rule, 1);
-    Require(Attribute<int32_t>("M") == count * slots, "this optimizer needs ", slots, " state variables per weight");
-    std::vector<tf::core::RefCountPtr<tf::Var>> variables;
-    for (int i = 3 + count; i < num_inputs(); ++i) variables.push_back(call.Resource<tf::Var>(i));
-    const std::vector<tf::mutex_lock> locks = LockAll(variables);
-
-    std::vector<DenseWeights> all;
-    for (int i = 0; i < count; ++i) {
-      const tf::Tensor& gradients = call.context->input(3 + i);
-      all.push_back({Writable(*variables[i], gradients), gradients.flat<float>().data(), {}, gradients.NumElements()});
-      for (int slot = 0; slot < slots; ++slot) {
-        all.back().state[slot] = Writable(*variables[count + i * slots + slot], gradients);
-      }
-    }
-    UpdateDenseWeights(all, step, ProcessLoops(), call.threads);
-  }
-
- private:
-  // In the order of their addresses, as TensorFlow's own optimizers do, so that two updates cannot deadlock.
-  static std::vector<tf::mutex_lock> LockAll(const std::vector<tf::core::RefCountPtr<tf::Var>>& variables) {
-    std::vector<tf::mutex*> mutexes;
-    for (const auto& variable : variables) mutexes.push_back(variable->mu());
-    std::sort(mutexes.begin(), mutexes.end());
-    Require(std::adjacent_find(mutexes.begin(), mutexes.end()) == mutexes.end(), "a variable is given twice");
-    std::vector<tf::mutex_lock> locks;
-    for (tf::mutex* mutex : mutexes) locks.emplace_back(*mutex);
-    return locks;
-  }
-
-  // An earlier read may share the variable's buffer, and must not see it change.
-  static float* Writable(tf::Var& variable, const tf::Tensor& gradients) {
-    tf::Tensor& tensor = *variable.tensor();
-    Require(variable.is_initialized && tensor.dtype() == tf::DT_FLOAT, "variables must be initialised and float32");
-    Require(tensor.shape() == gradients.shape(), "a variable and its gradient differ in shape");
-    if (!tensor.RefCountIsOne()) tensor = tf::tensor::DeepCopy(tensor);
-    return tensor.flat<float>().data();
+    UpdateDenseWeights(arrays, step, ProcessLoops(), call.threads);
   }
 };
 RECSYS_KERNEL("RecsysUpdateDense", UpdateDense);

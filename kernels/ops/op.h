@@ -28,14 +28,25 @@
 
 #define RECSYS_KERNEL(name, Class) REGISTER_KERNEL_BUILDER(Name(name).Device(tensorflow::DEVICE_CPU), Class)
 
-#define RECSYS_WRITE_ROWS_SIGNATURE        \
-  Input("tables: resource")                \
-      .Input("table: int64")               \
-      .Input("keys: int64")                \
-      .Input("weights: float")             \
-      .Input("state: with_state * float")  \
-      .Attr("with_state: int >= 0")        \
+// What the CPU's ops and the GPU's have in common.
+#define RECSYS_ONE_TABLE_INPUTS Input("tables: resource").Input("table: int64")
+
+#define RECSYS_WRITE_ROWS_SIGNATURE            \
+  RECSYS_ONE_TABLE_INPUTS.Input("keys: int64") \
+      .Input("weights: float")                 \
+      .Input("state: with_state * float")      \
+      .Attr("with_state: int >= 0")            \
       .SetShapeFn(tf::shape_inference::NoOutputs)
+
+#define RECSYS_READ_HISTORY_SIGNATURE           \
+  RECSYS_ONE_TABLE_INPUTS.Input("first: int64") \
+      .Input("count: int64")                    \
+      .Output("history: int64")                 \
+      .Attr("waiting: bool")                    \
+      .SetShapeFn(tf::shape_inference::UnknownShape)
+
+#define RECSYS_WRITE_HISTORY_SIGNATURE \
+  RECSYS_ONE_TABLE_INPUTS.Input("history: int64").SetShapeFn(tf::shape_inference::NoOutputs)
 
 namespace recsys {
 

@@ -56,14 +56,7 @@ RECSYS_KERNEL("RecsysWriteRows", WriteRows);
 
 // Rows of (key, sightings, last step): of up to `count` rows from `first` on, or with `waiting` of the keys that wait
 // in partition `first`.
-REGISTER_OP("RecsysReadHistory")
-    .Input("tables: resource")
-    .Input("table: int64")
-    .Input("first: int64")
-    .Input("count: int64")
-    .Output("history: int64")
-    .Attr("waiting: bool")
-    .SetShapeFn(UnknownShape);
+REGISTER_OP("RecsysReadHistory").RECSYS_READ_HISTORY_SIGNATURE;
 
 class ReadHistory : public TablesOp {
  public:
@@ -87,11 +80,7 @@ class ReadHistory : public TablesOp {
 };
 RECSYS_KERNEL("RecsysReadHistory", ReadHistory);
 
-REGISTER_OP("RecsysWriteHistory")
-    .Input("tables: resource")
-    .Input("table: int64")
-    .Input("history: int64")
-    .SetShapeFn(tf::shape_inference::NoOutputs);
+REGISTER_OP("RecsysWriteHistory").RECSYS_WRITE_HISTORY_SIGNATURE;
 
 class WriteHistory : public TablesOp {
  public:
@@ -105,10 +94,7 @@ class WriteHistory : public TablesOp {
 };
 RECSYS_KERNEL("RecsysWriteHistory", WriteHistory);
 
-REGISTER_OP("RecsysClearTable")
-    .Input("tables: resource")
-    .Input("table: int64")
-    .SetShapeFn(tf::shape_inference::NoOutputs);
+REGISTER_OP("RecsysClearTable").RECSYS_ONE_TABLE_INPUTS.SetShapeFn(tf::shape_inference::NoOutputs);
 
 class ClearTable : public TablesOp {
  public:
@@ -119,11 +105,7 @@ class ClearTable : public TablesOp {
 RECSYS_KERNEL("RecsysClearTable", ClearTable);
 
 // Size, admissions and evictions.
-REGISTER_OP("RecsysTableCounts")
-    .Input("tables: resource")
-    .Input("table: int64")
-    .Output("counts: int64")
-    .SetShapeFn(UnknownShape);
+REGISTER_OP("RecsysTableCounts").RECSYS_ONE_TABLE_INPUTS.Output("counts: int64").SetShapeFn(UnknownShape);
 
 class TableCounts : public TablesOp {
  public:

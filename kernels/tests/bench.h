@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 #include <set>
+#include <stdexcept>
 #include <string>
 
 #include "cuda/device.h"
@@ -23,9 +24,10 @@ class Bench : public Device {
 
   void Launch(int64_t threads, const Kernel& kernel) const override {
     if (threads) launched.insert(kernel.index());
-    device_->Launch(threads, kernel);
+    if (sorts || !std::holds_alternative<SortTables>(kernel)) device_->Launch(threads, kernel);
   }
   void Sort(const SortTask& task) const override {
+    ++long_sorts;
     if (sorts) device_->Sort(task);
   }
   void Copy(void* to, const void* from, size_t bytes) const override {
@@ -37,18 +39,17 @@ class Bench : public Device {
     device_->Wait();
   }
   std::shared_ptr<int64_t[]> Mailbox(size_t count) const override { return device_->Mailbox(count); }
-
-  template <class T>
-  std::vector<T> Download(const std::shared_ptr<T>& from, int64_t count) const {
-    std::vector<T> values(count);
-    if (count) Copy(values.data(), from.get(), count * sizeof(T));
-    Wait();
-    return values;
-  }
+  void* stream() const override { return device_->stream(); }
+  std::unique_ptr<Device> NewStream() const override { return device_->NewStream(); }
+  Event NewEvent() const override { return device_->NewEvent(); }
+  void Record(const Event& event) const override { device_->Record(event); }
+  void Follow(const Event& event) const override { device_->Follow(event); }
+  void WaitFor(const Event& event) const override { device_->WaitFor(event); }
 
   const std::string name;
   bool sorts = true;  // if not, what an earlier sort left is used again
   mutable std::set<size_t> launched;
+  mutable int64_t long_sorts = 0;
   mutable int64_t stalls = 0;  // calls that may block the host
 
  private:

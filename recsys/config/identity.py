@@ -9,7 +9,7 @@ from recsys.config.run import Settings
 from recsys.config.section import Section
 
 # Of the keys for execution these count, because they are what people compare speeds by.
-_ENGINE = ("name", "embedding.", "strategy.", "trainer.xla", "trainer.fused_ops")
+_ENGINE = ("name", "embedding.", "strategy.", "trainer.xla", "trainer.tf32", "trainer.fused_ops")
 
 
 class Change(NamedTuple):

@@ -79,6 +79,12 @@ class DataParallel(_Launched):
         dict[str, Any], AfterValidator(_placements), execution("By table: a `sharding`, or the rank to hold it whole.")
     ] = {}  # noqa: RUF012 (Pydantic copies it)
     compress_gradients: Annotated[bool, mathematics("All-reduce the dense gradients in float16.")] = False
+    compress_vectors: Annotated[
+        bool, mathematics("In training, exchange sharded tables' vectors and their gradients in bfloat16.")
+    ] = False
+    direct_nccl: Annotated[bool, execution("On GPUs, call NCCL from our own ops; false: leave it to the engine.")] = (
+        True
+    )
 
 
 class Mirrored(DataParallel):

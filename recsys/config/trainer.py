@@ -38,6 +38,9 @@ class TrainerSettings(_Trainer):
         Literal["float32", "mixed_float16", "mixed_bfloat16"], mathematics("What the dense layers compute in.")
     ] = "float32"
     loss_scale: Annotated[Positive | None, mathematics("A fixed one for `mixed_float16`; null: dynamic.")] = None
+    tf32: Annotated[
+        bool, execution("On a GPU, round the factors of float32 products to TF32, for the tensor cores.")
+    ] = False
     xla: Annotated[bool, execution("Compile the dense layers and their gradients with XLA.")] = False
 
     @model_validator(mode="after")
@@ -81,6 +84,7 @@ class Lbfgs(_Trainer):
     clip_norm: ClassVar[None] = None
     precision: ClassVar[str] = "float32"
     loss_scale: ClassVar[None] = None
+    tf32: ClassVar[bool] = False
     xla: ClassVar[bool] = False
 
     def total_steps(self, training_rows: int) -> int:

@@ -46,6 +46,6 @@ class CollectiveCommunicator(Communicator):
         keys = {"group_size": 2 if members else self.size, "group_key": 2 * members + (2 if gpu else 1)}
         keys["instance_key"] = next(self._instances[members])
         # TensorFlow's all-to-all over NCCL reaches only the GPUs of one process, and orders them otherwise.
-        nccl = gpu and op is not tf.raw_ops.CollectiveAllToAllV2
+        nccl = gpu and self.use_engines_nccl and op is not tf.raw_ops.CollectiveAllToAllV2
         with tf.device(self._device), tf.device(gpu or self._device):
             return op(communication_hint="nccl" if nccl else "auto", **keys, **arguments)

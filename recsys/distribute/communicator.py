@@ -11,24 +11,37 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from recsys.distribute.nccl import Nccl
 from recsys.errors import RecsysError
 from recsys.runtime import placement
 from recsys.runtime.compiled import Compiled
+from recsys.runtime.copying import flatten, unflatten
 
 # Lifts small gradients out of float16's subnormal range, and leaves room for values up to 1,023.
 _COMPRESSION_SCALE = 64.0
 # What every engine takes on a GPU. NCCL also has int32, but TensorFlow keeps that in the host's memory.
 GPU_TYPES = (tf.float16, tf.float32, tf.float64, tf.int64)
+# What stands in for these types where values are only moved.
+_SAME_SIZE = {tf.bfloat16: tf.float16, tf.uint32: tf.float32}
 
 
 def _words(size: int) -> int:
     return size // 8 + 1  # an empty tensor would crash TensorFlow's collectives
 
 
+def _compressed(flat: tf.Tensor) -> tf.Tensor:
+    return tf.cast(flat * _COMPRESSION_SCALE, tf.float16)
+
+
+def _decompressed(halves: tf.Tensor) -> tf.Tensor:
+    return tf.cast(halves, tf.float32) / _COMPRESSION_SCALE
+
+
 class Communicator(abc.ABC):
     """Every rank must make the same calls, in the same order and with the same static shapes.
 
-    Collectives run on the GPU where the current placement has one, and `share` always on the host.
+    Collectives run on the GPU where the current placement has one, through `nccl` once that is set. `share` always
+    runs on the host.
     """
 
     def __init__(self, rank: int, size: int) -> None:
@@ -36,6 +49,9 @@ class Communicator(abc.ABC):
         # Entered around whatever blocks on a peer, so that the launcher can time the wait.
         self.waiting: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
         self.signalled: Callable[[], bool] = lambda: False  # whether this rank was asked to save and stop
+        self.nccl: Nccl | None = None
+        self.use_engines_nccl = True  # false where the engine would fail for lack of the library
+        self.gpu_transport = ""  # for the start-up lines
         self._compiled_gather = Compiled(self.all_gather)
         self._transfers: dict[tuple[int, int], Compiled] = {}  # by size, and by the peer or for a source its complement
         self._sinks: dict[str | None, tf.Variable] = {}  # by GPU, and None for the host
@@ -67,24 +83,41 @@ class Communicator(abc.ABC):
             return list(tensors)
 
         def total(flat: tf.Tensor) -> tf.Tensor:
-            if not compressed:
-                return self._run(self._all_reduce, flat, flat.shape[0])
-            halves = tf.cast(flat * _COMPRESSION_SCALE, tf.float16)
-            return tf.cast(self._run(self._all_reduce, halves, flat.shape[0]), flat.dtype) / _COMPRESSION_SCALE
+            return tf.cast(_decompressed(self._sum(_compressed(flat))), flat.dtype) if compressed else self._sum(flat)
 
         dtype = tf.float32 if all(tensor.dtype == tf.float32 for tensor in tensors) else tf.float64
-        flat = tf.concat([tf.reshape(tf.cast(tensor, dtype), [-1]) for tensor in tensors], axis=0)
+        flat = flatten([tf.cast(tensor, dtype) for tensor in tensors], fused=False)
         sums = tf.custom_gradient(lambda x: (total(x), lambda upstream: total(tf.convert_to_tensor(upstream))))(flat)
-        parts = tf.split(sums, [math.prod(tensor.shape) for tensor in tensors])
-        return [tf.cast(tf.reshape(part, like.shape), like.dtype) for part, like in zip(parts, tensors, strict=True)]
+        parts = unflatten(sums, [tensor.shape for tensor in tensors], fused=False)
+        return [tf.cast(part, like.dtype) for part, like in zip(parts, tensors, strict=True)]
+
+    def all_reduce_during(
+        self, work: Callable[[], None], tensors: Sequence[tf.Tensor], compressed: bool, fused: bool
+    ) -> list[tf.Tensor]:
+        """Sums float32 tensors in a graph while `work` goes on, which makes updates and calls no collective."""
+        if self.size == 1 or not tensors:
+            work()
+            return list(tensors)
+        flat = flatten(tensors, fused)
+        sent = _compressed(flat) if compressed else flat
+        if nccl := self._direct():
+            sums = nccl.all_reduce_during(work, sent)
+        else:
+            sums = self._sum(sent)
+            work()
+        return unflatten(_decompressed(sums) if compressed else sums, [tensor.shape for tensor in tensors], fused)
 
     def all_gather(self, tensor: tf.Tensor) -> tf.Tensor:
         """Returns the ranks' tensors joined along the first axis, in the order of the ranks."""
-        return tensor if self.size == 1 else self._run(self._all_gather, tensor, self.size * tensor.shape[0])
+        if nccl := self._direct():
+            return nccl.all_gather(tensor)
+        return tensor if self.size == 1 else self._move(self._all_gather, tensor, self.size * tensor.shape[0])
 
     def all_to_all(self, tensor: tf.Tensor) -> tf.Tensor:
         """Cuts the first axis into one equal piece for each rank, and joins the pieces that come back."""
-        return tensor if self.size == 1 else self._run(self._all_to_all, tensor, tensor.shape[0])
+        if nccl := self._direct():
+            return nccl.all_to_all(tensor)
+        return tensor if self.size == 1 else self._move(self._all_to_all, tensor, tensor.shape[0])
 
     def send(self, tensor: tf.Tensor, to: int) -> tf.Tensor:
         """Only the two ranks take part, each in the same order. The result is ready once the tensor has gone."""
@@ -128,6 +161,17 @@ class Communicator(abc.ABC):
             received = Compiled(self.all_to_all)(np.arange(size) + size * rank).numpy()
         if not all(self.share(received.tolist() == [size * sender + rank for sender in range(size)])):
             raise RecsysError(f"all-to-all mixes up {size} ranks under this strategy; use fewer, or another strategy")
+
+    def _direct(self) -> Nccl | None:
+        return self.nccl if placement.current().gpu else None
+
+    def _sum(self, flat: tf.Tensor) -> tf.Tensor:
+        return nccl.all_reduce(flat) if (nccl := self._direct()) else self._run(self._all_reduce, flat, flat.shape[0])
+
+    def _move(self, collective: Callable[[tf.Tensor], tf.Tensor], tensor: tf.Tensor, rows: int) -> tf.Tensor:
+        if tensor.dtype not in _SAME_SIZE:
+            return self._run(collective, tensor, rows)
+        return tf.bitcast(self._run(collective, tf.bitcast(tensor, _SAME_SIZE[tensor.dtype]), rows), tensor.dtype)
 
     def _run(self, collective: Callable[[tf.Tensor], tf.Tensor], tensor: tf.Tensor, rows: int) -> tf.Tensor:
         device, sent = placement.current().device, tensor

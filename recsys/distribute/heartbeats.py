@@ -26,6 +26,7 @@ class LaunchSettings(BaseModel, frozen=True):
     cores: tuple[str, ...]
     timeout_seconds: float
     launcher_pid: int
+    direct_nccl: bool | None = None  # None for a pipeline, whose transfers are always the engine's
 
 
 class FailureReport(BaseModel, frozen=True):

@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from recsys.config.strategy import ParallelSettings
+from recsys.config.strategy import DataParallel, ParallelSettings
 from recsys.distribute.cluster import Cluster
 from recsys.distribute.heartbeats import FOLDER_VARIABLE, RANK_VARIABLE, LaunchSettings, WorkerHeartbeats
 from recsys.distribute.supervisor import Supervisor
@@ -53,6 +53,7 @@ def launch(
             cores=strategy.cores,
             timeout_seconds=strategy.timeout_seconds,
             launcher_pid=os.getpid(),
+            direct_nccl=strategy.direct_nccl if isinstance(strategy, DataParallel) else None,
         )
         heartbeats = WorkerHeartbeats.create(folder, order)
         supervisor = Supervisor(heartbeats)

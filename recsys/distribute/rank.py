@@ -16,6 +16,7 @@ from recsys.errors import PeerError, RecsysError
 from recsys.runtime import placement
 from recsys.runtime.cores import take_cores
 from recsys.runtime.gpus import choose_gpus
+from recsys.runtime.machine import OPS_AT_ONCE_VARIABLE
 from recsys.runtime.placement import Placement
 from recsys.runtime.signals import TERMINATIONS, die_with_parent, heed
 
@@ -74,6 +75,8 @@ def _start(launch: LaunchSettings, own: Sequence[int], ranks: int) -> list[Place
     scheduled = launch.cluster.source is not None
     choice = choose_gpus(launch.device, ranks, scheduled)
     divide = not scheduled and launch.engine != "mirrored"
+    if choice.gpus and len(own) > 1:  # a rank's op may wait in NCCL until the others' have begun
+        os.environ.setdefault(OPS_AT_ONCE_VARIABLE, str(max(2 * len(own), len(os.sched_getaffinity(0)))))
     return placement.start(launch.device, choice, own, lambda gpus: take_cores(launch.cores, gpus, own, ranks, divide))
 
 
@@ -115,7 +118,7 @@ def _serve_multiworker(heartbeats: WorkerHeartbeats, rank: int, place: Placement
 
 
 def _work(heartbeats: WorkerHeartbeats, rank: int, peers: "Communicator", place: Placement, work: Work) -> None:
-    from recsys.distribute.gpu_peers import require_own_gpus
+    from recsys.distribute.gpu_peers import connect_gpus, require_own_gpus
 
     peers.waiting = functools.partial(heartbeats.waiting, rank)
     peers.signalled = lambda: bool(heartbeats.slots["stop"][rank])
@@ -124,7 +127,7 @@ def _work(heartbeats: WorkerHeartbeats, rank: int, peers: "Communicator", place:
             peers.check_order(rank, heartbeats.launch.cluster.size)
         require_own_gpus(place, peers)
         if place.gpu:
-            peers.join()
+            connect_gpus(place, peers, heartbeats.launch.engine, heartbeats.launch.direct_nccl)
             peers.check_order(rank, heartbeats.launch.cluster.size)
         work(peers)
         peers.share()

@@ -97,10 +97,13 @@ class Backend(Tables):
 
     def read(self, table: str, state: bool = False) -> Iterator[TableRows]:
         spec = self.spec(table)
-        count, first = max(1, _CHUNK_VALUES // spec.width), 0
+        count, first = self.chunk_rows(table), 0
         while len((rows := self._read(spec, first, count, state)).keys):
             yield rows
             first += count
+
+    def chunk_rows(self, table: str) -> int:
+        return max(1, _CHUNK_VALUES // self.spec(table).width)
 
     def spec(self, table: str) -> TableSpec:
         if table not in self.layout.tables:

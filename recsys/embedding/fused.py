@@ -25,12 +25,39 @@ class _RowGradients(NamedTuple):
     gradients: tf.Tensor
 
 
-class FusedBackend(Backend):
-    def __init__(self, layout: Layout, optimizer: OptimizerSettings, seed: int, l2: float = 0.0) -> None:
+class KernelBackend(Backend):
+    """What the tables in our kernels share on both processors, whose ops' names differ in their `prefix`."""
+
+    def __init__(self, layout: Layout, optimizer: OptimizerSettings, seed: int, l2: float, prefix: str) -> None:
         super().__init__(layout, optimizer, l2)
-        self._ops = kernels.ops()
+        self._ops, self._prefix = kernels.ops(), prefix
         self._index = {name: index for index, name in enumerate(layout.tables)}
-        self._handle = self._ops.recsys_create_tables(**describe_tables(self, seed))
+        self._handle = self._op("create_tables")(**describe_tables(self, seed))
+
+    def _op(self, name: str) -> Any:
+        return getattr(self._ops, f"{self._prefix}_{name}")
+
+    def write_history(self, table: str, history: NDArray[np.int64]) -> None:
+        self._op("write_history")(self._handle, self._index[table], history)
+
+    def forget_keys(self) -> None:
+        for index in self._hash_tables().values():
+            self._op("clear_table")(self._handle, index)
+
+    def hash_counts(self) -> dict[str, dict[str, int]]:
+        counts = {name: self._op("table_counts")(self._handle, i) for name, i in self._hash_tables().items()}
+        return {
+            name: dict(zip(("size", "admissions", "evictions"), values.numpy().tolist(), strict=True))
+            for name, values in counts.items()
+        }
+
+    def _hash_tables(self) -> dict[str, int]:
+        return {name: index for name, index in self._index.items() if self.layout.tables[name].hash}
+
+
+class FusedBackend(KernelBackend):
+    def __init__(self, layout: Layout, optimizer: OptimizerSettings, seed: int, l2: float = 0.0) -> None:
+        super().__init__(layout, optimizer, seed, l2, "recsys")
 
     def lookup(
         self,
@@ -74,23 +101,6 @@ class FusedBackend(Backend):
             first += _HISTORY_ROWS
         for partition in self.layout.parts[table].keys(policy.partitions):
             yield self._ops.recsys_read_history(self._handle, index, partition, 0, waiting=True).numpy()
-
-    def write_history(self, table: str, history: NDArray[np.int64]) -> None:
-        self._ops.recsys_write_history(self._handle, self._index[table], history)
-
-    def forget_keys(self) -> None:
-        for index in self._hash_tables().values():
-            self._ops.recsys_clear_table(self._handle, index)
-
-    def hash_counts(self) -> dict[str, dict[str, int]]:
-        counts = {name: self._ops.recsys_table_counts(self._handle, i) for name, i in self._hash_tables().items()}
-        return {
-            name: dict(zip(("size", "admissions", "evictions"), values.numpy().tolist(), strict=True))
-            for name, values in counts.items()
-        }
-
-    def _hash_tables(self) -> dict[str, int]:
-        return {name: index for name, index in self._index.items() if self.layout.tables[name].hash}
 
 
 def describe_tables(backend: Backend, seed: int) -> dict[str, Any]:

@@ -1,16 +1,18 @@
 """Some tables of a sharded model that are reached the same way."""
 
 import abc
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from recsys.embedding.backend import Backend
 from recsys.embedding.spec import Layout
+from recsys.runtime.copying import Piece
 
-# Vectors or their gradients, [this rank's rows, width], by the number of their lookup in the whole model.
-Pieces = dict[int, tf.Tensor]
+# Where vectors or their gradients lie, for this rank's rows, by the number of their lookup in the whole model.
+Pieces = dict[int, Piece]
 CreateBackend = Callable[[Layout], Backend]
 
 
@@ -30,7 +32,13 @@ class TableGroup(abc.ABC):
         """The row gradients of the global batch, for `backend`."""
 
 
-def split(matrix: tf.Tensor, layout: Layout, lookups: list[int]) -> Pieces:
-    """The leading columns of `matrix` as these lookups' pieces."""
-    widths = [layout.widths[number] for number in lookups]
-    return dict(zip(lookups, tf.split(matrix, [*widths, matrix.shape[1] - sum(widths)], axis=1), strict=False))
+def split(matrix: tf.Tensor, layout: Layout, lookups: Sequence[int], first_row: int = 0) -> Pieces:
+    """Returns the leading columns of `matrix` as these lookups' pieces."""
+    starts = itertools.accumulate((layout.widths[number] for number in lookups), initial=0)
+    return {n: Piece(matrix, start, layout.widths[n], first_row) for n, start in zip(lookups, starts, strict=False)}
+
+
+def id_pieces(ids: tf.Tensor, layout: Layout, tables: Sequence[str]) -> list[Piece]:
+    """Returns the columns of the whole model's ids that `layout.only(tables)` takes."""
+    features = dict.fromkeys(layout.lookups[number].feature for number in layout.lookups_of(tables))
+    return [Piece(ids, layout.first_columns[name], layout.bag_lengths[name]) for name in features]

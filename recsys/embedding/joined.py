@@ -8,7 +8,6 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from recsys.embedding.backend import TableRows, Tables
-from recsys.embedding.group import Pieces, split
 from recsys.embedding.spec import Layout
 
 
@@ -22,12 +21,15 @@ class JoinedTables(Tables):
     def lookup(
         self, ids: tf.Tensor, step: tf.Tensor, training: bool, *, values: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, list[Any]]:
-        pieces: Pieces = {}
+        pieces: dict[int, tf.Tensor] = {}
         routes = []
         for part in self._parts:
             own = tf.gather(ids, self.layout.columns_of(part.layout.bag_lengths), axis=1)
             vectors, route = part.lookup(own, step, training, values=values)
-            pieces |= split(vectors, self.layout, self.layout.lookups_of(part.layout.tables))
+            lookups = self.layout.lookups_of(part.layout.tables)
+            pieces.update(
+                zip(lookups, tf.split(vectors, [self.layout.widths[i] for i in lookups], axis=1), strict=True)
+            )
             routes.append(route)
         return tf.concat([pieces[number] for number in sorted(pieces)] or [tf.zeros([ids.shape[0], 0])], axis=1), routes
 

@@ -13,13 +13,12 @@ from recsys.embedding.backend import Backend, Tables
 from recsys.embedding.fused import FusedBackend
 from recsys.embedding.joined import JoinedTables
 from recsys.embedding.on_gpu import GpuBackend
-from recsys.embedding.plan import Plan
-from recsys.embedding.replicas import GpuSummedReplicas, SummedReplicas
+from recsys.embedding.plan import Plan, gpu_hash_bytes
 from recsys.embedding.rule import Rule
 from recsys.embedding.sharded import ShardedTables
 from recsys.embedding.spec import Layout, TableSpec
 from recsys.embedding.stock import StockBackend
-from recsys.errors import RecsysError, counted, did_you_mean
+from recsys.errors import RecsysError, did_you_mean
 from recsys.runtime import kernels, placement
 from recsys.runtime.memory import available_memory_bytes
 
@@ -30,7 +29,13 @@ def _why_on_host(settings: EmbeddingSettings, layout: Layout, table: TableSpec) 
         return "embedding.host_memory=true"
     if settings.kind == "sok" and layout.has_jagged(table.name):
         return "our CUDA kernels read no jagged bags"
-    return "hash tables always are" if table.hash else kernels.why_not_on_gpu() if settings.kind == "sok" else None
+    return kernels.why_not_on_gpu() if settings.kind == "sok" else None
+
+
+def all_in_gpu_kernels(settings: EmbeddingSettings, layout: Layout) -> bool:
+    """Returns whether the rank's GPU holds every table, in our kernels."""
+    on_host = any(_why_on_host(settings, layout, table) for table in layout.tables.values())
+    return settings.kind == "sok" and not (on_host or kernels.why_not_on_gpu())
 
 
 def describe_memory(settings: EmbeddingSettings, layout: Layout) -> str | None:
@@ -40,9 +45,7 @@ def describe_memory(settings: EmbeddingSettings, layout: Layout) -> str | None:
     reasons = [reason for table in layout.tables.values() if (reason := _why_on_host(settings, layout, table))]
     if len(reasons) == len(layout.tables):
         return f"the host's memory: {'; '.join(dict.fromkeys(reasons))}"
-    hashed = sum(table.hash is not None for table in layout.tables.values())
-    others = counted(hashed, "hash table") if hashed == len(reasons) else f"{len(reasons)} with jagged bags or raw keys"
-    return "the GPU's memory" + f", but for {others} in the host's" * bool(reasons)
+    return "the GPU's memory" + f", but for {len(reasons)} with jagged bags in the host's" * bool(reasons)
 
 
 def place_tables(settings: Settings, plan: Plan, peers: Communicator) -> Tables:
@@ -69,14 +72,14 @@ def _create_tables(settings: Settings, plan: Plan, peers: Communicator) -> Table
         return create(plan.layout)
     if gpu:
         for rank, available in enumerate(peers.share(gpu.memory_bytes)):
-            _require_gpu_memory(plan.rank_bytes(rank), available, f"the GPU of rank {rank}")
+            _require_gpu_memory(plan.rank_bytes(rank), available, f"the GPU of rank {rank}", plan.layout)
     else:
         hosts = peers.share([socket.gethostname(), available_memory_bytes()])
         for host, available in dict(hosts).items():
             needed = sum(plan.rank_bytes(rank, static_only=True) for rank, (own, _) in enumerate(hosts) if own == host)
             _require_memory(needed, available, f" on {host}")
     # On a GPU, most ops on int32 would take the ids back to the host.
-    return ShardedTables(plan, peers, create, GpuSummedReplicas if gpu and kind == "sok" else SummedReplicas, bool(gpu))
+    return ShardedTables(plan, peers, create, fused=bool(gpu) and kind == "sok", wide_ids=bool(gpu))
 
 
 def create_backend(name: str, layout: Layout, optimizer: OptimizerSettings, seed: int, l2: float = 0.0) -> Backend:
@@ -86,7 +89,8 @@ def create_backend(name: str, layout: Layout, optimizer: OptimizerSettings, seed
     rule, static = Rule.of(optimizer), (table for table in layout.tables.values() if table.hash is None)
     needed = sum(len(layout.parts[table.name].keys(table.rows or 0)) * rule.row_bytes(table) for table in static)
     if gpu := placement.current().gpu:
-        _require_gpu_memory(needed, gpu.memory_bytes, f"GPU {gpu.number}")
+        needed += sum(gpu_hash_bytes(table, layout.parts[name], rule) for name, table in layout.tables.items())
+        _require_gpu_memory(needed, gpu.memory_bytes, f"GPU {gpu.number}", layout)
     else:
         _require_memory(needed, available_memory_bytes())
     backend = StockBackend if name == "tf" else GpuBackend if gpu else FusedBackend
@@ -102,12 +106,15 @@ def _require_memory(needed: int, available: int, where: str = "") -> None:
         )
 
 
-def _require_gpu_memory(needed: int, available: int, where: str) -> None:
+def _require_gpu_memory(needed: int, available: int, where: str, layout: Layout) -> None:
+    hashed = any(table.hash and table.hash.capacity for table in layout.tables.values())
     if needed > available:
         raise RecsysError(
             f"the tables and their optimizer state need {needed / 2**30:,.1f} GiB on {where}, which has "
             f"{available / 2**30:,.1f} GiB; use embedding.host_memory=true, more workers, embedding.dtype=bfloat16 or "
             "embedding_optimizer=rowwise_adagrad"
+            + ", or lower embedding.hash.capacity, all of which a GPU allocates"
+            * hashed
         )
 
 

@@ -5,10 +5,20 @@ from dataclasses import dataclass, replace
 
 from recsys.config.features import MAX_BAG_LENGTH
 from recsys.embedding.rule import Rule
-from recsys.embedding.spec import Layout, Part
+from recsys.embedding.spec import Layout, Part, TableSpec
 
 # An entry of the index, which is a quarter to half full, and the key stored by row.
 _HASH_ROW_BYTES = 56
+# On a GPU, with a capacity: five entries of 20 bytes, four of them for waiting keys, their vacancies, and the index.
+_GPU_HASH_ROW_BYTES = 156
+
+
+def gpu_hash_bytes(table: TableSpec, part: Part, rule: Rule) -> int:
+    """Returns what a GPU allocates at the start for its part of a hash table, or 0 for any other table."""
+    if table.hash is None:
+        return 0
+    held = (table.hash.capacity or 0) * len(part.keys(table.hash.partitions)) // table.hash.partitions
+    return held * (rule.row_bytes(table) + _GPU_HASH_ROW_BYTES)
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,8 @@ class Plan:
     owners: dict[str, int]
     row_wise: tuple[str, ...]
     replicated: tuple[str, ...]
+    compress_vectors: bool = False
+    on_gpus: bool = False
 
     def held_by_first_of(self, ranks: int) -> "Plan":
         return replace(self, ranks=ranks, owners=dict.fromkeys(self.layout.tables, 0), row_wise=(), replicated=())
@@ -85,6 +97,8 @@ class Plan:
             return 0
         if table.hash is None:
             return len(part.keys(rows)) * self.rule.row_bytes(table)
+        if self.on_gpus and table.hash.capacity:
+            return gpu_hash_bytes(table, part, self.rule)
         held = rows * len(part.keys(table.hash.partitions)) // table.hash.partitions
         return held * (self.rule.row_bytes(table) + _HASH_ROW_BYTES)
 
@@ -101,7 +115,7 @@ class Plan:
         gathered = rows * (id_bytes * self.id_columns(*self.gathered) + 4 * self.vector_width(*self.gathered))
         return {
             "ids": rows * columns * id_bytes,
-            "vectors and their gradients": 2 * rows * width * 4,
+            "vectors and their gradients": 2 * rows * width * (2 if self.compress_vectors else 4),
             "replicas": gathered + self.ring_bytes(4 * sum(map(self.all_reduced_values, self.summed))),
         }
 

@@ -8,10 +8,11 @@ import tensorflow as tf
 
 from recsys.distribute.communicator import Communicator
 from recsys.embedding.backend import Backend
-from recsys.embedding.group import CreateBackend, Pieces, TableGroup, split
+from recsys.embedding.group import CreateBackend, Pieces, TableGroup, id_pieces, split
 from recsys.embedding.id_check import check_ids
 from recsys.embedding.on_gpu import GpuBackend
 from recsys.embedding.spec import Layout, Lookup
+from recsys.runtime.copying import assemble
 
 
 class GatheredReplicas(TableGroup):
@@ -22,24 +23,26 @@ class GatheredReplicas(TableGroup):
 
     backend: Backend
 
-    def __init__(self, layout: Layout, tables: list[str], peers: Communicator, create: CreateBackend) -> None:
-        self._layout, self._lookups, self._peers = layout, layout.lookups_of(tables), peers
+    def __init__(
+        self, layout: Layout, tables: list[str], peers: Communicator, create: CreateBackend, fused: bool
+    ) -> None:
+        self._layout, self._tables, self._lookups = layout, tables, layout.lookups_of(tables)
+        self._peers, self._fused = peers, fused
         self._trained = any(layout.tables[name].trainable for name in tables)
         self.backend = create(layout.only(tables))
 
     def lookup(
         self, ids: tf.Tensor, step: tf.Tensor, training: bool, *, values: tf.Tensor | None = None
     ) -> tuple[Pieces, Any]:
-        ids = tf.gather(ids, self._layout.columns_of(self.backend.layout.bag_lengths), axis=1)
+        ids = assemble([id_pieces(ids, self._layout, self._tables)], ids.shape[0], ids.dtype, self._fused)
         gather = training and self._trained
         vectors, route = self.backend.lookup(
             self._peers.all_gather(ids) if gather else ids, step, training, values=values
         )
-        own = tf.split(vectors, self._peers.size)[self._peers.rank] if gather else vectors
-        return split(own, self._layout, self._lookups), route
+        return split(vectors, self._layout, self._lookups, gather * self._peers.rank * ids.shape[0]), route
 
     def reduce(self, route: Any, gradients: Pieces) -> Any:
-        own = tf.concat([gradients[number] for number in self._lookups], axis=1)
+        own = _joined(gradients, self._lookups, self._fused)
         return self.backend.reduce(route, self._peers.all_gather(own) if self._trained else own)
 
 
@@ -86,7 +89,7 @@ class GpuSummedReplicas(TableGroup):
     backend: GpuBackend
 
     def __init__(self, layout: Layout, tables: list[str], peers: Communicator, create: CreateBackend) -> None:
-        self._layout, self._lookups, self._peers = layout, layout.lookups_of(tables), peers
+        self._layout, self._tables, self._lookups, self._peers = layout, tables, layout.lookups_of(tables), peers
         backend = create(layout.only(tables))
         assert isinstance(backend, GpuBackend)
         self.backend = backend
@@ -94,13 +97,17 @@ class GpuSummedReplicas(TableGroup):
     def lookup(
         self, ids: tf.Tensor, step: tf.Tensor, training: bool, *, values: tf.Tensor | None = None
     ) -> tuple[Pieces, Any]:
-        ids = tf.gather(ids, self._layout.columns_of(self.backend.layout.bag_lengths), axis=1)
+        ids = assemble([id_pieces(ids, self._layout, self._tables)], ids.shape[0], ids.dtype, fused=True)
         vectors, route = self.backend.lookup(ids, step, training)
         return split(vectors, self._layout, self._lookups), route
 
     def reduce(self, route: Any, gradients: Pieces) -> Any:
-        own = self.backend.reduce(route, tf.concat([gradients[number] for number in self._lookups], axis=1))
+        own = self.backend.reduce(route, _joined(gradients, self._lookups, fused=True))
         return self.backend.from_totals(self._peers.all_reduce([self.backend.totals(own)])[0])
+
+
+def _joined(gradients: Pieces, lookups: list[int], fused: bool) -> tf.Tensor:
+    return assemble([[gradients[number] for number in lookups]], gradients[0].matrix.shape[0], tf.float32, fused)
 
 
 class _Stack:
@@ -134,7 +141,7 @@ class _Stack:
     def reduce(self, route: Any, gradients: Pieces) -> tuple[tf.Tensor, tf.Tensor]:
         """Each row's gradient, flattened, and how often it was read."""
         rows, bags, factors = route
-        by_bag = tf.reshape(tf.concat([gradients[number] for number in self._lookups], axis=1), [-1, self.width])
+        by_bag = tf.reshape(_joined(gradients, self._lookups, fused=False), [-1, self.width])
         by_bag = by_bag if factors is None else by_bag * factors
         sums = tf.raw_ops.SparseSegmentSumGrad(grad=by_bag, indices=rows, segment_ids=bags, output_dim0=self.rows + 1)
         counts = tf.math.unsorted_segment_sum(tf.ones_like(rows, tf.float32), rows, self.rows + 1)

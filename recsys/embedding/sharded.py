@@ -8,33 +8,40 @@ import tensorflow as tf
 
 from recsys.distribute.communicator import Communicator
 from recsys.embedding.exchange import Exchange
-from recsys.embedding.group import CreateBackend, Pieces, TableGroup
+from recsys.embedding.group import CreateBackend, Pieces, TableGroup, split
 from recsys.embedding.joined import JoinedTables
 from recsys.embedding.plan import Plan
 from recsys.embedding.replicas import GatheredReplicas, GpuSummedReplicas, SummedReplicas
+from recsys.runtime.copying import assemble
 
 
 class ShardedTables(JoinedTables):
-    """Ids, vectors and gradients are this rank's slice of the batch. `read` and `write` reach the rows it holds."""
+    """Ids, vectors and gradients are this rank's slice of the batch. `read` and `write` reach the rows it holds.
+
+    `fused` says that the backends are our GPU kernels.
+    """
 
     def __init__(
         self,
         plan: Plan,
         peers: Communicator,
         create: CreateBackend,
-        summed: type[SummedReplicas | GpuSummedReplicas] = SummedReplicas,
+        fused: bool = False,
         wide_ids: bool = False,
     ) -> None:
-        self._plan, self._peers, self._wide_ids = plan, peers, wide_ids
+        self._plan, self._peers, self._fused, self._wide_ids = plan, peers, fused, wide_ids
         # Not a constant: on a rank with nothing to add, an optimiser would run Horovod's all-reduce ahead of time.
         self._zero = tf.Variable(0, dtype=tf.float64, trainable=False)
         self._groups: list[TableGroup] = []
         if plan.row_wise or plan.owners:
-            self._groups.append(Exchange(plan, peers, create))
+            self._groups.append(Exchange(plan, peers, create, fused))
         if plan.summed:
+            summed = GpuSummedReplicas if fused else SummedReplicas
             self._groups.append(summed(plan.layout, plan.summed, peers, create))
         frozen = [name for name in plan.replicated if not plan.layout.tables[name].trainable]
-        self._groups += [GatheredReplicas(plan.layout, own, peers, create) for own in (plan.gathered, frozen) if own]
+        self._groups += [
+            GatheredReplicas(plan.layout, own, peers, create, fused) for own in (plan.gathered, frozen) if own
+        ]
         super().__init__(plan.layout, [group.backend for group in self._groups if group.backend])
 
     def lookup(
@@ -47,10 +54,11 @@ class ShardedTables(JoinedTables):
             values = self._peers.all_gather(values)
         found, routes = zip(*(group.lookup(ids, step, training, values=values) for group in self._groups), strict=True)
         pieces: Pieces = {number: piece for own in found for number, piece in own.items()}
-        return tf.concat([pieces[number] for number in sorted(pieces)], axis=1), list(routes)
+        in_order = [pieces[number] for number in sorted(pieces)]
+        return assemble([in_order], ids.shape[0], tf.float32, self._fused), list(routes)
 
     def reduce(self, route: list[Any], gradients: tf.Tensor) -> list[Any]:
-        pieces = dict(enumerate(tf.split(gradients, self.layout.widths, axis=1)))
+        pieces = split(gradients, self.layout, range(len(self.layout.widths)))
         reduced = [(group, group.reduce(own, pieces)) for group, own in zip(self._groups, route, strict=True)]
         return [rows for group, rows in reduced if group.backend]
 

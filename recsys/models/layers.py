@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 import tensorflow as tf
 
@@ -11,6 +11,7 @@ from recsys.models.dropout import Dropout
 from recsys.models.norm import NormReluDropout, through_norms
 from recsys.models.stack import Linear, Stack, can_stack, stacks_in
 from recsys.runtime import kernels
+from recsys.runtime.tf_internals import may_be_differentiated_twice
 
 _NARROWEST_ALONE = 128  # a narrower layer that is in no stack has too little work to pay for its tiles
 
@@ -49,6 +50,8 @@ class Dense(Block):
             shape = tf.concat([tf.shape(x)[:-1], [self.width]], axis=0)
             return tf.ensure_shape(tf.reshape(result, shape), [*x.shape[:-1], self.width])
         x = tf.matmul(x, tf.cast(self.kernel, x.dtype))
+        if self.bias is not None and (finish := _gpu_bias(x, context)):
+            return finish(x, self.bias, relu=self.relu)
         x = x if self.bias is None else add_bias(x, self.bias)
         return tf.nn.relu(x) if self.relu else x
 
@@ -66,6 +69,12 @@ def add_bias(x: tf.Tensor, bias: tf.Variable) -> tf.Tensor:
         return tf.nn.bias_add(x, tf.cast(bias, x.dtype)), lambda g: (g, tf.reduce_sum(tf.cast(g, tf.float32), rows))
 
     return tf.custom_gradient(differentiable)(x, tf.convert_to_tensor(bias))
+
+
+def _gpu_bias(x: tf.Tensor, context: Context) -> Any:
+    """Returns our op for a bias and a ReLU on a GPU, if it takes this product. It has no gradient of a gradient."""
+    op = not context.stock_ops and x.dtype == tf.float32 and len(x.shape) == 2 and kernels.gpu_op("bias")
+    return op if op and not may_be_differentiated_twice([x]) else None
 
 
 def _fits_kernels(layer: Dense, parts: Sequence[tf.Tensor], context: Context) -> bool:

@@ -20,6 +20,7 @@ class Gpu(NamedTuple):
     generation: int  # the major compute capability
     cores: str = ""  # the nearest, as in 0-15,32-47; empty if the system does not say
     emulated: bool = False
+    driver_version: int = 0  # 12050 if it runs code of CUDA 12.5
 
 
 class Choice(NamedTuple):
@@ -47,7 +48,7 @@ def find_gpus(driver: str = "libcuda.so.1", devices: Path = Path("/sys/bus/pci/d
 
 
 def _describe(cuda: ctypes.CDLL, number: int, devices: Path) -> Gpu:
-    device, generation, memory = ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
+    device, generation, version, memory = ctypes.c_int(), ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
     name, bus, uuid = (ctypes.create_string_buffer(size) for size in (256, 32, 16))
     if error := (
         cuda.cuDeviceGet(ctypes.byref(device), number)
@@ -56,13 +57,14 @@ def _describe(cuda: ctypes.CDLL, number: int, devices: Path) -> Gpu:
         or cuda.cuDeviceGetUuid_v2(uuid, device)
         or cuda.cuDeviceTotalMem_v2(ctypes.byref(memory), device)
         or cuda.cuDeviceGetAttribute(ctypes.byref(generation), _CAPABILITY_MAJOR, device)
+        or cuda.cuDriverGetVersion(ctypes.byref(version))
     ):
         raise RecsysError(
             f"the driver gives error {error} for GPU {number}; see nvidia-smi, or use strategy.device=cpu"
         )
     nearest = devices / bus.value.decode().lower() / "local_cpulist"
     cores = nearest.read_text().strip() if nearest.exists() else ""
-    return Gpu(number, name.value.decode(), uuid.raw.hex(), memory.value, generation.value, cores)
+    return Gpu(number, name.value.decode(), uuid.raw.hex(), memory.value, generation.value, cores, False, version.value)
 
 
 def choose_gpus(device: str, ranks: int, scheduled: bool = False) -> Choice:

@@ -9,7 +9,6 @@ import tensorflow as tf
 from recsys.errors import RecsysError
 from recsys.runtime import placement
 from recsys.runtime.machine import library_folder
-from recsys.runtime.tf_internals import registered_kernels
 
 
 @functools.cache
@@ -32,10 +31,15 @@ def parallel_seconds() -> float:
     return float(ops().recsys_parallel_seconds())
 
 
+@functools.cache
+def toolkit_version() -> int:
+    """Returns that of the nvcc that built the kernels, as in 12050 for CUDA 12.5, or 0 if there was none."""
+    with tf.init_scope(), placement.current().on_host():
+        return int(ops().recsys_toolkit_version())
+
+
 def has_cuda() -> bool:
-    """Returns whether nvcc was found when the kernels were built."""
-    ops()
-    return any(one.device_type == "GPU" for one in registered_kernels("RecsysDeviceDot"))
+    return toolkit_version() > 0
 
 
 def why_not_on_gpu() -> str | None:
@@ -43,16 +47,33 @@ def why_not_on_gpu() -> str | None:
     gpu = placement.current().gpu
     if gpu is None:
         return "there is no GPU"
-    if not (gpu.emulated or has_cuda()):
-        return "recsys was built without CUDA"
-    return "our CUDA kernels need compute capability 8.0" if gpu.generation < 8 else None
+    if gpu.generation < 8:
+        return "our CUDA kernels need compute capability 8.0"
+    if gpu.emulated:
+        return None
+    if not has_cuda():
+        return "recsys was built without CUDA; install the CUDA toolkit, and then recsys again"
+    # Machine code runs on any driver of its major version. GPUs after Hopper have none, and their driver compiles.
+    unit = 1000 if gpu.generation <= 9 else 1
+    if toolkit_version() // unit > gpu.driver_version // unit:
+        built, driver = (
+            f"CUDA {number // 1000}.{number % 1000 // 10}" for number in (toolkit_version(), gpu.driver_version)
+        )
+        return (
+            f"recsys was built with {built}, which this driver for {driver} cannot load; update the driver, or install "
+            f"a {driver} toolkit, and then recsys again"
+        )
+    return None
+
+
+def gpu_op(name: str) -> Any:
+    """Returns our op of this name for the current rank's GPU, or None if it cannot run there."""
+    return None if why_not_on_gpu() else getattr(ops(), f"recsys_device_{name}", None)
 
 
 def fused_op(name: str) -> Any:
     """Returns our op of this name for the current device, or None where stock ops must do its work."""
-    if placement.current().gpu is None:
-        return getattr(ops(), f"recsys_{name}")
-    return None if why_not_on_gpu() else getattr(ops(), f"recsys_device_{name}", None)
+    return getattr(ops(), f"recsys_{name}") if placement.current().gpu is None else gpu_op(name)
 
 
 def split_columns(matrix: tf.Tensor, widths: list[int]) -> list[tf.Tensor]:
@@ -72,10 +93,16 @@ def _project_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor]:
     return [*of_parts, of_kernel, of_bias]
 
 
+def _bias_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor]:
+    return list(ops().recsys_device_bias_gradient(upstream, op.outputs if op.get_attr("relu") else []))
+
+
 def _no_second_gradient(*_: object) -> None:
     raise RecsysError("our kernels have no gradient of a gradient; set trainer.fused_ops=false")
 
 
 tf.RegisterGradient("RecsysProject")(_project_gradient)
-for _name in ("Dot", "DeviceDot", "Layers", "Norm", "Project"):
+tf.RegisterGradient("RecsysDeviceBias")(_bias_gradient)
+tf.RegisterGradient("RecsysDeviceLogLoss")(lambda op, upstream, _: [upstream * op.outputs[1], None, None, None])
+for _name in ("Dot", "DeviceBias", "DeviceDot", "Layers", "Norm", "Project"):
     tf.RegisterGradient(f"Recsys{_name}Gradient")(_no_second_gradient)

@@ -51,7 +51,7 @@ def start_tensorflow(threads: int | None = None, gpus: Sequence[int] = ()) -> bo
             tf.config.experimental.set_memory_growth(gpu, True)
     except RuntimeError:
         raise RecsysError("TensorFlow already runs on other devices in this process; start a new one") from None
-    if visible:  # float32 products would otherwise keep 10 bits of each factor
+    if visible:  # until a run asks for it, since float32 products would then keep 10 bits of each factor
         tf.config.experimental.enable_tensor_float_32_execution(False)
     if threads:
         tf.config.threading.set_intra_op_parallelism_threads(int(os.environ.get(THREADS_VARIABLE) or threads))

@@ -53,6 +53,9 @@ class BinaryTask(Task):
 
         return tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)
 
+    def gpu_loss(self) -> str | None:
+        return "log_loss"
+
     def score_tensor(self, logits: Any) -> Any:
         import tensorflow as tf
 

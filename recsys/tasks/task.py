@@ -27,6 +27,10 @@ class Task(abc.ABC):
     def losses(self, labels: Any, logits: Any, scale: Any = None) -> Any:
         """Returns the loss of each row, [rows]. `scale` is a variable with what `fit_scale` gave."""
 
+    def gpu_loss(self) -> str | None:
+        """Returns the name of our GPU op, if one takes logits, labels, weights and all rows' count to the mean loss."""
+        return None
+
     @abc.abstractmethod
     def scores(self, logits: NDArray[np.float32]) -> NDArray[np.float64]:
         """Returns what `predict` writes."""

@@ -16,6 +16,7 @@ class Phases:
     def __init__(self, profiler: Profiler | None, token: tf.Tensor) -> None:
         """`token` is any float32 scalar that the graph computes on its device."""
         self._profiler, self._token = profiler, token
+        self.marks = profiler is not None
         self._before: list[tf.Operation] = []
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""The optimizer of the dense weights: the tables' formulas, in one fused op, or in stock ops as on a GPU."""
+"""The optimizer of the dense weights: the tables' formulas, in one fused op or in stock ops."""
 
 import dataclasses
 from collections.abc import Sequence

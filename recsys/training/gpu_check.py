@@ -5,16 +5,19 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from recsys import config
-from recsys.config.embedding import Dtype
+from recsys.config.embedding import Dtype, HashPolicy
 from recsys.config.optimizer import OptimizerSettings
 from recsys.embedding.backend import Backend, TableRows
+from recsys.embedding.fused import FusedBackend
 from recsys.embedding.on_gpu import GpuBackend
 from recsys.embedding.spec import Layout, Lookup, Part, TableSpec
 from recsys.embedding.stock import StockBackend
 from recsys.errors import RecsysError
 from recsys.models.dot import stock_dot
 from recsys.runtime import kernels, placement
+from recsys.runtime.copying import Piece, assemble
 from recsys.runtime.gpus import Gpu
+from recsys.training.dense_optimizer import DenseOptimizer
 
 # ε and the accumulators are large enough that rounding in a gradient is not magnified.
 _OPTIMIZERS: list[OptimizerSettings] = [
@@ -37,10 +40,12 @@ class _Mismatch(Exception):
     pass
 
 
-def prepare_gpu(backend: str, fused_ops: bool) -> None:
-    """Does nothing unless the current rank has a GPU, and the run uses our kernels."""
-    gpu = placement.current().gpu
-    if gpu is None or not (backend == "sok" or fused_ops):
+def prepare_gpu(backend: str, fused_ops: bool, tf32: bool = False) -> None:
+    """Readies the current rank's GPU, if it has one, and checks our kernels there if the run uses them."""
+    if (gpu := placement.current().gpu) is None:
+        return
+    tf.config.experimental.enable_tensor_float_32_execution(tf32)
+    if not (backend == "sok" or fused_ops):
         return
     if backend == "sok":  # for exact resume; the scatters of `embedding=tf` would then copy whole tables to the host
         tf.config.experimental.enable_op_determinism()
@@ -48,7 +53,8 @@ def prepare_gpu(backend: str, fused_ops: bool) -> None:
         return
     # A kernel that reads a bad address makes TensorFlow abort, so the remedy must be said first.
     remedy = "embedding=tf trainer.fused_ops=false"
-    print(f"Checking our CUDA kernels on GPU {gpu.number}; should the process die here, use {remedy}", flush=True)
+    line = f"Checking our CUDA kernels on GPU {gpu.number}; should the process die here, use {remedy}\n"
+    print(line, end="", flush=True)  # in one write, since all ranks say it at once
     try:
         check_kernels()
     except (_Mismatch, tf.errors.OpError) as error:
@@ -67,6 +73,8 @@ def check_kernels() -> None:
             _check_tables(optimizer, width, "float32", random)
         _check_tables(_OPTIMIZERS[2], width, "bfloat16", random)
         _check_dot(width, random)
+        _check_layer(width, random)
+    _check_hash_table(random)
 
 
 def _check_tables(optimizer: OptimizerSettings, width: int, dtype: Dtype, random: np.random.Generator) -> None:
@@ -124,6 +132,38 @@ def _check_dot(width: int, random: np.random.Generator) -> None:
         expected = result, *tape.gradient(result, inputs, upstream)
     for name, ours, stock in zip(("the dot interaction", *["its gradient"] * 2), found, expected, strict=True):
         _compare(name, ours.numpy(), stock.numpy(), 1e-4)
+
+
+def _check_layer(width: int, random: np.random.Generator) -> None:
+    """Takes one step of SGD on a bias, through a rearrangement, a ReLU and the loss. NumPy stands in for stock ops."""
+    x, bias = (random.uniform(-1, 1, shape).astype(np.float32) for shape in ((300, width), width))
+    labels, weights = random.integers(0, 2, (2, x.size)).astype(np.float32)
+    ops, matrix, variable = kernels.ops(), tf.constant(x), tf.Variable(bias)
+    turned = assemble([[Piece(matrix, 1, width - 1), Piece(matrix, 0, 1)]], len(x), tf.float32, fused=True)
+    result = ops.recsys_device_bias(turned, bias, relu=True)
+    loss, of_logits = ops.recsys_device_log_loss(tf.reshape(result, [-1]), labels, weights, 100.0)
+    gradient = ops.recsys_device_bias_gradient(tf.reshape(of_logits, x.shape), [result]).of_bias
+    DenseOptimizer(config.Sgd(lr=1.0), [variable], stock_ops=False).apply([gradient], np.int64(1), 1.0, None)
+
+    logits = np.maximum(np.roll(x, -1, axis=1) + bias, 0).ravel()
+    _compare("the loss", loss.numpy(), weights @ (np.logaddexp(0, logits) - labels * logits) / 100, 1e-4)
+    slopes = weights * (1 / (1 + np.exp(-logits)) - labels) * (logits > 0) / 100
+    _compare("an updated bias", variable.numpy(), bias - slopes.reshape(x.shape).sum(axis=0), 1e-4)
+
+
+def _check_hash_table(random: np.random.Generator) -> None:
+    """Stock ops have none, so the CPU's kernels stand in."""
+    policy = HashPolicy(capacity=16, admit_after=2, partitions=2)
+    layout = Layout([TableSpec("hashed", None, 4, hash=policy)], [Lookup("bag", "hashed")], {"bag": 2})
+    ours = GpuBackend(layout, _OPTIMIZERS[0], 0)
+    with placement.current().on_host():
+        host = FusedBackend(layout, _OPTIMIZERS[0], 0)
+    for step in range(1, 7):
+        ids, number = random.integers(-1, _KEYS, (12, 2)), np.int64(step)
+        found = ours.lookup(tf.constant(ids), tf.constant(number), training=True)[0].numpy()
+        with placement.current().on_host():
+            expected = host.lookup(tf.constant(ids), tf.constant(number), training=True)[0].numpy()
+        _compare("a hash table's lookup", found, expected, 1e-4)
 
 
 def _compare(what: str, found: ArrayLike, expected: ArrayLike, tolerance: float) -> None:

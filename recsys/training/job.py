@@ -73,7 +73,7 @@ class Job:
         self._progress = Progress(settings.trainer.total_steps(data.datasets["train"].rows))
         self._origin: dict[str, str] = {}
         self._metrics_bytes = 0
-        prepare_gpu(settings.embedding.kind, settings.fused_ops)
+        prepare_gpu(settings.embedding.kind, settings.fused_ops, settings.trainer.tf32)
         with plain_errors():
             self.stepper = _stepper_class(settings)(settings, data.schema, self._task, peers)
             self._fit_scales()
@@ -158,7 +158,7 @@ class Job:
             "data": f"{settings.data.kind}: {data.describe()}",
             **overview.of_work(settings, state.model, state.plan, rows, self._progress.schedule_steps),
             **self.stepper.facts,
-            "runs on": overview.of_machine(settings),
+            "runs on": overview.of_machine(settings, self._peers.gpu_transport),
             "run_dir": str(self._folder.path),
             **self._origin,
         }

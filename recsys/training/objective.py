@@ -11,6 +11,7 @@ from recsys.distribute.communicator import Communicator
 from recsys.errors import RecsysError
 from recsys.models.block import Context
 from recsys.models.model import Model
+from recsys.runtime import kernels
 from recsys.tasks.task import Task
 from recsys.tracking.phases import Phases
 from recsys.training.update import Update
@@ -53,9 +54,11 @@ class Objective:
 
     def loss(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
         """Returns these rows' share of the global batch's mean loss."""
-        outputs = self._model.task_outputs
+        outputs, weights = self._model.task_outputs, batch.mask if batch.weights is None else batch.weights
+        if not self._stock_ops and (name := self._task.gpu_loss()) and (fused := kernels.gpu_op(name)):
+            return fused(batch.offset(logits), batch.labels, weights, batch.global_rows).loss
         losses = self._task.losses(batch.labels, batch.offset(logits), outputs and outputs.scales)
-        return tf.reduce_sum((batch.mask if batch.weights is None else batch.weights) * losses) / batch.global_rows
+        return tf.reduce_sum(weights * losses) / batch.global_rows
 
     def differentiate(
         self, vectors: tf.Tensor, batch: Batch, step: tf.Tensor, phase: Phases

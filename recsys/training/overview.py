@@ -72,7 +72,7 @@ def _task(name: str, task: TaskSettings) -> str:
     return f"{name}: " + ", ".join([task.label, *(f"{key}={value}" for key, value in keys.items())])
 
 
-def of_machine(settings: Settings) -> str:
+def of_machine(settings: Settings, gpu_transport: str = "") -> str:
     place, count, kind = placement.current(), len(os.sched_getaffinity(0)), settings.strategy.kind
     cores = f"{counted(count, 'core')}{'' if kind in ('single', 'mirrored') else ' for rank 0'}"
     if settings.embedding.kind == "tf" and not settings.fused_ops:
@@ -86,8 +86,10 @@ def of_machine(settings: Settings) -> str:
         engine += f", and stock ops for the {'tables' if fused else 'dense layers'}"
     if place.gpu is None:
         notes = [place.why_no_gpu, _products(settings.trainer.precision, fused)]
+        notes += ["trainer.tf32 is for GPUs"] * settings.trainer.tf32
         return "; ".join([f"the CPU, {cores}, with {engine}", *filter(None, notes)])
-    others = "" if kind == "single" else f"; a GPU for each rank, over {_gpu_transport(kind)}"
+    others = "; dense products in TF32" * settings.trainer.tf32
+    others += f"; a GPU for each rank, over {gpu_transport}" * bool(gpu_transport)
     return f"GPU {place.gpu.number} ({place.gpu.name}) and {cores}, with {engine}{others}"
 
 
@@ -100,18 +102,6 @@ def _products(precision: str, fused: bool) -> str | None:
     if fused and kernels.instruction_set() == "avx512_bf16":
         return "bfloat16 products by AVX512-BF16"
     return "bfloat16 saves no time here, since that takes AMX, or AVX512-BF16 and our kernels"
-
-
-def _gpu_transport(strategy: str) -> str:
-    if strategy == "horovod":
-        from recsys.distribute.horovod import has_nccl
-
-        if not has_nccl():
-            return "MPI through the host, since Horovod was built without NCCL"
-    gpu = placement.current().gpu
-    if gpu and gpu.emulated:
-        return "the CPU's collectives"
-    return "NCCL" + ", but for all-to-all" * (strategy in ("mirrored", "multiworker"))
 
 
 def _tables(plan: Plan) -> str:

@@ -1,5 +1,6 @@
 """The tables that `plan` prints."""
 
+import math
 import statistics
 
 from recsys.config.run import Settings
@@ -9,11 +10,15 @@ from recsys.embedding.planner import plan_tables
 from recsys.embedding.rule import Rule
 from recsys.models.factory import create_model, declare_model
 from recsys.models.model import layout_of
+from recsys.runtime.gpus import find_gpus
 from recsys.runtime.memory import format_bytes
 from recsys.tracking.terminal import Terminal
 from recsys.training import overview
 from recsys.training.pipeline.cuts import choose_cuts
 from recsys.training.pipeline.overview import describe, table
+
+# Bytes a second from one GPU, by the makers' figures: NVLink on an A100, and 16 lanes of PCIe 4.0.
+_LINKS = {"NVLink": 300e9, "PCIe": 32e9}
 
 
 def print_stages(
@@ -32,7 +37,9 @@ def print_ranks(
     settings: Settings, schema: Schema, rows: int, ranks: int, facts: dict[str, str], terminal: Terminal
 ) -> None:
     model = create_model(settings.model, schema, settings.seed, settings.tasks)
-    plan = plan_tables(settings, layout_of(model, settings.embedding), ranks)
+    cards = [] if settings.strategy.device == "cpu" else [gpu.memory_bytes for gpu in find_gpus()]
+    gpu_bytes = min(cards, default=math.inf if settings.strategy.device == "gpu" else None)
+    plan = plan_tables(settings, layout_of(model, settings.embedding), ranks, gpu_bytes)
     terminal.facts(facts | overview.of_work(settings, model, plan, rows))
 
     def placement(name: str) -> str:
@@ -62,7 +69,14 @@ def print_ranks(
         sent = plan.sent_bytes(id_bytes=4 if schema.features[0].size else 8)
         sent["dense gradients"] = plan.ring_bytes(dense // (2 if strategy.compress_gradients else 1))
         sent["all"] = sum(sent.values())
-        terminal.table(["each rank sends", "a step"], [[name, format_bytes(size)] for name, size in sent.items()])
+        terminal.table(
+            ["each rank sends", "a step", *(f"{link} at {rate / 1e9:.0f} GB/s" for link, rate in _LINKS.items())],
+            [
+                [name, format_bytes(size), *(f"{1e3 * size / rate:,.2f} ms" for rate in _LINKS.values())]
+                for name, size in sent.items()
+            ],
+        )
+        terminal.say("The times are bytes over bandwidth: a floor, without the links' latency.")
         terminal.say(f"The fullest rank holds {max(held) / (statistics.mean(held) or 1):.3f} times the mean.")
     policies = [policy for name in plan.row_wise if (policy := plan.layout.tables[name].hash)]
     if uneven := [policy.partitions for policy in policies if policy.partitions % ranks]:

@@ -40,6 +40,13 @@ class Update:
         """Batch norm's running means before the forward pass, where a step may have to take them back."""
         return [variable.read_value() for variable in self._statistics] if self.loss_scale else []
 
+    def apply_to_tables(self, row_gradients: Any, inputs: StepTensors) -> None:
+        """Where no norm is needed, this and `apply_to_weights` do what `apply` does."""
+        self._tables.apply(row_gradients, inputs.step, inputs.table_rate, None)
+
+    def apply_to_weights(self, gradients: list[tf.Tensor], inputs: StepTensors) -> None:
+        self._optimizer.apply(gradients, inputs.step, inputs.rate, None)
+
     def apply(
         self,
         gradients: list[tf.Tensor],

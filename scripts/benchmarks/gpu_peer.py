@@ -8,22 +8,16 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
 BATCHES, ROUNDS, CALLS = 4, 7, 12
-TIMED = re.compile(r"^((lookup|sort|dot's|dot)\b.*?width (\d+)(?:, bags of (\d+))?) +([\d.]+) ", re.MULTILINE)
+TABLES = re.compile(r"(\d+) tables of (\d+) rows, width (\d+), batches of (\d+), bags of (\d+)")
+VECTORS = re.compile(r"(\d+) vectors of width (\d+), batches of (\d+)")
+TIMED = re.compile(r"  (.+?) +([\d.]+) +\d+ +\d+%")
 
 Call = Callable[[int], object]
-
-
-@dataclass(frozen=True)
-class Sizes:
-    tables: int
-    rows: int
-    samples: int
 
 
 def milliseconds(call: Call) -> float:
@@ -38,12 +32,12 @@ def milliseconds(call: Call) -> float:
     return 1e3 * statistics.median(times[1:]) / CALLS
 
 
-def table_calls(sizes: Sizes, width: int, length: int) -> tuple[Call, Call]:
+def table_calls(tables: int, rows: int, width: int, samples: int, length: int) -> tuple[Call, Call]:
     """The lookup, and its gradient with the update."""
-    uniform = torch.rand(BATCHES, sizes.samples, sizes.tables, length, dtype=torch.float64)
-    keys = (sizes.rows**uniform).long() * 2654435761 % sizes.rows
-    ids = (keys + sizes.rows * torch.arange(sizes.tables)[:, None]).view(BATCHES, -1, length)
-    bag = torch.nn.EmbeddingBag(sizes.tables * sizes.rows, width, mode="sum", sparse=True)
+    uniform = torch.rand(BATCHES, samples, tables, length, dtype=torch.float64)
+    keys = (rows**uniform).long() * 2654435761 % rows
+    ids = (keys + rows * torch.arange(tables)[:, None]).view(BATCHES, -1, length)
+    bag = torch.nn.EmbeddingBag(tables * rows, width, mode="sum", sparse=True)
     optimizer = torch.optim.Adagrad(bag.parameters(), lr=0.01, initial_accumulator_value=0.1, eps=1e-8)
     offsets = torch.arange(0, ids[0].numel(), length)
 
@@ -61,10 +55,9 @@ def table_calls(sizes: Sizes, width: int, length: int) -> tuple[Call, Call]:
     return look_up, update
 
 
-def dot_calls(sizes: Sizes, width: int) -> tuple[Call, Call]:
+def dot_calls(count: int, width: int, samples: int) -> tuple[Call, Call]:
     """The dot interaction in float32, and its gradient. The vectors are already side by side."""
-    count = sizes.tables + 1
-    inputs = [(torch.rand(sizes.samples, count, width) - 0.5).requires_grad_() for _ in range(BATCHES)]
+    inputs = [(torch.rand(samples, count, width) - 0.5).requires_grad_() for _ in range(BATCHES)]
     rows, columns = torch.tril_indices(count, count, -1)
     pairs = rows * count + columns
 
@@ -78,18 +71,20 @@ def dot_calls(sizes: Sizes, width: int) -> tuple[Call, Call]:
     return interact, lambda batch: torch.autograd.grad(results[batch], inputs[batch], upstream, retain_graph=True)
 
 
-def main(report: str) -> None:
+def main(report: list[str]) -> None:
+    """The first two lines under a heading are the forward and the backward work."""
     torch.set_default_device("cuda")
     torch.manual_seed(0)
     torch.sparse.check_sparse_tensor_invariants.disable()
-    sizes = Sizes(*map(int, re.findall(r"(\d+) tables of (\d+) rows, batches of (\d+)", report)[0]))
-    print(f"{'PyTorch ' + torch.__version__:<44} {'ms':>10} {'over ours':>10}")
-    for name, kind, width, length, ours in TIMED.findall(report):
-        forward, backward = table_calls(sizes, int(width), int(length)) if length else dot_calls(sizes, int(width))
-        theirs = milliseconds(forward if kind in ("lookup", "dot") else backward)
-        print(f"{name:<44} {theirs:>10.4f} {theirs / float(ours):>9.1f}x")
-        del forward, backward  # or two sets of tables would be held at once
+    print(f"{'PyTorch ' + torch.__version__:<32} {'ms':>10} {'over ours':>10}")
+    for number, heading in enumerate(report):
+        if sizes := TABLES.fullmatch(heading) or VECTORS.fullmatch(heading):
+            print(heading)
+            calls = table_calls if sizes.re is TABLES else dot_calls
+            times = [milliseconds(call) for call in calls(*map(int, sizes.groups()))]
+            for (name, ours), theirs in zip(TIMED.findall("\n".join(report[number:]))[:2], times, strict=True):
+                print(f"  {name:<30} {theirs:>10.4f} {theirs / float(ours):>9.1f}x")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).read_text())
+    main(Path(sys.argv[1]).read_text().splitlines())

@@ -10,6 +10,7 @@ import pytest
 from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.runtime.gpus import EMULATE_VARIABLE
+from tests.gpu import mock
 from tests.toys import TOY, curve, result_of, saved_weights, train_in_one_launch, write_binary
 
 # 100 rows do not divide by 3, and the 950 of an epoch leave a last batch in which one rank has no row.
@@ -48,11 +49,13 @@ CASES = {
     "out of time": ("trainer.max_seconds=1e-9", ""),
     "xla, profiled": ("trainer.xla=true model.batch_norm=false", f"{MIXED} tracking.profile_steps=[3,5]"),
     "compressed": ("trainer.max_steps=2", "strategy.compress_gradients=true"),
+    "16-bit vectors": ("trainer.max_steps=2", f"{MIXED} strategy.compress_vectors=true"),
 }
+ROUNDED = {"compressed": 1e-3, "16-bit vectors": 2**-8}  # and how far that may move a weight
 LAUNCHES = {
     ("multiworker", 3): list(CASES),
     ("multiworker", 2): ["bags", "sorted labels"],
-    ("horovod", 2): ["stock ops", "hash tables", "one table", "compressed", "xla, profiled"],
+    ("horovod", 2): ["stock ops", "hash tables", "one table", "compressed", "16-bit vectors", "xla, profiled"],
     ("horovod", 3): ["bags", "sorted labels"],
     ("mirrored", 3): ["stock ops", "hash tables", "one table", "xla, profiled"],
     ("mirrored", 2): ["bags", "true adam"],
@@ -60,7 +63,9 @@ LAUNCHES = {
     ("multiworker", 12): ["bags"],
     ("mirrored", 11): ["bags"],
     ("multiworker on GPUs", 2): ["bags", "hash tables", "one table", "own tables"],
-    ("mirrored on GPUs", 2): ["true adam", "stock ops"],
+    ("mirrored on GPUs", 2): ["true adam", "stock ops", "16-bit vectors"],
+    ("multiworker on GPUs with NCCL", 3): [case for case in CASES if case not in ("sorted labels", "best weights")],
+    ("horovod on GPUs with NCCL", 2): ["bags"],
 }
 
 
@@ -86,14 +91,17 @@ def runs(tmp_path_factory):
 
     @functools.cache
     def together(kind, workers):
-        launched, (engine, on_gpus, _) = [], kind.partition(" on GPUs")
+        launched, (engine, on_gpus, with_nccl) = [], kind.partition(" on GPUs")
         for case in LAUNCHES[kind, workers]:
             strategy = [f"strategy={engine}", f"strategy.workers={workers}", *CASES[case][1].split()]
             strategy += ["strategy.device=gpu"] * bool(on_gpus)
             launched.append(settings(case, f"{kind}{workers}", *strategy))
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv(EMULATE_VARIABLE, str(workers if on_gpus else 0))
+            for name, value in (mock.nccl_environment(root) if with_nccl else {}).items():
+                patch.setenv(name, value)
             train_in_one_launch(*launched)
+        assert not with_nccl or any("all-to-all" in log.read_text() for log in root.glob("*.log"))
 
     def folders(kind, workers, case):
         with contextlib.chdir(root):
@@ -109,7 +117,7 @@ def runs(tmp_path_factory):
 )
 def test_several_workers_give_the_result_of_one(runs, kind, workers, case):
     several, one = runs(kind, workers, case)
-    tolerance = 1e-3 if case == "compressed" else 1e-4
+    tolerance = ROUNDED.get(case, 1e-4)
     found, expected = saved_weights(several), saved_weights(one)
     assert found.keys() == expected.keys()
     for name, values in found.items():
@@ -134,5 +142,5 @@ def test_several_workers_give_the_result_of_one(runs, kind, workers, case):
         assert (result["test"]["rows"], result["test"]["mean_label"]) == (10_007, 3007 / 10_007)
     if case == "best weights":
         assert result["weights_step"] < result["steps"] < 90
-    if case == "compressed":
+    if case in ROUNDED:
         assert any(np.abs(values - expected[name]).max() > 1e-6 for name, values in found.items())

@@ -1,5 +1,8 @@
 """Parts of tables, and the choice of who holds them."""
 
+import collections
+import dataclasses
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -15,11 +18,11 @@ from recsys.embedding.spec import Layout, Lookup, Part, TableSpec
 SGD = config.Sgd(lr=0.1)
 
 
-def plan(sizes, lengths, ranks, batch=4096, **strategy):
+def plan(sizes, lengths, ranks, batch=4096, gpu_bytes=None, divide_one=False, **strategy):
     tables = [TableSpec(f"t{i}", size, 16, hash=None if size else HashPolicy()) for i, size in enumerate(sizes)]
     bags = dict(zip((table.name for table in tables), lengths, strict=True))
     layout = Layout(tables, [Lookup(name, name) for name in bags], bags)
-    return make_plan(layout, Rule.of(SGD), Multiworker(**strategy), ranks, batch)
+    return make_plan(layout, Rule.of(SGD), Multiworker(**strategy), ranks, batch, gpu_bytes, divide_one)
 
 
 @pytest.mark.parametrize(
@@ -70,14 +73,40 @@ def test_long_bags_are_divided_even_when_memory_is_even():
     assert plan([10**6] * 4, [1, 1, 1, 1], ranks=2).row_wise == ()
 
 
+def test_a_table_is_divided_where_that_saves_more_memory_than_it_adds_traffic():
+    assert plan([10**8] + [10**5] * 7, [1] * 8, ranks=8).row_wise == ("t0",)  # an eighth of one, twice the other
+    sizes = [10**8] * 5 + [10**5] * 11
+    whole = plan(sizes, [1] * 16, ranks=8)
+    assert whole.row_wise == ()
+    assert sorted(collections.Counter(whole.owners.values()).values()) == [2] * 8
+    assert plan(sizes, [1] * 16, ranks=8, gpu_bytes=8 * 10**9).owners == whole.owners
+    assert plan(sizes, [1] * 16, ranks=8, gpu_bytes=6 * 10**9).row_wise == ("t0", "t1", "t2", "t3", "t4")
+    assert plan(sizes, [1] * 16, ranks=8, divide_one=True).row_wise == ("t0",)
+
+
+def test_vectors_in_16_bits_halve_their_traffic():
+    full, half = (plan([10**6] * 2, [1, 1], 2, compress_vectors=on).sent_bytes(4) for on in (False, True))
+    assert half == full | {"vectors and their gradients": 2048 * 16 * 4}
+
+
 @pytest.mark.parametrize("seed", range(30))
-def test_memory_is_balanced_and_every_row_has_one_home(seed):
+def test_a_plan_fits_if_any_does_beats_dividing_all_and_gives_every_row_one_home(seed):
     random = np.random.default_rng(seed)
     count, ranks = int(random.integers(1, 60)), int(random.integers(2, 40))
     sizes = (10 ** random.uniform(0, 9, count)).astype(int).tolist()
-    found = plan(sizes, random.choice([1, 1, 5, 80], count).tolist(), ranks)
-    held = [found.rank_bytes(rank) for rank in range(ranks)]
-    assert max(held) <= 1.1 * np.mean(held) + 2**24 + 64 * count
+    lengths = random.choice([1, 1, 5, 80], count).tolist()
+    found = plan(sizes, lengths, ranks)
+    divided = dataclasses.replace(found, owners={}, row_wise=(*found.row_wise, *found.owners))
+
+    def fullest(one):
+        return max(map(one.rank_bytes, range(ranks)))
+
+    def cost(one):
+        return (fullest(one) + 2**24) * one.sent_bytes(4)["vectors and their gradients"]
+
+    assert cost(found) <= 1.1 * cost(divided)
+    card = 1.25 * fullest(divided) + 64 * count
+    assert fullest(plan(sizes, lengths, ranks, gpu_bytes=card)) <= 0.86 * card
     for name, size in zip(found.layout.tables, sizes, strict=True):
         assert sum(len(found.part(name, r).keys(size)) for r in range(ranks) if found.speaks_for(name, r)) == size
 

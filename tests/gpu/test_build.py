@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -31,8 +32,23 @@ def test_the_checker_and_the_benchmark_build_without_tensorflow_and_run_in_the_e
     done = subprocess.run([ROOT / "scripts/check-gpu", "--emulate"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "kernels match the CPU's" in done.stdout
-    assert len(re.findall(r"^(?:lookup|sort|dot).*%$", done.stdout, re.MULTILINE)) == 10
+    assert len(re.findall(r"^  (?:lookup|sort|dot).*%$", done.stdout, re.MULTILINE)) == 14
 
     done = subprocess.run([ROOT / "scripts/check-gpu"], capture_output=True, text=True)  # no GPU is visible
     assert (done.returncode, done.stdout) == (1, "")
     assert done.stderr.startswith("error: CUDA: ")
+
+
+@pytest.mark.parametrize(
+    ("driver", "chosen", "warns"), [("13.1", "new", False), ("12.4", "old", False), ("2.0", "new", True)]
+)
+def test_the_first_toolkit_that_the_driver_can_load_is_taken(tmp_path, driver, chosen, warns):
+    programs = {"new/nvcc": "release 13.0, V13.0.88", "old/nvcc": "release 12.8, V12.8.1"}
+    for name, says in (programs | {"old/nvidia-smi": f"| Driver Version: 550.1   CUDA Version: {driver} |"}).items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(f"#!/bin/sh\necho '{says}'\n")
+        Path(name).chmod(0o755)
+    path = f"{tmp_path / 'new'}:{tmp_path / 'old'}:{os.environ['PATH']}"
+    done = subprocess.run([ROOT / "kernels/cuda/find-nvcc"], env={"PATH": path}, capture_output=True, text=True)
+    assert done.stdout == f"{tmp_path / chosen}/nvcc\n"
+    assert ("the driver is for CUDA 2 and cannot load" in done.stderr) == warns

@@ -21,6 +21,7 @@ DRIVER = """
 #include <cstring>
 extern "C" {
 int cuInit(unsigned flags) { return flags; }
+int cuDriverGetVersion(int* version) { *version = 12040; return 0; }
 int cuDeviceGetCount(int* count) { *count = 2; return 0; }
 int cuDeviceGet(int* device, int number) { *device = 10 + number; return 0; }
 int cuDeviceGetName(char* name, int size, int device) { snprintf(name, size, "Card %d", device); return 0; }
@@ -43,8 +44,8 @@ def test_the_driver_and_the_system_describe_each_gpu(tmp_path):
     Path("0000:0a:00.0").mkdir()
     Path("0000:0a:00.0/local_cpulist").write_text("0-3,8-11\n")
     assert find_gpus(str(tmp_path / "driver.so"), tmp_path) == [
-        Gpu(0, "Card 10", "0a" * 16, 80 << 30, 9, "0-3,8-11"),
-        Gpu(1, "Card 11", "0b" * 16, 80 << 30, 9, ""),
+        Gpu(0, "Card 10", "0a" * 16, 80 << 30, 9, "0-3,8-11", driver_version=12040),
+        Gpu(1, "Card 11", "0b" * 16, 80 << 30, 9, "", driver_version=12040),
     ]
     assert find_gpus(str(tmp_path / "absent.so")) == []
 

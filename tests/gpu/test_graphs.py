@@ -25,6 +25,7 @@ SHARDED = (
 )
 STEPS = [
     f"{SHARDED} model.batch_norm=true model.dropout=0.1 model.pooling=mean strategy.compress_gradients=true",
+    f"{SHARDED} strategy.compress_vectors=true embedding.hash_tables=true",
     "model=dlrm_dcnv2 optimizer=adagrad embedding_optimizer=rowwise_adagrad",
     "model=dcn optimizer=sgd optimizer.momentum=0.9",
     "model=dcnv2 optimizer=ftrl embedding_optimizer=adam",
@@ -102,12 +103,12 @@ def waits(graph):
             count = op.get_attr(argument.number_attr) if argument.number_attr else 1
             count = len(op.get_attr(argument.type_list_attr)) if argument.type_list_attr else count
             tensors = [next(inputs) for _ in range(count)]
-            if argument.name in on_host and any(tensor.op in computed for tensor in tensors):
+            if "CPU" not in op.device and argument.name in on_host and any(tensor.op in computed for tensor in tensors):
                 found.append(f"{op.name}.{argument.name}")
         if op.type in ("Unique", "UniqueV2", "Where", "DynamicPartition", "SegmentSum", "If", "StatelessIf"):
             found.append(op.name)  # these read a size or a predicate back by themselves
         from_data = any(tensor.op in computed or tensor.op.type == "Placeholder" for tensor in op.inputs)
-        if from_data and op.type not in ("Shape", "ShapeN", "Size", "Rank"):
+        if from_data and "CPU" not in op.device and op.type not in ("Shape", "ShapeN", "Size", "Rank"):
             computed.add(op)
     return found
 
@@ -154,9 +155,9 @@ def test_collectives_ask_for_nccl_in_its_types_and_in_one_order(gpu, monkeypatch
     assert all(first in ancestors(second) for first, second in itertools.pairwise(collectives))
 
 
-def test_int32_and_bfloat16_travel_in_wider_types(gpu):
+def test_types_that_an_engine_lacks_travel_as_others(gpu):
     peers = Traced(2)
-    for dtype, sent in ((tf.int32, tf.int64), (tf.bfloat16, tf.float32)):
+    for dtype, sent in ((tf.int32, tf.int64), (tf.uint32, tf.float32), (tf.bfloat16, tf.float16)):
         function = tf.function(peers.all_to_all, autograph=False).get_concrete_function(tf.TensorSpec([4], dtype))
         (collective,) = (op for op in function.graph.get_operations() if op.type.startswith("Collective"))
         assert (collective.get_attr("T"), function.outputs[0].dtype) == (sent, dtype)

@@ -1,6 +1,7 @@
 """The GPU's path through the ops, the backend and a run, with the kernels in their emulator."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -9,16 +10,18 @@ import tensorflow as tf
 from recsys import RecsysError, config
 from recsys.composition import compose
 from recsys.distribute.single import SingleCommunicator
-from recsys.embedding import on_gpu
+from recsys.embedding import HashPolicy, fused, on_gpu
 from recsys.embedding.backend import TableRows
 from recsys.embedding.placing import create_backend
 from recsys.embedding.spec import Layout, Lookup, TableSpec
 from recsys.runtime import kernels
 from recsys.runtime.gpus import EMULATE_VARIABLE
 from recsys.tasks import BINARY
+from recsys.tracking.profiler import Profiler
+from recsys.tracking.terminal import Terminal
 from recsys.training import gpu_check, overview
 from recsys.training.minibatch import MinibatchStepper
-from recsys.training.stepper import StepInputs
+from recsys.training.stepper import StepInputs, StopRequests
 from tests.reference import contents
 from tests.toys import TOY, load, result_of, saved_weights, train
 from tests.training.test_step import ADAGRAD, create, weights
@@ -75,7 +78,7 @@ def test_tables_larger_than_the_card_are_refused_with_the_remedy(gpu):
     [
         ("", {}, True, "the GPU's memory"),
         ("embedding.host_memory=true", {}, True, "the host's memory: embedding.host_memory=true"),
-        ("embedding.hash_tables=true", {}, True, "the host's memory: hash tables always are"),
+        ("embedding.hash_tables=true", {}, True, "the GPU's memory"),
         ("", {"emulated": False}, False, "the host's memory: recsys was built without CUDA"),
         ("", {"generation": 7}, True, "the host's memory: our CUDA kernels need compute capability 8.0"),
     ],
@@ -90,28 +93,58 @@ def test_start_up_says_where_the_tables_are(gpu, monkeypatch, overrides, card, b
     assert isinstance(step.state.tables, on_gpu.GpuBackend) == (said == "the GPU's memory")
 
 
-def test_each_table_gets_its_own_device_and_the_step_is_that_of_the_host(gpu):
+@pytest.mark.parametrize(
+    ("built", "driver", "generation", "loads"),
+    [(13000, 12080, 9, False), (12080, 12020, 9, True), (12080, 12020, 10, False), (12080, 13000, 10, True)],
+)
+def test_a_toolkit_that_is_too_new_for_the_driver_is_named(gpu, monkeypatch, built, driver, generation, loads):
+    monkeypatch.setattr(kernels, "toolkit_version", lambda: built)
+    card = gpu.gpu._replace(emulated=False, driver_version=driver, generation=generation)
+    with dataclasses.replace(gpu, gpu=card).entered():
+        assert bool(kernels.gpu_op("dot")) == loads
+        assert loads or re.match(
+            r"recsys was built with CUDA 1.\.., which this driver for CUDA 12", kernels.why_not_on_gpu()
+        )
+
+
+def test_a_hash_table_that_passes_the_card_is_refused_with_the_remedy(gpu):
+    layout = Layout([TableSpec("t", None, 4, hash=HashPolicy(capacity=2**24))], [Lookup("f", "t")], {"f": 1})
+    with pytest.raises(RecsysError, match=r"2\.7 GiB on GPU 0.* lower embedding\.hash\.capacity"):
+        create_backend("sok", layout, config.Sgd(lr=1.0), 0)
+
+
+def test_a_request_ends_the_steps_that_were_queued_behind_it(gpu):
+    (queued, batches), (waiting, _) = create("optimizer=sgd"), create("optimizer=sgd")
+
+    def inputs(step):
+        return StepInputs(step, 0.1, 0.1, requests=StopRequests(save=step == 3))
+
+    results = list(queued.train(batches, range(1, 9), inputs, Profiler(compose().tracking, None, Terminal())))
+    assert [result.requests.save for result in results] == [False, False, True, True, True]
+    assert [result.loss for result in results] == [waiting.step(batches[i], inputs(i + 1)).loss for i in range(5)]
+    np.testing.assert_equal(weights(queued), weights(waiting))
+
+
+def test_static_and_hash_tables_share_the_gpu_and_the_step_is_that_of_the_host(gpu):
     overrides = "model._target_=tests.models.custom.Apart +model.hashed=true data.ids_per_row=[2,3,1,2]"
     overrides += f" {ADAGRAD} trainer.clip_norm=0.1"
     split, batches = create(overrides)
-    said = overview.of_work(compose([*TOY, *overrides.split()]), split.state.model, split.state.plan, 1000)
-    assert said["tables in"] == "the GPU's memory, but for 1 hash table in the host's"
-    assert isinstance(split.state.tables._holders["pair"], on_gpu.GpuBackend)
+    assert isinstance(split.state.tables, on_gpu.GpuBackend)
     first = contents(split.state.tables, "pair")[1]
     losses = [split.step(batches[i], StepInputs(i + 1, 0.1, 0.5)).loss for i in range(5)]
     with gpu.on_host():
         whole, _ = create(overrides)
         assert [whole.step(batches[i], StepInputs(i + 1, 0.1, 0.5)).loss for i in range(5)] == pytest.approx(losses)
         expected, counts = weights(whole), whole.state.tables.hash_counts()
-    for name, values in weights(split).items():
-        np.testing.assert_allclose(values, expected[name], atol=1e-6, err_msg=name)
+    for name, values in weights(split).items():  # the processors number a hash table's rows differently
+        np.testing.assert_allclose(np.sort(values, axis=0), np.sort(expected[name], axis=0), atol=1e-6, err_msg=name)
     assert split.state.tables.hash_counts() == counts
     assert not np.allclose(first, expected["table pair"])
 
 
 def test_a_kernel_that_disagrees_with_stock_ops_stops_the_run(gpu, monkeypatch):
-    describe = on_gpu.describe_tables
-    monkeypatch.setattr(on_gpu, "describe_tables", lambda *given: describe(*given) | {"initial_accumulator": 0.11})
+    describe = fused.describe_tables
+    monkeypatch.setattr(fused, "describe_tables", lambda *given: describe(*given) | {"initial_accumulator": 0.11})
     monkeypatch.setattr(tf.config.experimental, "enable_op_determinism", lambda: None)  # it would outlast the test
     with pytest.raises(RecsysError, match=r"on GPU 0 .* under sgd differs from stock ops by .*embedding=tf"):
         gpu_check.prepare_gpu("sok", fused_ops=True)

@@ -39,6 +39,7 @@ def test_dlrm_8gpu_rehearses_on_8_ranks_and_learns(recsys):
     lines = done.stdout.splitlines()
     assert lines[0] == lines[-1]
     assert re.match("REHEARSAL.* add data.path=", lines[0])
+    assert re.search("tables 1 row-wise, .* table-wise, .* replicated", done.stdout)
     result = result_of("run")
     assert (result["rehearsal"], result["workers"]) == (True, 8)
     assert result["test"]["auc"] > 0.57
@@ -70,12 +71,17 @@ def test_with_data_nothing_is_scaled_down():
 
 
 @pytest.mark.parametrize(("workers", "experiment", "size"), [(8, "dlrm_8gpu", 89.5), (64, "dlrm_dcnv2_8gpu", 194.7)])
-def test_the_plan_places_the_full_tables_evenly_and_writes_nothing(capsys, workers, experiment, size):
+def test_the_plan_places_the_full_tables_and_writes_nothing(capsys, workers, experiment, size):
     print_plan(compose([f"+experiment={experiment}", f"strategy.workers={workers}"]))
     shown = capsys.readouterr().out
     assert f"{size} GiB with optimizer state" in shown
-    held = [float(gib) for gib in re.findall(r"^\d+ +([\d.]+) GiB", shown, re.MULTILINE)]
+    ranks = re.findall(r"^\d+ +([\d.]+) ([GM])iB", shown, re.MULTILINE)
+    held = [float(number) / {"G": 1, "M": 1024}[unit] for number, unit in ranks]
     assert len(held) == workers
     assert sum(held) == pytest.approx(size, rel=0.03)
-    assert max(held) <= 1.15 * size / workers
+    if experiment == "dlrm_8gpu":  # its largest tables stay whole
+        assert 19 < max(held) < 19.5
+        assert re.search(r"vectors and their gradients +94\.5 MiB +0\.33 ms +3\.10 ms", shown)
+    else:
+        assert max(held) <= 1.25 * size / workers
     assert not list(Path().iterdir())

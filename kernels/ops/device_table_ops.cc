@@ -1,56 +1,14 @@
-// The ops around cuda/. On a GPU they queue kernels on TensorFlow's stream, and on a CPU they run the emulator, so that
-// the tests cover this file too. recsys/embedding/on_gpu.py and recsys/models/dot.py call them.
-//
-// No tensor here is int32, which TensorFlow would keep in the host's memory between ops.
+// The ops around cuda/tables.h. recsys/embedding/on_gpu.py is their only caller.
 #include <mutex>
 
-#include "cpu/dense.h"
-#include "cuda/dot.h"
 #include "cuda/tables.h"
-#include "ops/dot_op.h"
 #include "ops/creating_op.h"
-
-#ifdef RECSYS_HAS_CUDA
-#include "xla/stream_executor/stream.h"
-
-// The last argument names the inputs and outputs that stay in the host's memory.
-#define RECSYS_DEVICE_KERNEL(name, Class, ...) \
-  RECSYS_KERNEL(name, Class);                  \
-  REGISTER_KERNEL_BUILDER(Name(name).Device(tensorflow::DEVICE_GPU) __VA_ARGS__, Class)
-#else
-#define RECSYS_DEVICE_KERNEL(name, Class, ...) RECSYS_KERNEL(name, Class)
-#endif
+#include "ops/device_op.h"
 
 namespace recsys {
 namespace {
 
-using device::Device;
 using tf::shape_inference::UnknownShape;
-
-// TensorFlow makes the GPU's context current around each op. Its allocator hands freed memory only to later work on
-// the same stream, so a buffer may be dropped while its kernels are still queued.
-std::unique_ptr<Device> DeviceOf(const Call& call) {
-  tf::OpKernelContext* context = call.context;
-  const device::Allocator allocate = [context](size_t bytes) {
-    const auto tensor = std::make_shared<tf::Tensor>();
-    Check(context->allocate_temp(tf::DT_UINT8, tf::TensorShape({static_cast<int64_t>(bytes)}), tensor.get()));
-    return std::shared_ptr<void>(tensor, tensor->data());
-  };
-#ifdef RECSYS_HAS_CUDA
-  if (context->device()->attributes().device_type() == tf::DEVICE_GPU) {
-    const tf::DeviceContext* own = context->op_device_context();
-    Require(own && own->stream(), "TensorFlow gave this op no stream");
-    return device::Gpu(own->stream()->platform_specific_handle().stream, allocate);
-  }
-#endif
-  return device::Emulator(allocate);
-}
-
-// The address of an input's values, which the host must not read.
-template <class T>
-const T* Data(const Call& call, int index, const char* name, std::initializer_list<int64_t> shape) {
-  return call.Input(index, name, shape).unaligned_flat<T>().data();
-}
 
 struct DeviceTablesResource : tf::ResourceBase {
   explicit DeviceTablesResource(device::Tables tables) : tables(std::move(tables)) {}
@@ -108,15 +66,16 @@ class DeviceCreateTables : public CreatingOp {
 };
 RECSYS_DEVICE_KERNEL("RecsysDeviceCreateTables", DeviceCreateTables, .HostMemory("tables"));
 
-// With `wait` an id outside its table fails this op, and otherwise a later one.
+// Only training has a step. It does not wait for the GPU, so an id outside its table fails a later op.
 REGISTER_OP("RecsysDeviceLookup")
     .Input("tables: resource")
     .Input("ids: int64")
+    .Input("step: training * int64")
     .Input("weights: weighted * float")
     .Output("vectors: float")
     .Output("route: int64")
     .Attr("weighted: int >= 0")
-    .Attr("wait: bool")
+    .Attr("training: int >= 0")
     .SetShapeFn(UnknownShape);
 
 class DeviceLookup : public DeviceTablesOp {
@@ -125,11 +84,13 @@ class DeviceLookup : public DeviceTablesOp {
 
   void Run(const Call& call, const Device& device, device::Tables& tables) override {
     const int64_t columns = tables.layout().columns, samples = call.Input(1, "ids", {Call::kAny, columns}).dim_size(0);
-    const float* weights = num_inputs() > 2 ? Data<float>(call, 2, "weights", {samples, columns}) : nullptr;
+    const int64_t* step = Attribute<int32_t>("training") ? Data<int64_t>(call, 2, "step", {}) : nullptr;
+    const bool weighted = Attribute<int32_t>("weighted");
+    const float* weights = weighted ? Data<float>(call, num_inputs() - 1, "weights", {samples, columns}) : nullptr;
     int64_t* route = call.Output<int64_t>(1, {tables.RouteWords(samples)});
-    tables.Find(device, Data<int64_t>(call, 1, "ids", {samples, columns}), weights, samples,
+    tables.Find(device, Data<int64_t>(call, 1, "ids", {samples, columns}), weights, samples, step,
                 call.Output<float>(0, {samples, tables.layout().width}), route);
-    if (Attribute<bool>("wait")) tables.CheckIds(device);
+    if (!step) tables.CheckIds(device);
   }
 };
 RECSYS_DEVICE_KERNEL("RecsysDeviceLookup", DeviceLookup, .HostMemory("tables"));
@@ -199,9 +160,7 @@ class DeviceUpdate : public DeviceTablesOp {
   using DeviceTablesOp::DeviceTablesOp;
 
   void Run(const Call& call, const Device& device, device::Tables& tables) override {
-    const device::StepInputs step{Data<int64_t>(call, 1, "step", {}), Data<float>(call, 2, "rate", {}),
-                                  Data<float>(call, 3, "scale", {})};
-    tables.Update(device, GradientsFrom(call, 4, tables), step);
+    tables.Update(device, GradientsFrom(call, 4, tables), StepFrom(call, 1));
   }
 };
 RECSYS_DEVICE_KERNEL("RecsysDeviceUpdate", DeviceUpdate, .HostMemory("tables"));
@@ -246,38 +205,66 @@ class DeviceWriteRows : public DeviceTablesOp {
 };
 RECSYS_DEVICE_KERNEL("RecsysDeviceWriteRows", DeviceWriteRows, .HostMemory("tables").HostMemory("table"));
 
-REGISTER_OP("RecsysDeviceDot")
-    .Input("first: float")
-    .Input("rest: float")
-    .Output("result: float")
-    .SetShapeFn(UnknownShape);
+// Rows of (key, sightings, last step), for up to `count` of a hash table's rows from `first` on, or with `waiting` of
+// its places for waiting keys. The key is -1 where there is none.
+REGISTER_OP("RecsysDeviceReadHistory").RECSYS_READ_HISTORY_SIGNATURE;
 
-class DeviceDot : public Op {
+class DeviceReadHistory : public DeviceTablesOp {
  public:
-  using Op::Op;
+  using DeviceTablesOp::DeviceTablesOp;
 
-  void Run(const Call& call) override {
-    const DotInteraction dot = DotInputs(call);
-    device::Interact(*DeviceOf(call), dot.whole, call.Output<float>(0, {dot.whole.samples, dot.result_width()}));
+  void Run(const Call& call, const Device& device, device::Tables& tables) override {
+    const int64_t table = call.Scalar<int64_t>(1, "table"), first = call.Scalar<int64_t>(2, "first");
+    const bool waiting = Attribute<bool>("waiting");
+    const int64_t left = tables.EntryCount(table, waiting) - first;
+    const int64_t count = std::max<int64_t>(0, std::min(left, call.Scalar<int64_t>(3, "count")));
+    int64_t* history = call.Output<int64_t>(0, {count, 3});
+    if (count) tables.ReadHistory(device, table, waiting, first, count, history);
   }
 };
-RECSYS_DEVICE_KERNEL("RecsysDeviceDot", DeviceDot);
+RECSYS_DEVICE_KERNEL("RecsysDeviceReadHistory", DeviceReadHistory,
+                     .HostMemory("tables").HostMemory("table").HostMemory("first").HostMemory("count"));
 
-REGISTER_OP("RecsysDeviceDotGradient").RECSYS_DOT_GRADIENT_SIGNATURE;
+REGISTER_OP("RecsysDeviceWriteHistory").RECSYS_WRITE_HISTORY_SIGNATURE;
 
-class DeviceDotGradient : public Op {
+class DeviceWriteHistory : public DeviceTablesOp {
  public:
-  using Op::Op;
+  using DeviceTablesOp::DeviceTablesOp;
 
-  void Run(const Call& call) override {
-    const DotInteraction dot = DotInputs(call);
-    const int64_t samples = dot.whole.samples, width = dot.whole.width;
-    const float* upstream = Data<float>(call, 2, "upstream", {samples, dot.result_width()});
-    device::InteractBackward(*DeviceOf(call), dot.whole, upstream, call.Output<float>(0, {samples, width}),
-                             call.Output<float>(1, {samples, (dot.whole.count - 1) * width}));
+  void Run(const Call& call, const Device& device, device::Tables& tables) override {
+    const tf::Tensor& history = call.Input(2, "history", {Call::kAny, 3});
+    tables.Restore(device, call.Scalar<int64_t>(1, "table"), history.flat<int64_t>().data(), history.dim_size(0));
   }
 };
-RECSYS_DEVICE_KERNEL("RecsysDeviceDotGradient", DeviceDotGradient);
+RECSYS_DEVICE_KERNEL("RecsysDeviceWriteHistory", DeviceWriteHistory, .HostMemory("tables").HostMemory("table"));
+
+REGISTER_OP("RecsysDeviceClearTable").RECSYS_ONE_TABLE_INPUTS.SetShapeFn(tf::shape_inference::NoOutputs);
+
+class DeviceClearTable : public DeviceTablesOp {
+ public:
+  using DeviceTablesOp::DeviceTablesOp;
+
+  void Run(const Call& call, const Device& device, device::Tables& tables) override {
+    tables.Clear(device, call.Scalar<int64_t>(1, "table"));
+  }
+};
+RECSYS_DEVICE_KERNEL("RecsysDeviceClearTable", DeviceClearTable, .HostMemory("tables").HostMemory("table"));
+
+// Size, admissions and evictions.
+REGISTER_OP("RecsysDeviceTableCounts").RECSYS_ONE_TABLE_INPUTS.Output("counts: int64").SetShapeFn(UnknownShape);
+
+class DeviceTableCounts : public DeviceTablesOp {
+ public:
+  using DeviceTablesOp::DeviceTablesOp;
+
+  void Run(const Call& call, const Device& device, device::Tables& tables) override {
+    const auto counts = tables.Counts(device, call.Scalar<int64_t>(1, "table"));
+    int64_t* out = call.Output<int64_t>(0, {3});
+    out[0] = counts.size, out[1] = counts.admissions, out[2] = counts.evictions;
+  }
+};
+RECSYS_DEVICE_KERNEL("RecsysDeviceTableCounts", DeviceTableCounts,
+                     .HostMemory("tables").HostMemory("table").HostMemory("counts"));
 
 }  // namespace
 }  // namespace recsys
