@@ -2,6 +2,10 @@
 
 #include <dlfcn.h>
 
+#include <condition_variable>
+#include <map>
+#include <mutex>
+
 #include "checks.h"
 
 namespace recsys::device {
@@ -31,6 +35,39 @@ struct Nccl::Library {
   void* const handle;
 };
 
+// The ranks of one communicator that are threads of this process.
+class Nccl::Threads {
+ public:
+  static std::shared_ptr<Threads> Join(const Id& id) {
+    static std::mutex mutex;
+    static std::map<Id, std::shared_ptr<Threads>> all;
+    const std::lock_guard lock(mutex);
+    const auto threads = all.try_emplace(id, std::make_shared<Threads>()).first->second;
+    return ++threads->count_, threads;
+  }
+
+  void Meet() {
+    std::unique_lock lock(mutex_);
+    const int64_t full = (arrivals_++ / count_ + 1) * count_;
+    arrived_.notify_all();
+    arrived_.wait(lock, [&] { return arrivals_ >= full; });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  int64_t count_ = 0, arrivals_ = 0;
+};
+
+// An allocation may hold the process's driver until a GPU is idle, and a GPU in a collective is not until the other
+// threads have launched theirs. So no thread goes on to other work while one has launched and another has not.
+template <class Body>
+void Nccl::Together(Body body) {
+  threads_->Meet();
+  body();
+  threads_->Meet();
+}
+
 Nccl::Id Nccl::NewId(const std::string& library) {
   Id id;
   (Library(library))("ncclGetUniqueId", &id);
@@ -39,6 +76,7 @@ Nccl::Id Nccl::NewId(const std::string& library) {
 
 Nccl::Nccl(const Device& device, const std::string& library, const Id& id, int rank, int size)
     : library_(std::make_unique<Library>(library)),
+      threads_(Threads::Join(id)),
       size_(size),
       beside_(device.NewStream()),
       started_(device.NewEvent()),
@@ -50,7 +88,9 @@ Nccl::Nccl(const Device& device, const std::string& library, const Id& id, int r
 Nccl::~Nccl() = default;
 
 void Nccl::AllReduce(const Device& device, const void* in, void* out, size_t count, Number type) {
-  (*library_)("ncclAllReduce", in, out, count, static_cast<int>(type), Library::kSum, communicator_, device.stream());
+  Together([&] {
+    (*library_)("ncclAllReduce", in, out, count, static_cast<int>(type), Library::kSum, communicator_, device.stream());
+  });
 }
 
 void Nccl::StartAllReduce(const Device& device, const void* in, void* out, size_t count, Number type) {
@@ -61,7 +101,7 @@ void Nccl::StartAllReduce(const Device& device, const void* in, void* out, size_
 }
 
 void Nccl::AllGather(const Device& device, const void* in, void* out, size_t bytes) {
-  (*library_)("ncclAllGather", in, out, bytes, Library::kBytes, communicator_, device.stream());
+  Together([&] { (*library_)("ncclAllGather", in, out, bytes, Library::kBytes, communicator_, device.stream()); });
 }
 
 void Nccl::AllToAll(const Device& device, const void* in, void* out, size_t bytes) {
@@ -72,7 +112,7 @@ void Nccl::AllToAll(const Device& device, const void* in, void* out, size_t byte
     call("ncclSend", static_cast<const char*>(in) + at, bytes, Library::kBytes, peer, communicator_, device.stream());
     call("ncclRecv", static_cast<char*>(out) + at, bytes, Library::kBytes, peer, communicator_, device.stream());
   }
-  call("ncclGroupEnd");
+  Together([&] { call("ncclGroupEnd"); });
 }
 
 }  // namespace recsys::device

@@ -34,8 +34,13 @@ class Nccl {
 
  private:
   struct Library;
+  class Threads;
+
+  template <class Body>
+  void Together(Body body);
 
   std::unique_ptr<const Library> library_;
+  std::shared_ptr<Threads> threads_;
   void* communicator_ = nullptr;
   int size_;
   std::unique_ptr<Device> beside_;

@@ -6,6 +6,7 @@ from recsys.distribute import nccl
 from recsys.distribute.communicator import Communicator
 from recsys.errors import RecsysError
 from recsys.runtime import kernels
+from recsys.runtime.compiled import plain_errors
 from recsys.runtime.placement import Placement
 
 _NO_NCCL = 'there is no NCCL; `pip install ".[cuda]"` brings it'
@@ -36,8 +37,14 @@ def connect_gpus(place: Placement, peers: Communicator, engine: str, direct_nccl
     if peers.size == 1:
         return
     if library and direct_nccl and not lack:
-        with peers.waiting():
-            peers.nccl = nccl.Nccl(library, peers.rank, peers.size, peers.share)
+        try:
+            with peers.waiting(), plain_errors():
+                peers.nccl = nccl.Nccl(library, peers.rank, peers.size, peers.share)
+        except RecsysError as error:
+            raise RecsysError(
+                f"the GPUs cannot connect through {library}: {error}. {nccl.LIBRARY_VARIABLE} names another NCCL, and "
+                "strategy.direct_nccl=false leaves the transport to the strategy"
+            ) from error
         peers.gpu_transport = "NCCL, on the GPUs' streams"
     elif engine == "horovod":
         from recsys.distribute.horovod import has_nccl

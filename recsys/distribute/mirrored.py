@@ -6,6 +6,7 @@ import numpy as np
 
 from recsys.distribute.collectives import CollectiveCommunicator
 from recsys.distribute.communicator import Communicator
+from recsys.distribute.nccl import find_library
 from recsys.runtime.compiled import Compiled
 from recsys.runtime.placement import Placement
 
@@ -19,5 +20,6 @@ def connect(rank: int, places: list[Placement]) -> tuple[Communicator, Placement
         return peers, place
     with place.entered():
         peers.join()
+        peers.use_engines_nccl = find_library() is not None
         order = Compiled(peers.all_gather)(np.array([rank])).numpy()
     return peers, dataclasses.replace(places[order[rank]], host=place.host)

@@ -101,8 +101,8 @@ def _require_memory(needed: int, available: int, where: str = "") -> None:
     if needed > available:
         raise RecsysError(
             f"the tables and their optimizer state need {needed / 2**30:,.1f} GiB{where}, but {available / 2**30:,.1f} "
-            "GiB are free; use more hosts, fewer or narrower rows, embedding.dtype=bfloat16, "
-            "embedding_optimizer=rowwise_adagrad or embedding.hash_tables=true"
+            "GiB are free; use more hosts with strategy.sharding=row_wise, fewer or narrower rows, "
+            "embedding.dtype=bfloat16, embedding_optimizer=rowwise_adagrad or embedding.hash_tables=true"
         )
 
 

@@ -55,6 +55,6 @@ class Feed:
         length, starts, stops = self._model.schema.bag_lengths[feature.name], spans[:, :1], spans[:, 1:]
         places = (stops - length if feature.history else starts) + tf.range(length, dtype=spans.dtype)
         held = (places >= starts) & (places < stops)
-        return tf.gather(
-            tf.pad(batch.bag_values, [[1, 0]], constant_values=-1), (places + 1) * tf.cast(held, spans.dtype)
-        )
+        # Not `tf.pad`, which on a GPU reads its filler back to the host in every step.
+        values = tf.concat([tf.constant([-1], batch.bag_values.dtype), batch.bag_values], axis=0)
+        return tf.gather(values, (places + 1) * tf.cast(held, spans.dtype))

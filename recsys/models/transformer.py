@@ -73,7 +73,7 @@ class SequenceTransformer(Block):
 
     def call(self, history: tf.Tensor, mask: tf.Tensor, query: tf.Tensor, *, context: Context) -> tf.Tensor:
         x = tf.concat([history, query[:, None]], axis=1) + self.places
-        mask = tf.pad(mask, [[0, 0], [0, 1]], constant_values=1)
+        mask = tf.concat([mask, tf.ones_like(mask[:, :1])], axis=1)
         for layer in self.layers:
             x = layer(x, mask, context=context)
         return tf.reshape(x * mask[:, :, None], [-1, x.shape[1] * x.shape[2]])

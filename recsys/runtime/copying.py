@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from recsys.runtime import kernels
@@ -60,7 +59,8 @@ def unflatten(flat: tf.Tensor, shapes: Sequence[tf.TensorShape], fused: bool) ->
     """Undoes `flatten`."""
     starts = _starts(shapes)
     if not (copy := fused and kernels.gpu_op("copy")):
-        return [tf.reshape(part, shape) for part, shape in zip(tf.split(flat, np.diff(starts)), shapes, strict=True)]
+        parts = tf.split(flat, [math.prod(shape) for shape in shapes])
+        return [tf.reshape(part, shape) for part, shape in zip(parts, shapes, strict=True)]
     patches = [(0, at, 0, i, 0, 0, 1, end - at, 1) for i, (at, end) in enumerate(itertools.pairwise(starts))]
     return list(copy([flat], Tout=[flat.dtype] * len(shapes), shapes=shapes, patches=[*itertools.chain(*patches)]))
 

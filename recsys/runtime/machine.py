@@ -39,6 +39,8 @@ def start_tensorflow(threads: int | None = None, gpus: Sequence[int] = ()) -> bo
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # In float32 our kernels are faster (docs/performance.md), and oneDNN prints a notice that nothing silences.
     os.environ.setdefault(_ONEDNN_VARIABLE, "0")
+    if gpus:  # `set_memory_growth` is forgotten once there are several logical CPUs, as under `mirrored`
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     keep_freed_memory()
     import_without_keras()
     import tensorflow as tf
@@ -47,8 +49,6 @@ def start_tensorflow(threads: int | None = None, gpus: Sequence[int] = ()) -> bo
     visible = [present[number] for number in gpus] if max(gpus, default=0) < len(present) else []
     try:
         tf.config.set_visible_devices(visible, "GPU")
-        for gpu in visible:
-            tf.config.experimental.set_memory_growth(gpu, True)
     except RuntimeError:
         raise RecsysError("TensorFlow already runs on other devices in this process; start a new one") from None
     if visible:  # until a run asks for it, since float32 products would then keep 10 bits of each factor

@@ -78,6 +78,8 @@ def print_ranks(
         )
         terminal.say("The times are bytes over bandwidth: a floor, without the links' latency.")
         terminal.say(f"The fullest rank holds {max(held) / (statistics.mean(held) or 1):.3f} times the mean.")
+    if gpu_bytes is None and settings.strategy.device == "auto":
+        terminal.say("This machine has no GPU, so the plan is for CPUs. strategy.device=gpu plans for GPUs.")
     policies = [policy for name in plan.row_wise if (policy := plan.layout.tables[name].hash)]
     if uneven := [policy.partitions for policy in policies if policy.partitions % ranks]:
         terminal.say(f"{uneven[0]} hash partitions do not divide by {ranks} ranks; see embedding.hash.partitions.")

@@ -14,7 +14,7 @@ from recsys.runtime import kernels
 from recsys.runtime.compiled import Compiled
 from recsys.runtime.gpu_coverage import ops_without_gpu_kernel
 from recsys.runtime.tf_internals import registered_kernels
-from recsys.tasks import BINARY
+from recsys.tasks import task_of
 from recsys.training.minibatch import MinibatchStepper
 from recsys.training.stepper import StepInputs
 from tests.toys import TOY, TOY_DATA, load
@@ -33,6 +33,9 @@ STEPS = [
     "model=fm optimizer=adadelta",
     "model=dense_demo optimizer=sgd",
     "trainer.precision=mixed_bfloat16 model.batch_norm=true model.dropout=0.1",
+    "model=din data.history_length=5 strategy=multiworker strategy.workers=2",
+    "model=bst data.history_length=5 model.dropout=0.1",
+    "model=ple +tasks.a.label=label0 +tasks.b.label=label1",
 ]
 
 
@@ -56,7 +59,7 @@ def graphs(overrides, monkeypatch):
     base = [*TOY_DATA, "model.embedding_dim=4"] if overrides.startswith("model=") else TOY
     settings, data = compose([*base, *overrides.split()]), load(*base, *overrides.split())[0]
     peers = Traced(settings.strategy.workers)
-    step, found = MinibatchStepper(settings, data.schema, BINARY, peers), []
+    step, found = MinibatchStepper(settings, data.schema, task_of(settings.tasks), peers), []
     batch = Batches(data.datasets["train"], 16, seed=0)[0]
 
     def record(self, *arrays, **named):
@@ -87,8 +90,16 @@ def ancestors(op):
 
 
 def waits(graph):
-    """Inputs that an op needs in the host's memory, although the GPU computes them from the batch or the weights."""
+    """Inputs that an op needs in the host's memory, although they lie on the GPU.
+
+    They do if the GPU computes them from the batch or the weights, and if they are not int32, even as constants.
+    """
     computed, found = set(), []
+
+    def is_on_gpu(tensor):
+        given = "CPU" in tensor.op.device or tensor.op.type == "Placeholder"
+        return tensor.op in computed or not (given or tensor.dtype in (tf.int32, tf.resource))
+
     for op in graph.get_operations():
         registered = registered_kernels(op.type)
         fitting = [
@@ -103,7 +114,7 @@ def waits(graph):
             count = op.get_attr(argument.number_attr) if argument.number_attr else 1
             count = len(op.get_attr(argument.type_list_attr)) if argument.type_list_attr else count
             tensors = [next(inputs) for _ in range(count)]
-            if "CPU" not in op.device and argument.name in on_host and any(tensor.op in computed for tensor in tensors):
+            if "CPU" not in op.device and argument.name in on_host and any(map(is_on_gpu, tensors)):
                 found.append(f"{op.name}.{argument.name}")
         if op.type in ("Unique", "UniqueV2", "Where", "DynamicPartition", "SegmentSum", "If", "StatelessIf"):
             found.append(op.name)  # these read a size or a predicate back by themselves
@@ -176,3 +187,5 @@ def test_an_op_without_a_gpu_kernel_is_named_also_inside_a_branch(gpu, capsys):
 def test_the_search_for_waits_finds_one():
     function = tf.function(lambda x: tf.zeros([tf.cast(x, tf.int32) + 1]), autograph=False)
     assert waits(function.get_concrete_function(tf.TensorSpec([])).graph)
+    function = tf.function(lambda x: tf.pad(x, [[1, 0]], constant_values=1), autograph=False)
+    assert waits(function.get_concrete_function(tf.TensorSpec([2])).graph)

@@ -89,6 +89,15 @@ def test_the_command_on_two_gpus_computes_what_the_cpu_does(recsys, tmp_path, st
     done = recsys(*settings, *parallel, "run_dir=gpu", **mock.environment(tmp_path, 2))
     assert (done.returncode, done.stderr) == (0, "")
     assert "1 row-wise, 1 table-wise, 2 replicated" in done.stdout
+    assert all(mock.Step(calls).bytes("allocate") < 1024 * MIB for calls in mock.read_calls(tmp_path))
     for name, expected in saved_weights("cpu").items():
         np.testing.assert_allclose(saved_weights("gpu")[name], expected, atol=1e-5, err_msg=name)
     assert result_of("gpu")["test"]["logloss"] == pytest.approx(result_of("cpu")["test"]["logloss"], abs=1e-5)
+
+
+def test_a_library_that_is_no_nccl_is_named_with_the_remedies(recsys):
+    done = recsys(*SMALL, "strategy=multiworker", RECSYS_EMULATE_GPUS="2", RECSYS_NCCL="libm.so.6")
+    assert done.returncode == 1
+    assert "cannot connect through libm.so.6: this NCCL lacks ncclGetUniqueId" in done.stderr
+    assert "strategy.direct_nccl=false" in done.stderr
+    assert "Traceback" not in done.stderr

@@ -82,12 +82,17 @@ class Step(NamedTuple):
         return found
 
 
+def read_calls(folder):
+    """Yields the calls of each process."""
+    for log in sorted(Path(folder).glob("*.log")):
+        lines = (line.split("\t") for line in log.read_text().splitlines())
+        yield [Call(what, int(stream), int(number), detail) for what, stream, number, detail in lines]
+
+
 def read_steps(folder):
     """Returns for each process that trained its steps, by number."""
     processes = []
-    for log in sorted(Path(folder).glob("*.log")):
-        lines = (line.split("\t") for line in log.read_text().splitlines())
-        calls = [Call(what, int(stream), int(number), detail) for what, stream, number, detail in lines]
+    for calls in read_calls(folder):
         marks = [at for at, call in enumerate(calls) if call.what == "step"]
         if marks:
             processes.append({calls[at].number: Step(calls[at + 1 : end]) for at, end in itertools.pairwise(marks)})

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 
+from recsys import RecsysError
 from recsys.composition import compose
 from tests.gpu import mock
 
@@ -13,8 +14,14 @@ STEADY = 7
 
 
 def main(overrides):
+    try:
+        strategy = compose(overrides).strategy
+    except RecsysError as error:
+        return f"error: {error}"
+    if strategy.kind in ("mirrored", "pipeline"):
+        return f"error: the mock counts a process with one whole model, which strategy={strategy.kind} does not have"
     with tempfile.TemporaryDirectory() as folder:
-        machine = mock.environment(folder, compose(overrides).strategy.workers or 2)
+        machine = mock.environment(folder, strategy.workers or 2)
         done = subprocess.run([sys.executable, "-m", "tests.gpu.mock.worker", *overrides], env=os.environ | machine)
         steps = [own[STEADY] for own in mock.read_steps(folder) if STEADY in own]
     for step in steps:

@@ -28,6 +28,7 @@ std::atomic<size_t> taken[kMostGpus];
 bool Take(int device, size_t bytes) {
   if (taken[device] + bytes > CardBytes()) return false;
   taken[device] += bytes;
+  Note("allocate", nullptr, bytes);
   return true;
 }
 

@@ -65,6 +65,15 @@ int cublasSgemv_v2(Blas* blas, int turn, int m, int n, const float* alpha, const
   return Multiply(turn, false, turn ? n : m, 1, turn ? m : n, *alpha, a, lda, x, 0, *beta, y, 0);
 }
 
+// Products in 16 bits are only counted.
+int cublasGemmEx(Blas* blas) {
+  if (!Idle()) Fail("it multiplies only in float32");
+  return Note("launch", blas->stream, 0, "cuBLAS in 16 bits"), 0;
+}
+int cublasSgemmEx(Blas* blas) { return cublasGemmEx(blas); }
+int cublasGemmStridedBatchedEx(Blas* blas) { return cublasGemmEx(blas); }
+const char* cublasGetStatusString(int) { return "the mock lacks this"; }
+
 int cudnnCreate(void** handle) { return *handle = NewHandle(), 0; }
 int cudnnGetProperty(int part, int* value) { return *value = part == 0 ? 9 : 99, 0; }
 

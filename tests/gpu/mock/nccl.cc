@@ -32,7 +32,10 @@ struct ncclComm {
   ncclComm(const char* name, int rank, int size) : rank(rank), size(size), name_(name), sent_(size), taken_(size) {}
 
   void Send(const void* data, size_t bytes, int to) {
-    if (!Moves(data)) return;
+    if (Moves(data)) Put(data, bytes, to);
+  }
+
+  void Put(const void* data, size_t bytes, int to) {
     const std::string path = Path(rank, to, sent_[to]++);
     const Access access;
     std::ofstream(path + ".partial").write(static_cast<const char*>(data), bytes);
@@ -97,6 +100,7 @@ struct Group {
   ncclComm* peers = nullptr;
   void* stream = nullptr;
   size_t sent = 0;
+  bool open = false;
 };
 thread_local Group group;
 
@@ -113,7 +117,11 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t* peers, int size, ncclUniqueId id, int rank) {
-  return *peers = new ncclComm(id.internal, rank, size), kOk;
+  *peers = new ncclComm(id.internal, rank, size);
+  if (group.open) return kOk;  // one thread is making all the ranks
+  for (int to = 0; to < size; ++to) (*peers)->Put(nullptr, 0, to);
+  for (int from = 0; from < size; ++from) (*peers)->Take(0, from);
+  return kOk;
 }
 
 ncclResult_t ncclAllReduce(const void* in, void* out, size_t count, ncclDataType_t type, ncclRedOp_t op,
@@ -140,7 +148,7 @@ ncclResult_t ncclAllGather(const void* in, void* out, size_t count, ncclDataType
   return kOk;
 }
 
-ncclResult_t ncclGroupStart() { return group = {}, kOk; }
+ncclResult_t ncclGroupStart() { return group = {}, group.open = true, kOk; }
 
 ncclResult_t ncclSend(const void* data, size_t count, ncclDataType_t type, int to, ncclComm_t peers,
                       cudaStream_t stream) {
@@ -153,6 +161,7 @@ ncclResult_t ncclRecv(void* data, size_t count, ncclDataType_t type, int from, n
 }
 
 ncclResult_t ncclGroupEnd() {
+  group.open = false;
   if (group.peers) Note("collective", group.stream, group.sent, "all-to-all");
   for (const auto& [data, bytes, from] : group.receipts) group.peers->Receive(data, bytes, from);
   return kOk;
