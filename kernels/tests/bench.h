@@ -64,7 +64,7 @@ inline std::unique_ptr<Bench> EmulatedBench(bool backwards) {
   return std::make_unique<Bench>("the emulator on the host", allocate, Emulator(allocate, backwards));
 }
 
-// To `recycle` is to keep freed memory for the next request of its size, as TensorFlow would. Otherwise each buffer is
+// To `recycle` is to keep small freed buffers for the next request of their size, as TensorFlow would. Otherwise each is
 // fresh, which lets compute-sanitizer see reads of what was never written.
 inline std::unique_ptr<Bench> GpuBench([[maybe_unused]] bool recycle) {
 #ifdef RECSYS_HAS_CUDA
@@ -84,7 +84,7 @@ inline std::unique_ptr<Bench> GpuBench([[maybe_unused]] bool recycle) {
       check(cudaMalloc(&memory, bytes));
     }
     return std::shared_ptr<void>(memory, [=](void* freed) {
-      if (recycle) {
+      if (recycle && bytes < (100 << 20)) {
         spare->emplace(bytes, freed);
       } else {
         cudaStreamSynchronize(stream);

@@ -22,15 +22,17 @@ class MockDevice : public Device {
     const char* type = std::visit([](const auto& body) { return typeid(body).name(); }, kernel);
     const std::unique_ptr<char, decltype(&free)> name(abi::__cxa_demangle(type, nullptr, nullptr, nullptr), free);
     mock::Note("launch", stream_, 0, name.get());
+    if (mock::Idle()) return;
     const mock::Access access;
-    if (!mock::Idle()) emulator_->Launch(count, kernel);
+    emulator_->Launch(count, kernel);
   }
 
   // CUB counts the digits, sums the counts, and makes a pass for each byte. Each pass and the counts need a memset.
   void Sort(const SortTask& task) const override {
     for (int i = 0; i < 4 + 2 * ((task.bits + 7) / 8); ++i) mock::Note("launch", stream_, 0, "CUB's sort");
+    if (mock::Idle()) return;
     const mock::Access access;
-    if (!mock::Idle()) emulator_->Sort(task);
+    emulator_->Sort(task);
   }
 
   void Copy(void* to, const void* from, size_t bytes) const override { mock::Copy(to, from, bytes, stream_); }
