@@ -20,14 +20,17 @@ def compare(peers):
     from recsys.embedding.sharded import ShardedTables
     from tests.reference import KEYS, OPTIMIZERS, contents, random_layout
 
-    for seed in range(36):
+    for seed in range(42):
         random, optimizer = np.random.default_rng(seed), OPTIMIZERS[seed % len(OPTIMIZERS)]
         layout = random_layout(random)
         layout = layout.only([name for name in layout.tables if layout.lookups_of([name])])
         pick = choices.Random(seed).choice
         wishes = {name: pick(["row_wise", "table_wise", "replicated", "replicated", 2]) for name in layout.tables}
         rows = pick([1, 20])
-        plan = make_plan(layout, Rule.of(optimizer), Mirrored(table_sharding=wishes), peers.size, rows * peers.size)
+        strategy, sent = Mirrored(table_sharding=wishes), tf.float32
+        if seed >= 36:  # whole tables, whose vectors and gradients are each rounded once
+            strategy, sent = Mirrored(sharding="table_wise", compress_vectors=True), tf.bfloat16
+        plan = make_plan(layout, Rule.of(optimizer), strategy, peers.size, rows * peers.size)
         l2 = 0.3 * (optimizer.kind == "adam")
         create = functools.partial(create_backend, ["sok", "tf"][seed % 2], optimizer=optimizer, seed=seed, l2=l2)
         whole, sharded = create(layout), ShardedTables(plan, peers, create)
@@ -36,8 +39,9 @@ def compare(peers):
             ids = tf.constant(random.integers(-1, KEYS, (rows * peers.size, layout.columns)))
             gradients = tf.constant(random.normal(size=(len(ids), sum(layout.widths))), tf.float32)
             (expected, route), (found, routes) = whole.lookup(ids, step, True), sharded.lookup(ids[own], step, True)
+            expected, rounded = (tf.cast(tf.cast(exact, sent), tf.float32) for exact in (expected, gradients))
             np.testing.assert_allclose(found, expected[own], atol=1e-4, err_msg=f"seed {seed}")
-            reduced = whole.reduce(route, gradients), sharded.reduce(routes, gradients[own])
+            reduced = whole.reduce(route, rounded), sharded.reduce(routes, gradients[own])
             np.testing.assert_allclose(sharded.squared_norm(reduced[1]), whole.squared_norm(reduced[0]), rtol=1e-4)
             for tables, row_gradients in zip((whole, sharded), reduced, strict=True):
                 tables.apply(row_gradients, step, tf.constant(optimizer.lr), tf.constant(0.5))

@@ -49,9 +49,10 @@ CASES = {
     "out of time": ("trainer.max_seconds=1e-9", ""),
     "xla, profiled": ("trainer.xla=true model.batch_norm=false", f"{MIXED} tracking.profile_steps=[3,5]"),
     "compressed": ("trainer.max_steps=2", "strategy.compress_gradients=true"),
-    "16-bit vectors": ("trainer.max_steps=2", f"{MIXED} strategy.compress_vectors=true"),
+    # Batch norm would magnify the rounding. sharded_worker.py checks that it is nothing but that.
+    "16-bit vectors": ("trainer.max_steps=2 model.batch_norm=false", f"{MIXED} strategy.compress_vectors=true"),
 }
-ROUNDED = {"compressed": 1e-3, "16-bit vectors": 2**-8}  # and how far that may move a weight
+ROUNDED = ("compressed", "16-bit vectors")
 LAUNCHES = {
     ("multiworker", 3): list(CASES),
     ("multiworker", 2): ["bags", "sorted labels"],
@@ -117,7 +118,7 @@ def runs(tmp_path_factory):
 )
 def test_several_workers_give_the_result_of_one(runs, kind, workers, case):
     several, one = runs(kind, workers, case)
-    tolerance = ROUNDED.get(case, 1e-4)
+    tolerance = 1e-3 if case in ROUNDED else 1e-4
     found, expected = saved_weights(several), saved_weights(one)
     assert found.keys() == expected.keys()
     for name, values in found.items():
