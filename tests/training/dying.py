@@ -9,7 +9,7 @@ from recsys.runs.checkpoint import Manifest
 from recsys.training.gradient_stepper import GradientStepper
 
 _PLACES = {
-    "step": (GradientStepper, "step"),
+    "step": (GradientStepper, "_start"),
     "scoring": (GradientStepper, "score"),
     "piece": (saving, "_save_piece"),
     "manifest": (Manifest, "write"),
