@@ -29,14 +29,6 @@ def _words(size: int) -> int:
     return size // 8 + 1  # an empty tensor would crash TensorFlow's collectives
 
 
-def _compressed(flat: tf.Tensor) -> tf.Tensor:
-    return tf.cast(flat * _COMPRESSION_SCALE, tf.float16)
-
-
-def _decompressed(halves: tf.Tensor) -> tf.Tensor:
-    return tf.cast(halves, tf.float32) / _COMPRESSION_SCALE
-
-
 class Communicator(abc.ABC):
     """Every rank must make the same calls, in the same order and with the same static shapes.
 
@@ -77,17 +69,15 @@ class Communicator(abc.ABC):
     def _receive(self, shape: Sequence[int], source: int, dtype: tf.DType) -> tf.Tensor:
         raise NotImplementedError("this engine has no point-to-point transfers")
 
-    def all_reduce(self, tensors: Sequence[tf.Tensor], compressed: bool = False) -> list[tf.Tensor]:
+    def all_reduce(self, tensors: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """Returns each tensor summed over the ranks, in one collective. Gradients flow through it."""
         if self.size == 1 or not tensors:
             return list(tensors)
-
-        def total(flat: tf.Tensor) -> tf.Tensor:
-            return tf.cast(_decompressed(self._sum(_compressed(flat))), flat.dtype) if compressed else self._sum(flat)
-
         dtype = tf.float32 if all(tensor.dtype == tf.float32 for tensor in tensors) else tf.float64
         flat = flatten([tf.cast(tensor, dtype) for tensor in tensors], fused=False)
-        sums = tf.custom_gradient(lambda x: (total(x), lambda upstream: total(tf.convert_to_tensor(upstream))))(flat)
+        sums = tf.custom_gradient(lambda x: (self._sum(x), lambda of_sum: self._sum(tf.convert_to_tensor(of_sum))))(
+            flat
+        )
         parts = unflatten(sums, [tensor.shape for tensor in tensors], fused=False)
         return [tf.cast(part, like.dtype) for part, like in zip(parts, tensors, strict=True)]
 
@@ -99,13 +89,14 @@ class Communicator(abc.ABC):
             work()
             return list(tensors)
         flat = flatten(tensors, fused)
-        sent = _compressed(flat) if compressed else flat
+        sent = tf.cast(flat * _COMPRESSION_SCALE, tf.float16) if compressed else flat
         if nccl := self._direct():
             sums = nccl.all_reduce_during(work, sent)
         else:
             sums = self._sum(sent)
             work()
-        return unflatten(_decompressed(sums) if compressed else sums, [tensor.shape for tensor in tensors], fused)
+        sums = tf.cast(sums, tf.float32) / _COMPRESSION_SCALE if compressed else sums
+        return unflatten(sums, [tensor.shape for tensor in tensors], fused)
 
     def all_gather(self, tensor: tf.Tensor) -> tf.Tensor:
         """Returns the ranks' tensors joined along the first axis, in the order of the ranks."""

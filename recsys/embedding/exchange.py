@@ -12,7 +12,7 @@ from recsys.distribute.communicator import Communicator
 from recsys.embedding.group import CreateBackend, Pieces, TableGroup, id_pieces, split
 from recsys.embedding.plan import Plan
 from recsys.embedding.spec import Part
-from recsys.runtime.copying import Piece, assemble
+from recsys.runtime.copying import Rectangle, assemble
 
 
 class Exchange(TableGroup):
@@ -59,4 +59,4 @@ class Exchange(TableGroup):
         return self.backend.reduce(route, self._leading(received, self._widths[self._peers.rank], tf.float32))
 
     def _leading(self, matrix: tf.Tensor, columns: int, dtype: tf.DType, padded_to: int = 0) -> tf.Tensor:
-        return assemble([[Piece(matrix, 0, columns)]], matrix.shape[0], dtype, self._fused, padded_to)
+        return assemble([[Rectangle(matrix, 0, columns)]], matrix.shape[0], dtype, self._fused, padded_to)

@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from recsys.embedding.backend import Backend
 from recsys.embedding.spec import Layout
-from recsys.runtime.copying import Piece
+from recsys.runtime.copying import Rectangle
 
 # Where vectors or their gradients lie, for this rank's rows, by the number of their lookup in the whole model.
-Pieces = dict[int, Piece]
+Pieces = dict[int, Rectangle]
 CreateBackend = Callable[[Layout], Backend]
 
 
@@ -35,10 +35,10 @@ class TableGroup(abc.ABC):
 def split(matrix: tf.Tensor, layout: Layout, lookups: Sequence[int], first_row: int = 0) -> Pieces:
     """Returns the leading columns of `matrix` as these lookups' pieces."""
     starts = itertools.accumulate((layout.widths[number] for number in lookups), initial=0)
-    return {n: Piece(matrix, start, layout.widths[n], first_row) for n, start in zip(lookups, starts, strict=False)}
+    return {n: Rectangle(matrix, start, layout.widths[n], first_row) for n, start in zip(lookups, starts, strict=False)}
 
 
-def id_pieces(ids: tf.Tensor, layout: Layout, tables: Sequence[str]) -> list[Piece]:
+def id_pieces(ids: tf.Tensor, layout: Layout, tables: Sequence[str]) -> list[Rectangle]:
     """Returns the columns of the whole model's ids that `layout.only(tables)` takes."""
     features = dict.fromkeys(layout.lookups[number].feature for number in layout.lookups_of(tables))
-    return [Piece(ids, layout.first_columns[name], layout.bag_lengths[name]) for name in features]
+    return [Rectangle(ids, layout.first_columns[name], layout.bag_lengths[name]) for name in features]

@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass, replace
 
+from recsys.config.embedding import HashPolicy
 from recsys.config.features import MAX_BAG_LENGTH
 from recsys.embedding.rule import Rule
 from recsys.embedding.spec import Layout, Part, TableSpec
@@ -17,8 +18,11 @@ def gpu_hash_bytes(table: TableSpec, part: Part, rule: Rule) -> int:
     """Returns what a GPU allocates at the start for its part of a hash table, or 0 for any other table."""
     if table.hash is None:
         return 0
-    held = (table.hash.capacity or 0) * len(part.keys(table.hash.partitions)) // table.hash.partitions
-    return held * (rule.row_bytes(table) + _GPU_HASH_ROW_BYTES)
+    return _held_rows(table.hash.capacity or 0, table.hash, part) * (rule.row_bytes(table) + _GPU_HASH_ROW_BYTES)
+
+
+def _held_rows(rows: int, policy: HashPolicy, part: Part) -> int:
+    return rows * len(part.keys(policy.partitions)) // policy.partitions
 
 
 @dataclass(frozen=True)
@@ -99,8 +103,7 @@ class Plan:
             return len(part.keys(rows)) * self.rule.row_bytes(table)
         if self.on_gpus and table.hash.capacity:
             return gpu_hash_bytes(table, part, self.rule)
-        held = rows * len(part.keys(table.hash.partitions)) // table.hash.partitions
-        return held * (self.rule.row_bytes(table) + _HASH_ROW_BYTES)
+        return _held_rows(rows, table.hash, part) * (self.rule.row_bytes(table) + _HASH_ROW_BYTES)
 
     def rank_bytes(self, rank: int, static_only: bool = False) -> int:
         names = (name for name, table in self.layout.tables.items() if not (static_only and table.hash))

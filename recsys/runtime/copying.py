@@ -10,7 +10,7 @@ import tensorflow as tf
 from recsys.runtime import kernels
 
 
-class Piece(NamedTuple):
+class Rectangle(NamedTuple):
     """Some columns of a matrix, from `first_row` on. With `terms` it is the sum of so many, one below the other."""
 
     matrix: tf.Tensor
@@ -20,7 +20,9 @@ class Piece(NamedTuple):
     terms: int = 1
 
 
-def assemble(bands: Sequence[Sequence[Piece]], rows: int, dtype: tf.DType, fused: bool, width: int = 0) -> tf.Tensor:
+def assemble(
+    bands: Sequence[Sequence[Rectangle]], rows: int, dtype: tf.DType, fused: bool, width: int = 0
+) -> tf.Tensor:
     """Returns [bands × rows, width]: each band's pieces side by side, padded to the widest band or to `width`."""
     bands = [_merged(band) for band in bands]
     width = max(width, *(sum(piece.width for piece in band) for band in bands))
@@ -57,10 +59,10 @@ def flatten(tensors: Sequence[tf.Tensor], fused: bool) -> tf.Tensor:
 
 def unflatten(flat: tf.Tensor, shapes: Sequence[tf.TensorShape], fused: bool) -> list[tf.Tensor]:
     """Undoes `flatten`."""
-    starts = _starts(shapes)
     if not (copy := fused and kernels.gpu_op("copy")):
         parts = tf.split(flat, [math.prod(shape) for shape in shapes])
         return [tf.reshape(part, shape) for part, shape in zip(parts, shapes, strict=True)]
+    starts = _starts(shapes)
     patches = [(0, at, 0, i, 0, 0, 1, end - at, 1) for i, (at, end) in enumerate(itertools.pairwise(starts))]
     return list(copy([flat], Tout=[flat.dtype] * len(shapes), shapes=shapes, patches=[*itertools.chain(*patches)]))
 
@@ -69,8 +71,8 @@ def _starts(shapes: Sequence[tf.TensorShape]) -> list[int]:
     return list(itertools.accumulate(map(math.prod, shapes), initial=0))
 
 
-def _merged(band: Sequence[Piece]) -> list[Piece]:
-    merged: list[Piece] = []
+def _merged(band: Sequence[Rectangle]) -> list[Rectangle]:
+    merged: list[Rectangle] = []
     for piece in band:
         last = merged[-1] if merged else None
         if last and last.matrix is piece.matrix and last[3:] == piece[3:] and last.start + last.width == piece.start:
@@ -80,15 +82,15 @@ def _merged(band: Sequence[Piece]) -> list[Piece]:
     return merged
 
 
-def _gathered(matrix: tf.Tensor, bands: Sequence[Sequence[Piece]], width: int) -> tf.Tensor:
+def _gathered(matrix: tf.Tensor, bands: Sequence[Sequence[Rectangle]], width: int) -> tf.Tensor:
     """Ids come in many narrow pieces, for which one gather is faster than slices."""
     columns = [[piece.start + i for piece in band for i in range(piece.width)] for band in bands]
     chosen = tf.gather(matrix, [own + [0] * (width - len(own)) for own in columns], axis=1)
     return tf.reshape(tf.transpose(chosen, [1, 0, 2]), [-1, width])
 
 
-def _joined(band: Sequence[Piece], rows: int, width: int, dtype: tf.DType) -> tf.Tensor:
-    def value(piece: Piece) -> tf.Tensor:
+def _joined(band: Sequence[Rectangle], rows: int, width: int, dtype: tf.DType) -> tf.Tensor:
+    def value(piece: Rectangle) -> tf.Tensor:
         firsts = (piece.first_row + term * rows for term in range(piece.terms))
         terms = [tf.slice(piece.matrix, [first, piece.start], [rows, piece.width]) for first in firsts]
         return tf.add_n([tf.cast(term, dtype) for term in terms])

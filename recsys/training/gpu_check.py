@@ -15,7 +15,7 @@ from recsys.embedding.stock import StockBackend
 from recsys.errors import RecsysError
 from recsys.models.dot import stock_dot
 from recsys.runtime import kernels, placement
-from recsys.runtime.copying import Piece, assemble
+from recsys.runtime.copying import Rectangle, assemble
 from recsys.runtime.gpus import Gpu
 from recsys.training.dense_optimizer import DenseOptimizer
 
@@ -139,7 +139,7 @@ def _check_layer(width: int, random: np.random.Generator) -> None:
     x, bias = (random.uniform(-1, 1, shape).astype(np.float32) for shape in ((300, width), width))
     labels, weights = random.integers(0, 2, (2, x.size)).astype(np.float32)
     ops, matrix, variable = kernels.ops(), tf.constant(x), tf.Variable(bias)
-    turned = assemble([[Piece(matrix, 1, width - 1), Piece(matrix, 0, 1)]], len(x), tf.float32, fused=True)
+    turned = assemble([[Rectangle(matrix, 1, width - 1), Rectangle(matrix, 0, 1)]], len(x), tf.float32, fused=True)
     result = ops.recsys_device_bias(turned, bias, relu=True)
     loss, of_logits = ops.recsys_device_log_loss(tf.reshape(result, [-1]), labels, weights, 100.0)
     gradient = ops.recsys_device_bias_gradient(tf.reshape(of_logits, x.shape), [result]).of_bias

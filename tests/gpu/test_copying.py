@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from recsys.runtime import kernels
-from recsys.runtime.copying import Piece, assemble, flatten, unflatten
+from recsys.runtime.copying import Rectangle, assemble, flatten, unflatten
 
 
 @pytest.mark.parametrize("fused", [False, True])
@@ -23,7 +23,7 @@ def test_pieces_are_assembled_as_numpy_would(gpu, seed, fused):
         for _ in range(random.integers(1, 40)):
             which, start, width = random.integers(len(arrays)), *map(int, random.integers([0, 1], [3, 3]) * 4 // 2)
             first, count = (0, terms) if random.integers(2) else (int(random.integers(terms)), 1)
-            bands[-1].append(Piece(matrices[which], start, width, first * rows, count))
+            bands[-1].append(Rectangle(matrices[which], start, width, first * rows, count))
             expected[-1].append(
                 arrays[which].reshape(terms, rows, 12)[first : first + count, :, start : start + width].sum(0)
             )
