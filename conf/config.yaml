@@ -18,6 +18,7 @@ defaults:
 seed: 0
 run_dir: null
 init_from: null
+continue_from: null
 rehearsal: auto
 name: null
 published: {source: null, auc: null, logloss: null}

@@ -19,19 +19,22 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
 from recsys.config.commands import COMMAND_KEYS
+from recsys.config.model import option_of
 from recsys.config.options import OPTIONS, defaults, unknown_key
 from recsys.config.parse import parse_section, parse_settings
 from recsys.config.run import Settings
 from recsys.config.section import CONF, Section
 from recsys.errors import RecsysError, did_you_mean
-from recsys.overrides import for_hydra, undisguised, with_true_names, working_form
+from recsys.overrides import for_hydra, on_stored, undisguised, with_true_names, working_form
+
+_STORED = "_stored"  # the option of each group, and the group of the other keys, that `continue_from` registers
 
 
 def compose(overrides: Sequence[str] = ()) -> Settings:
     """Returns the settings that these overrides give on the command line."""
     _register_defaults()
     with one_line_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        config = hydra.compose("config", list(map(for_hydra, overrides)), return_hydra_config=True)
+        config = hydra.compose("config", _continuing([*map(for_hydra, overrides)]), return_hydra_config=True)
         return parse_settings(values_of(config, config.hydra))
 
 
@@ -55,11 +58,46 @@ def for_each_job(command: str, arguments: Sequence[str], job: Callable[[Any], No
     with one_line_errors():
         sweeping = {"-m", "--multirun"} & set(arguments)
         arguments = _overrides_first([*map(for_hydra, arguments)])
+        arguments = arguments if section else _continuing(arguments)
         sys.argv = ["recsys", *(map(_for_any_option, arguments) if sweeping else arguments)]
         try:
             hydra.main(str(CONF), command if section else "config", version_base="1.3")(run)()
         except _PastHydra as carrier:
             raise carrier.args[0] from carrier.args[0].__cause__
+
+
+def _continuing(arguments: list[str]) -> list[str]:
+    """With `continue_from`, makes that run's settings the options that the other arguments start from."""
+    given: dict[str, Any] = {}
+    for argument in (one for one in arguments if re.match(r"\+*(continue_from|run_dir)=", one)):
+        (override,) = OverridesParser.create().parse_overrides([argument])
+        given[override.key_or_group] = override.value()
+    if (source := given.get("continue_from")) is None:
+        return arguments
+    if not isinstance(source := getattr(source, "text", source), str):
+        raise RecsysError("continue_from takes one folder; write a name that is a number as ./NAME")
+    from recsys.runs.continuing.parent import Parent  # slow to import
+
+    folder = getattr(given.get("run_dir"), "text", given.get("run_dir"))
+    values, store = _escaped(Parent.find(source, str(folder) if folder else None).values), ConfigStore.instance()
+    if "kind" in values["embedding_optimizer"] and values["embedding_optimizer"]["lr"] is None:
+        values["embedding_optimizer"]["lr"] = "${optimizer.lr}"
+    groups = {group: values.pop(group) for group in list(values) if (CONF / group).is_dir()}
+    for group, node in groups.items():
+        store.store(_STORED, node, group)
+    chosen = [{f"override /{group}": _STORED} for group in groups]
+    store.store("run", {"defaults": [*chosen, "_self_"], **values}, _STORED, "_global_")
+    options = {group: own.get("kind") for group, own in groups.items() if not group.endswith("schedule")}
+    return [f"+{_STORED}=run", *on_stored(arguments, options | {"model": option_of(groups["model"]["_target_"])})]
+
+
+def _escaped(value: Any) -> Any:
+    """Stored text is no interpolation."""
+    if isinstance(value, dict):
+        return {key: _escaped(own) for key, own in value.items()}
+    if isinstance(value, list):
+        return [*map(_escaped, value)]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def _overrides_first(arguments: Sequence[str]) -> list[str]:
@@ -115,6 +153,8 @@ def values_of(config: DictConfig, hydras: Any) -> dict[str, Any]:
     values = cast(dict[str, Any], OmegaConf.to_container(own, resolve=True, throw_on_missing=True))
     if isinstance(data := values.get("data"), dict) and isinstance(data.get("features"), dict):
         data["features"] = with_true_names(data["features"])
+    if values.get("continue_from") and _STORED not in hydras.runtime.choices:
+        raise RecsysError("continue_from decides what the other keys start from, so give it on the command line")
     if "name" in values and values["name"] is None:
         values["name"] = hydras.runtime.choices.get("experiment")
     return values
@@ -138,7 +178,7 @@ def _describe(error: Exception) -> str:
         group, _, name = error.missing_cfg_file.rpartition("/")
         if (CONF / f"embedding_{group}" / f"{name}.yaml").exists():
             return f"{name} is for tables only; write embedding_{group}={name}"
-        hint = did_you_mean(name, error.options)
+        hint = did_you_mean(name, set(error.options) - {_STORED})
         return f"there is no {group} named {name}{hint}" + ". --config-dir DIR adds your own" * ("?" not in hint)
     if re.match(r".*Could not override '\w+@experiment\.", str(error)):
         return "the first line of an experiment's file must be `# @package _global_`"

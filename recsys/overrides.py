@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from recsys.config.features import FeatureSettings
@@ -9,8 +10,11 @@ from recsys.config.features import FeatureSettings
 _KEYS = "|".join(FeatureSettings.model_fields)
 _FEATURE = re.compile(rf"(\+*|~)data\.features\.(.+?)(?:\.({_KEYS})(=.*)?|(=\{{.*))", re.DOTALL)
 _PARTITION = re.compile(
-    r"(\+*(?:input|events|check_input|data\.[\w.]*path))=(\[[^]['\"$]*=[^]['\"$]*\]|[^]['\"$,]*=[^]['\"$,]*)"
+    r"(\+*(?:input|events|check_input|run_dir|continue_from|data\.[\w.]*path))=(\[[^]['\"$]*=[^]['\"$]*\]|[^]['\"$,]*=[^]['\"$,]*)"
 )
+_OF_SPLITS = {
+    f"data.{key}" for key in ("valid_path", "valid_from", "test_from", "train_range", "valid_range", "test_range")
+}
 _DISGUISED = re.compile(r"_named_([0-9a-f]+)")
 
 
@@ -26,6 +30,22 @@ def for_hydra(argument: str) -> str:
     sign, name, key, value, entry = found.groups("")
     disguise = "_named_" + name.encode(errors="surrogateescape").hex()
     return f"++data.features.{disguise}{entry or f'.{key}' + ('=null' if sign == '~' else value)}"
+
+
+def on_stored(arguments: Sequence[str], options: Mapping[str, str | None]) -> Iterator[str]:
+    """Yields the arguments as they act on a run's stored settings, whose groups have these `options`.
+
+    Naming an option again, or another backend, keeps the group's keys. An entry may be added although it is there.
+    """
+    keys = {argument.lstrip("+").partition("=")[0] for argument in arguments if not argument.endswith("=null")}
+    if keys & _OF_SPLITS and "data.split" not in keys:
+        yield "++data.split=null"
+    for argument in arguments:
+        key, _, value = argument.partition("=")
+        if key == "embedding" and set(value.split(",")) <= {"sok", "tf"}:
+            yield f"embedding.kind={value}"
+        elif options.get(key) != value:
+            yield f"+{argument}" if re.match(r"\+\w+\.", key) else argument
 
 
 def with_true_names(features: dict[Any, Any]) -> dict[Any, Any]:

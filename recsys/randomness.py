@@ -31,3 +31,8 @@ def mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
 def draw(seed: np.uint64 | NDArray[np.uint64], index: NDArray[np.integer]) -> NDArray[np.uint64]:
     """Returns the `index`-th 64 random bits of the stream `seed`. They can seed a stream of their own."""
     return mix(seed + (index.astype(np.uint64) + np.uint64(1)) * _GOLDEN)
+
+
+def chances(seed: np.uint64 | NDArray[np.uint64], index: NDArray[np.integer]) -> NDArray[np.float64]:
+    """Returns those bits as numbers in [0, 1)."""
+    return (draw(seed, index) >> np.uint64(11)) * 2.0**-53

@@ -1,9 +1,12 @@
 """The `plan` command: what a run would hold and send, for any number of workers, without its hardware or its data."""
 
+import functools
+
 from recsys.config.run import Settings
 from recsys.config.sources import TextSource
-from recsys.data.sources import data_shape, open_data
+from recsys.data.sources import data_shape
 from recsys.distribute.cluster import find_cluster
+from recsys.runs.opening import open_run_data
 from recsys.runs.resuming import inherited_encoding
 from recsys.runs.settling import settled
 from recsys.runtime.machine import start_tensorflow
@@ -16,16 +19,14 @@ def plan(settings: Settings) -> None:
     terminal, strategy = Terminal(), settings.strategy
     check_model_module(settings.model.target)
     settings = settled(settings, terminal.say)
-    schema, rows = data_shape(settings, terminal.say, inherited_encoding(settings))
+    schema, rows = data_shape(settings, opened := functools.cache(lambda: open_run_data(settings, terminal.say)))
     ranks = 1 if strategy.kind == "single" else strategy.workers or find_cluster(strategy).size
     start_tensorflow()
     from recsys.models.sharing import with_shared_vocabularies
     from recsys.training.planning import print_ranks, print_stages
 
     if isinstance(settings.data, TextSource) and not (settings.lacks_data or inherited_encoding(settings)):
-        schema = with_shared_vocabularies(
-            open_data(settings.data, lambda _: None, None, settings.tasks), settings, terminal.say
-        ).schema
+        schema = with_shared_vocabularies(opened(), settings, terminal.say).schema
     source = "as expected_data describes them" if settings.lacks_data else f"of {settings.data.kind}"
     facts = {"data": f"{rows:,} training rows {source}"}
     (print_stages if strategy.kind == "pipeline" else print_ranks)(settings, schema, rows, ranks, facts, terminal)

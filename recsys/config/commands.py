@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from recsys.config.features import Name, Names
 from recsys.config.report import Report
-from recsys.config.section import Count, Section, Text, execution
+from recsys.config.section import Count, CountOrZero, Section, Text, execution
 from recsys.config.sources import Delimiter, Layout, Paths, Quotes
 
 _INPUT = "Raw or binary rows: a file, glob or folder, or a list of them."
@@ -32,7 +32,7 @@ class Reading(Section):
 
 class UsingRun(Section):
     run_dir: Annotated[Text, execution("The run's folder.")]
-    step: Annotated[Count | None, execution("Whose checkpoint to use; null: the best, or else the last.")] = None
+    step: Annotated[CountOrZero | None, execution("Whose checkpoint to use; null: the best, or else the last.")] = None
 
 
 class Scoring(UsingRun):

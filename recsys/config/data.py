@@ -41,6 +41,9 @@ def _shapes(data: "Synthetic | ExpectedData", group: str) -> list[tuple[int, int
 
 class Source(Section):
     shuffle: Annotated[bool, mathematics("Visit the training rows in a new order each epoch.")] = True
+    negative_rate: Annotated[
+        float, mathematics("Train on this share of the rows that no binary task marks, each weighing more.", gt=0, le=1)
+    ] = 1.0
 
 
 class Synthetic(Source):

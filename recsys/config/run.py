@@ -84,6 +84,9 @@ class Settings(Section):
     init_from: Annotated[
         _Folder | None, mathematics("A run, a checkpoint or a SOK dump, to take the first weights from.")
     ] = None
+    continue_from: Annotated[
+        _Folder | None, mathematics("A run to go on with on new data. The other keys then start from its settings.")
+    ] = None
     rehearsal: Annotated[
         Literal["auto", True, False],
         mathematics("Run small, on generated data; `auto`: when only `expected_data` is set."),
@@ -144,6 +147,8 @@ class Settings(Section):
             raise ValueError(NO_PATH)
         if not isinstance(self.data, Synthetic) and self.data.has_raw_keys and not self.embedding.hash_tables:
             raise ValueError("the encoding `raw` needs embedding.hash_tables=true, which embedding=sok offers")
+        if self.continue_from and (self.init_from or self.rehearsal is True):
+            raise ValueError(f"continue_from does not work with {'init_from' if self.init_from else 'rehearsal=true'}")
         self._check_labels()
         self._check_metrics()
         if isinstance(self.strategy, Pipeline):
@@ -170,6 +175,8 @@ class Settings(Section):
             return
         if not isinstance(data, Table | Synthetic):
             raise ValueError(f"tasks needs data=table or data=synthetic; data={data.kind} has one label")
+        if data.negative_rate < 1 and all(task.kind != "binary" for task in tasks.values()):
+            raise ValueError("data.negative_rate needs a binary task, to tell which rows are negative")
         if not (is_one_binary := [task.kind for task in tasks.values()] == ["binary"]):
             for key, group in (("strategy=pipeline", self.strategy), ("trainer=lbfgs", self.trainer)):
                 if isinstance(group, Pipeline | Lbfgs):
@@ -220,6 +227,8 @@ class Settings(Section):
         if models.option_of(self.model.target) != "logistic":
             raise ValueError("trainer=lbfgs needs model=logistic, whose loss is convex")
         others = {
+            "continue_from": self.continue_from,  # its optimum would be that of the new rows alone
+            "data.unseen_rate": getattr(self.data, "unseen_rate", 0),
             "embedding.hash_tables": self.embedding.hash_tables,
             "embedding.frozen": self.embedding.frozen,
             "embedding.dtype=bfloat16": self.embedding.dtype != "float32",

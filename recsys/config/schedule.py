@@ -11,6 +11,9 @@ class Constant(Section):
 
 class _Floored(Section):
     min_lr: Annotated[NonNegative, mathematics("Floor of the rate, in every phase.")] = 0.0
+    start_step: Annotated[
+        CountOrZero | None, mathematics("Steps before it began, which `continue_from` sets; null: it begins afresh.")
+    ] = None
 
 
 class _Decaying(_Floored):
@@ -30,6 +33,11 @@ class _Decaying(_Floored):
         warmup = rescaled(self.warmup_steps)
         start = warmup if self.decay_start_step is None else rescaled(self.decay_start_step)
         return warmup, start, max(1, rescaled(self.decay_steps) if self.decay_steps else total_steps - start)
+
+    def fixed_phases(self, total_steps: int, batch_size: int) -> dict[str, int | None]:
+        """Returns the keys that give those phases in a run of any length."""
+        names = "warmup_steps", "decay_start_step", "decay_steps"
+        return {**dict(zip(names, self.phases(total_steps, batch_size), strict=True)), "reference_batch_size": None}
 
 
 class WarmupPoly(_Decaying):

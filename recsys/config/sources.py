@@ -31,7 +31,7 @@ from recsys.config.features import (
     TableSize,
     Transform,
 )
-from recsys.config.section import Count, CountOrZero, Fraction, OneOrMore, execution, mathematics
+from recsys.config.section import Count, CountOrZero, Fraction, NonNegative, OneOrMore, execution, mathematics
 from recsys.errors import did_you_mean
 
 CRITEO_NUMBERS = tuple(f"I{i}" for i in range(1, CRITEO_DENSE + 1))
@@ -74,7 +74,7 @@ class FileSource(Source):
         mathematics("Which rows are held out; null: as the layout has it, or else the last."),
     ] = None
     split_seed: Annotated[CountOrZero, mathematics("Fixes a random split, whatever the run's seed.")] = 0
-    valid_fraction: Annotated[Fraction, mathematics("Share held out when there is no validation data.", gt=0)] = 0.1
+    valid_fraction: Annotated[Fraction, mathematics("Share held out when there is no validation data.")] = 0.1
     test_fraction: Annotated[Fraction, mathematics("Share held out when there is no test data either.")] = 0.1
     train_range: Annotated[RowRange | None, mathematics("Rows [start, stop) of `path` to train on.")] = None
     valid_range: Annotated[RowRange | None, mathematics("The same of `valid_path`, or else of `path`.")] = None
@@ -89,6 +89,11 @@ class FileSource(Source):
     @property
     def has_raw_keys(self) -> bool:
         raise NotImplementedError
+
+    @property
+    def asks_for_validation(self) -> bool:
+        named = self.valid_path or self.valid_range or getattr(self, "valid_from", None)
+        return bool(self.valid_fraction or named or self.split in ("kaggle", "terabyte"))
 
     @model_validator(mode="after")
     def _rows_remain(self) -> Self:
@@ -113,6 +118,9 @@ class TextSource(FileSource):
     hash_buckets: Annotated[TableSizes, mathematics("With `hash`: one number, or one per feature.")] = (100_000,)
     min_count: Annotated[Count, mathematics("With `vocabulary`: rarer ids share the row for unseen ids.")] = 1
     max_vocabulary_size: Annotated[TableSize | None, mathematics("With `vocabulary`: ids kept per feature.")] = None
+    unseen_rate: Annotated[Fraction, mathematics("With `vocabulary`: share of ids that training reads as unseen.")] = (
+        0.0
+    )
     dense_transform: Annotated[
         Transform | None, mathematics("What is done to numbers; null: `log1p` for raw Criteo, or else `none`.")
     ] = None
@@ -188,6 +196,8 @@ class TextSource(FileSource):
                 "data.min_count and data.max_vocabulary_size need data.encoding=vocabulary; "
                 "choose that, or set them to 1 and null"
             )
+        if "vocabulary" not in self._id_kinds() and self.unseen_rate:
+            raise ValueError("data.unseen_rate needs data.encoding=vocabulary, the only one with a row for unseen ids")
         if "rows" not in self._id_kinds() and self.table_sizes:
             raise ValueError("data.table_sizes needs data.encoding=rows; for `hash`, set data.hash_buckets")
         needs = {"hash_buckets": "hash", "min_count": "vocabulary", "max_vocabulary_size": "vocabulary"}
@@ -254,6 +264,9 @@ class Table(TextSource):
     test_from: Annotated[Name | None, mathematics("Splits by time: the test starts at this date or time.")] = None
     join: Annotated[dict[Name, JoinSettings], mathematics("Side tables, each under a name of your choice.")] = Field({})
     histories: Annotated[dict[Name, HistorySettings], mathematics("Features that hold earlier events.")] = Field({})
+    max_lateness_hours: Annotated[
+        NonNegative, mathematics("Store enough events for a later row that is this much older than the last.", le=1e6)
+    ] = 24.0
 
     @property
     def splits_by_time(self) -> bool:
@@ -281,6 +294,8 @@ class Table(TextSource):
         given = self.model_dump(exclude_defaults=True)
         if not self.time and (key := next((key for key in OF_TIME if key in given), None)):
             raise ValueError(f"data.{key} needs data.time, the column that says when each row happened")
+        if "max_lateness_hours" in given and not self.histories:
+            raise ValueError("data.max_lateness_hours says which events to store, so it needs data.histories")
         if self.splits_by_time:
             how = next(f"data.{key}" for key in ("valid_from", "test_from", "split") if key in given)
             others = {"valid_path", "train_range", "valid_range", "test_range"} | {"test_path" * bool(self.test_from)}

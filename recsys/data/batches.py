@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from recsys.data.batch import Batch
 from recsys.data.dataset import Dataset
+from recsys.data.id_dropout import IdDropout
 from recsys.data.order import ShuffledOrder
 
 _AHEAD, _THREADS = 3, 2
@@ -24,8 +25,16 @@ class Batches:
     Batch number t is a pure function of `seed` and t. Without a seed the rows come in their own order.
     """
 
-    def __init__(self, dataset: Dataset, global_size: int, seed: int | None = None, rank: int = 0, ranks: int = 1):
-        self.dataset, self._global_size, self._seed = dataset, global_size, seed
+    def __init__(
+        self,
+        dataset: Dataset,
+        global_size: int,
+        seed: int | None = None,
+        rank: int = 0,
+        ranks: int = 1,
+        dropout: IdDropout | None = None,
+    ) -> None:
+        self.dataset, self._global_size, self._seed, self._dropout = dataset, global_size, seed, dropout
         self._share = rank, ranks
         self._size = -(-global_size // ranks)
         self._offset = rank * self._size
@@ -59,6 +68,8 @@ class Batches:
             global_rows = min(self._global_size, self.dataset.rows - index % self.per_epoch * self._global_size)
             batch = taken.slice(at, at := at + len(own)).padded(self._size).replace(global_rows=global_rows)
             batch = batch.compact() if len(indices) > 1 else batch
+            if self._dropout:
+                self._dropout.apply(batch, index, self._offset)
             batches.append(batch if batch.bag_values is None or self._share[1] == 1 else self._as_on_all(batch, index))
         return batches
 

@@ -88,7 +88,9 @@ def cut_rows(file_rows: Mapping[str, Sequence[int]], settings: FileSource) -> tu
         valid = round(whole.rows * settings.valid_fraction)
         test = round(whole.rows * settings.test_fraction) * with_test
     counts = {"train": whole.rows - valid - test, "valid": valid, "test": test}
-    if min(counts["train"], valid) < 1:
+    if not (settings.asks_for_validation or test):
+        return cuts, ""
+    if counts["train"] < 1 or (valid < 1 and settings.asks_for_validation):
         raise RecsysError(f"data.path has only {whole.rows} rows, too few to hold some out; give data.valid_path")
     if how == "random":
         totals = counts["train"], valid, test
@@ -101,7 +103,8 @@ def cut_rows(file_rows: Mapping[str, Sequence[int]], settings: FileSource) -> tu
         ends = itertools.pairwise(itertools.accumulate((counts[split] for split in order), initial=whole.start))
         parts = {split: Cut("train", *rows) for split, rows in zip(order, ends, strict=True)}
     cuts |= {split: cut for split, cut in parts.items() if cut.rows}
-    return {s: cuts[s] for s in KEYS if s in cuts}, f"held out as valid{' and test' * bool(test)}: {_NOTES[how]}"
+    held_out = " and ".join(split for split in ("valid", "test") if counts[split])
+    return {s: cuts[s] for s in KEYS if s in cuts}, f"held out as {held_out}: {_NOTES[how]}"
 
 
 def _ranges(totals: dict[str, int], settings: FileSource) -> dict[str, Cut]:

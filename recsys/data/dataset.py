@@ -46,6 +46,7 @@ class Dataset:
     listed: Strip | None = None
     expansion: Expansion | None = None
     renumbering: Renumbering | None = None
+    weigh: Callable[[Batch], Batch] | None = None
 
     @classmethod
     def of(cls, shards: Sequence[Shard]) -> "Dataset":
@@ -68,7 +69,7 @@ class Dataset:
 
     def count_bag_values(self, rows: NDArray[np.int64]) -> int:
         """Returns how many ids the jagged features of these rows hold."""
-        rows = self._stored(rows)
+        rows = self.stored_numbers(rows)
         owners = np.searchsorted(self._starts, rows, "right") - 1
         return sum(one.count_bag_values(rows[owners == i] - self._starts[i]) for i, one in enumerate(self.shards))
 
@@ -98,11 +99,14 @@ class Dataset:
     def _listed(self) -> NDArray[np.int64] | None:
         return self.listed.view(self.listed.count_rows())[:, 0] if self.listed else None
 
-    def _stored(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    def stored_numbers(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         return rows + self.first if self._listed is None else self._listed[rows + self.first]
 
     def _gather(self, rows: NDArray[np.int64], read: Callable[[Shard, NDArray[np.int64]], Batch]) -> Batch:
-        rows = self._stored(rows)
+        batch = self._from_shards(self.stored_numbers(rows), read)
+        return self.weigh(batch) if self.weigh else batch
+
+    def _from_shards(self, rows: NDArray[np.int64], read: Callable[[Shard, NDArray[np.int64]], Batch]) -> Batch:
         if len(self.shards) == 1 or len(rows) == 0:
             return read(self.shards[0], rows)
         owners = (np.searchsorted(self._starts, rows, "right") - 1).astype(np.min_scalar_type(len(self.shards)))

@@ -7,7 +7,9 @@ from typing import Any
 
 from recsys.config.sources import OF_TIME, CriteoTsv, Table
 from recsys.data import cache
+from recsys.data.carried import COUNTS, Carried
 from recsys.data.dataset import Dataset
+from recsys.data.day import Day
 from recsys.data.encoding import FORMAT, Encoding, Label, encoding_digest
 from recsys.data.layouts.sok import open_folders
 from recsys.data.paths import EVENTS, KEYS, PATH_FIELDS, check_apart, files_of, given_paths, named_paths, side_files
@@ -16,17 +18,22 @@ from recsys.errors import RecsysError
 from recsys.runtime.memory import keep_freed_memory
 
 # Every other key names the cache's folder.
-_NOT_IN_THE_BYTES = {*PATH_FIELDS.values(), "shuffle", "multi_hot", "cache_dir", "threads", "dask_scheduler"}
+_OF_TRAINING = "shuffle", "multi_hot", "negative_rate", "unseen_rate"
+_NOT_IN_THE_BYTES = {*PATH_FIELDS.values(), *_OF_TRAINING, "cache_dir", "threads", "dask_scheduler"}
 _NEWER_THAN_FORMAT_1 = *OF_TIME, "time", "join", "vectors", "pad_bags"
 
 
 def open_encoded(
-    settings: CriteoTsv | Table, say: Callable[[str], None], encoding_in: Path | None, labels: tuple[Label, ...]
+    settings: CriteoTsv | Table,
+    say: Callable[[str], None],
+    encoding_in: Path | None,
+    labels: tuple[Label, ...],
+    carried: Carried | None,
 ) -> Splits:
     files = {split: files_of(paths, KEYS[split]) for split, paths in named_paths(settings).items()}
     check_apart(files)
 
-    sides = side_files(settings)
+    sides = side_files(settings, without=carried.stored_sides if carried else ())
 
     def identities() -> dict[str, list[object]]:
         every = files | {f"join {name}": paths for name, paths in sides.items()}
@@ -36,28 +43,41 @@ def open_encoded(
         keep_freed_memory()
         from recsys.data.preparing.build import build  # the engines are slow to import, and a cached run needs none
 
-        built = build(folder, files, sides, settings, labels, encoding_in, say)
+        built = build(folder, files, sides, settings, labels, encoding_in, carried, say)
         if identities() != inputs["files"]:
             raise RecsysError("a file changed while it was being prepared; try again once it is complete")
         return built
 
     inputs: dict[str, Any] = {"files": identities(), "settings": _naming_settings(settings)}
     inputs |= {"labels": {"of tasks": list(map(dataclasses.asdict, labels))}} if labels else {}
-    inputs |= _origin_of_encoding(inputs, files, settings, encoding_in, say)
+    inputs |= (
+        {"carried": carried.identity()} if carried else _origin_of_encoding(inputs, files, settings, encoding_in, say)
+    )
     if files != {split: [Path(one) for one in given] for split, given in given_paths(settings).items()}:
         say("; ".join(f"{split}: {_some(paths)}" for split, paths in files.items()))
     prepared = cache.prepare(settings.cache_dir, settings.kind, inputs, build_checked, say)
     splits = prepared.facts["splits"]
     shards = open_folders([prepared.folder / split for split in splits])
     datasets = {split: Dataset.of([shard]) for split, shard in zip(splits, shards, strict=True)}
-    encoding, events = Encoding.read(prepared.folder), prepared.folder / EVENTS
-    data = Splits(datasets, prepared.folder, prepared.digest, encoding, prepared.facts["note"], widths=settings.widths)
-    return dataclasses.replace(data, events=events) if events.exists() else data
+    events, counts = (path if (path := prepared.folder / name).exists() else None for name in (EVENTS, COUNTS))
+    return Splits(
+        datasets,
+        prepared.folder,
+        prepared.digest,
+        Encoding.read(prepared.folder),
+        prepared.facts["note"],
+        widths=settings.widths,
+        events=events,
+        counts=counts,
+        day=Day(**prepared.facts["day"]) if "day" in prepared.facts else None,
+        grown_from=Encoding.read(carried.folder).vocabulary_sizes() if carried else {},
+    )
 
 
 def _naming_settings(settings: CriteoTsv | Table) -> dict[str, Any]:
     """A key that format 1 lacked counts only where it is set. A width tells no more than that a column holds ids."""
     unset = {*_NEWER_THAN_FORMAT_1} - settings.model_dump(exclude_defaults=True).keys()
+    unset |= set() if getattr(settings, "histories", None) else {"max_lateness_hours"}
     values = settings.model_dump(mode="json", exclude=_NOT_IN_THE_BYTES | unset)
     for name in settings.widths:
         values["features"][name]["embedding_dim"] = True

@@ -5,8 +5,7 @@ An id is first made a key, a number that is 0 if the id is missing and never neg
 
 import dataclasses
 import json
-import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,12 +20,14 @@ from recsys.data.columns import Columns as Columns
 from recsys.data.columns import KeyForm as KeyForm
 from recsys.data.columns import Label as Label
 from recsys.data.schema import Schema, is_worth_jagged
+from recsys.data.vocabulary import FOLDER as FOLDER
+from recsys.data.vocabulary import UNSEEN_ROW as UNSEEN_ROW
+from recsys.data.vocabulary import Vocabulary
+from recsys.data.vocabulary import vocabulary_path as vocabulary_path
 from recsys.errors import RecsysError
 from recsys.files import sync
 
-FOLDER = "encoding"
 FORMAT = 2  # the newest. An encoding that needs nothing of it is written as format 1, byte for byte
-UNSEEN_ROW = 1
 MOST_DEVIATIONS = 100.0  # so that one stray value cannot wreck a run
 
 
@@ -91,9 +92,11 @@ class Encoding:
 
     def write(self, parent: Path, vocabularies_in: Path | None = None) -> None:
         (parent / FOLDER).mkdir(exist_ok=True)
+        for path in (parent / FOLDER).glob("*.partial"):  # the digest would count what a kill has left
+            path.unlink()
         if vocabularies_in and vocabularies_in != parent:
             for number in set(self.vocabularies().values()):
-                shutil.copyfile(vocabulary_path(vocabularies_in, number), vocabulary_path(parent, number))
+                Vocabulary.read(vocabularies_in, number).write(parent, number)
         (parent / FOLDER / "encoding.json").write_bytes(TypeAdapter(Encoding).dump_json(self, indent=1))
         for path in (parent / FOLDER).iterdir():
             sync(path)
@@ -119,33 +122,26 @@ class Encoding:
             features[i] = dataclasses.replace(one, length=max(one.length, length), jagged=jagged)
         return dataclasses.replace(self, schema=Schema(self.schema.dense_features, tuple(features)))
 
+    def with_vocabularies(self, sizes: Mapping[int, int]) -> "Encoding":
+        """Returns the encoding in which the vocabularies of these numbers have tables of these sizes."""
+        own = {name: sizes[number] for name, number in self.vocabularies().items() if number in sizes}
+        features = tuple(dataclasses.replace(one, size=own.get(one.name, one.size)) for one in self.schema.features)
+        return dataclasses.replace(self, schema=Schema(self.schema.dense_features, features), format=FORMAT)
+
+    def vocabulary_sizes(self) -> dict[str, int]:
+        """Returns the rows of each category that has a vocabulary."""
+        names = self.vocabularies()
+        return {one.name: one.size or 0 for one in self.schema.features if one.name in names}
+
     def table_rows(self, number: int, keys: NDArray[np.integer], parent: Path) -> NDArray[np.integer]:
         """Returns the rows of the keys of category `number`. Key 0 always has row 0."""
         kind, size = self.id_kinds[number], self.schema.features[number].size or 0
         if kind == "hash":  # keys are hashes already, so they need no mixing
             return np.where(keys == 0, 0, 1 + keys % (size - 1))
         if kind == "vocabulary":
-            return _vocabulary_rows(keys, np.load(vocabulary_path(parent, self.owner_of(number)), "r"))
+            return Vocabulary.read(parent, self.owner_of(number)).rows_of(keys)
         return keys
 
 
 def encoding_digest(parent: Path) -> str:
     return digest_files(sorted((parent / FOLDER).iterdir()))
-
-
-def vocabulary_path(parent: Path, number: int) -> Path:
-    """Returns the file that holds a category's keys, in ascending order."""
-    return parent / FOLDER / f"vocabulary-{number}.npy"
-
-
-def _vocabulary_rows(keys: NDArray[np.integer], vocabulary: NDArray[np.int64]) -> NDArray[np.integer]:
-    import pyarrow as pa  # slow to import, and a cached run does not need it
-
-    coded = pa.array(keys).dictionary_encode()
-    distinct = coded.dictionary.to_numpy().astype(np.int64)
-    order = np.argsort(distinct)  # searches in ascending order walk through the vocabulary once
-    places = np.empty_like(order)
-    places[order] = np.searchsorted(vocabulary, distinct[order])
-    known = vocabulary.take(places, mode="clip") == distinct if len(vocabulary) else False
-    rows: NDArray[np.int32] = np.where(distinct == 0, 0, np.where(known, 2 + places, UNSEEN_ROW)).astype(np.int32)
-    return rows[np.asarray(coded.indices, np.intp)]

@@ -3,7 +3,7 @@
 import collections
 import glob
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from recsys.config.sources import FileSource
@@ -25,9 +25,9 @@ def given_paths(settings: FileSource) -> dict[str, tuple[str, ...]]:
     return {split: given for split, field in PATH_FIELDS.items() if (given := getattr(settings, field))}
 
 
-def side_files(settings: FileSource) -> dict[str, list[Path]]:
+def side_files(settings: FileSource, without: Collection[str] = ()) -> dict[str, list[Path]]:
     """Returns the files of each join."""
-    joins = getattr(settings, "join", {})
+    joins = {name: join for name, join in getattr(settings, "join", {}).items() if name not in without}
     return {name: files_named(join.path, f"data.join.{name}.path") for name, join in joins.items()}
 
 

@@ -12,19 +12,25 @@ from numpy.typing import NDArray
 
 from recsys.data import cache
 from recsys.data.dataset import Renumbering
-from recsys.data.encoding import FORMAT, UNSEEN_ROW, Encoding, encoding_digest, vocabulary_path
+from recsys.data.encoding import Encoding, encoding_digest
 from recsys.data.splits import Splits
+from recsys.data.vocabulary import FIRST_ROW, UNSEEN_ROW, Vocabulary
 from recsys.errors import RecsysError
 
 
 def share_vocabularies(
     data: Splits, readers: Mapping[str, Sequence[str]], cache_dir: str, say: Callable[[str], None]
 ) -> Splits:
-    """`readers` has the features that read each table. Encodings that cannot agree are refused."""
+    """`readers` has the features that read each table. Encodings that cannot agree are refused.
+
+    Where the vocabularies have grown, the ids that they had keep their rows.
+    """
     encoding, numbers = data.encoding, data.encoding.vocabularies()
+    earlier = {numbers[name]: size for name, size in data.grown_from.items()}
     groups: list[set[int]] = []
     for table, features in readers.items():
-        _check_alike(encoding, table, features)
+        if not earlier:
+            _check_alike(encoding, table, features)
         if len(own := {numbers[name] for name in features if name in numbers}) > 1:
             joined = own.union(*(group for group in groups if group & own))
             groups = [*(group for group in groups if not group & own), joined]
@@ -32,20 +38,27 @@ def share_vocabularies(
         return data
 
     def build(folder: Path) -> cache.Built:
-        features = list(encoding.schema.features)
         encoding.write(folder, vocabularies_in=data.folder)
+        sizes = {}
         for group in groups:
-            keys = np.unique(np.concatenate([np.load(vocabulary_path(data.folder, number)) for number in group]))
-            for number in group:
-                np.save(vocabulary_path(folder, number), keys)
-            for place in (place for place, one in enumerate(features) if numbers.get(one.name) in group):
-                features[place] = dataclasses.replace(features[place], size=2 + len(keys))
-        schema = dataclasses.replace(encoding.schema, features=tuple(features))
-        dataclasses.replace(encoding, schema=schema, format=FORMAT).write(folder)
+            own = [(Vocabulary.read(data.folder, number), earlier.get(number, FIRST_ROW)) for number in group]
+            if union := _union(own):
+                for number in group:
+                    union.write(folder, number)
+                    sizes[number] = union.size
+        encoding.with_vocabularies(sizes).write(folder)
         return cache.Built()
 
-    inputs = [encoding_digest(data.folder), sorted(map(sorted, groups))]
+    inputs = [encoding_digest(data.folder), sorted(map(sorted, groups)), *sorted(earlier.items())]
     return in_vocabularies_of(cache.prepare(cache_dir, "shared", inputs, build, say).folder, data)
+
+
+def _union(vocabularies: Sequence[tuple[Vocabulary, int]]) -> Vocabulary | None:
+    """Each comes with its earlier size. In format 1 they were kept apart, and those cannot be joined any more."""
+    first, *others = (one.as_it_was(size) for one, size in vocabularies)
+    if not all(np.array_equal(one.keys, first.keys) for one in others):
+        return None
+    return first.grown(np.unique(np.concatenate([one.in_row_order()[len(first.keys) :] for one, _ in vocabularies])))
 
 
 def in_vocabularies_of(folder: Path, data: Splits) -> Splits:
@@ -54,7 +67,7 @@ def in_vocabularies_of(folder: Path, data: Splits) -> Splits:
         return data
     encoding, rows = Encoding.read(folder), dict[str, NDArray[np.int32]]()
     for name, number in data.encoding.vocabularies().items():
-        known = encoding.table_rows(number, np.load(vocabulary_path(data.folder, number)), folder)
+        known = encoding.table_rows(number, Vocabulary.read(data.folder, number).in_row_order(), folder)
         rows[name] = np.concatenate([[0, UNSEEN_ROW], known, [-1]]).astype(np.int32)  # padding reads the last
     encoding = encoding.with_bags(list(data.encoding.schema.bag_lengths.values()))
     if any(dataset.expansion for dataset in data.datasets.values()):

@@ -10,6 +10,7 @@ from recsys.config.sources import NO_PATH, Binary, DataSettings
 from recsys.config.tasks import TaskSettings
 from recsys.data import cache
 from recsys.data.binary import open_binary
+from recsys.data.carried import Carried
 from recsys.data.encoded import open_encoded
 from recsys.data.encoding import Label
 from recsys.data.multi_hot import Expansion
@@ -24,10 +25,12 @@ def open_data(
     say: Callable[[str], None],
     encoding_in: Path | None = None,
     tasks: Mapping[str, TaskSettings] | None = None,
+    carried: Carried | None = None,
 ) -> Splits:
     """Prepares the data unless the cache has it. `say` gets progress and warnings.
 
     With `encoding_in`, the folder of a run, that run's encoding takes the place of the one that the settings describe.
+    With what that run has `carried` over, its vocabularies grow, and histories start from its events.
     """
     if isinstance(settings, Synthetic):
         return open_synthetic(settings, say, tasks or {})
@@ -36,7 +39,7 @@ def open_data(
     if isinstance(settings, Binary):
         data = open_binary(settings, say, encoding_in)
     else:
-        data = open_encoded(settings, say, encoding_in, Label.of(tasks or {}))
+        data = open_encoded(settings, say, encoding_in, Label.of(tasks or {}), carried)
     if not settings.multi_hot:
         return data
     expansion = Expansion(data.schema, settings.multi_hot, settings.cache_dir, say)
@@ -45,10 +48,10 @@ def open_data(
     return dataclasses.replace(data, datasets=datasets, fingerprint=fingerprint)
 
 
-def data_shape(run: Settings, say: Callable[[str], None], encoding_in: Path | None = None) -> tuple[Schema, int]:
-    """Returns the schema and the number of training rows. It generates nothing, and without a path it reads nothing."""
+def data_shape(run: Settings, opened: Callable[[], Splits]) -> tuple[Schema, int]:
+    """Returns the schema and the number of rows to train on. Data that is only described is not `opened`."""
     described = run.data if isinstance(run.data, Synthetic) else None if run.data.path else run.expected_data
     if described:
         return described_schema(described), described.rows
-    data = open_data(run.data, say, encoding_in, run.tasks)
-    return data.schema, data.datasets["train"].rows
+    data = opened()
+    return data.schema, data.trained_on.rows

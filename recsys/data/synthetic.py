@@ -49,7 +49,9 @@ def open_synthetic(settings: Synthetic, say: Callable[[str], None], tasks: Mappi
                 write_rows(folder / split, metadata, first, rows)
         return cache.Built(cache.digest_files(sorted(folder.glob("*/*.bin"))))
 
-    inputs = settings.model_dump(exclude={"cache_dir", "shuffle", "task_correlation", "history_length"})
+    inputs = settings.model_dump(
+        exclude={"cache_dir", "shuffle", "negative_rate", "task_correlation", "history_length"}
+    )
     inputs |= {"history_length": settings.history_length} if settings.history_length else {}
     if tasks:
         inputs["tasks"] = [settings.task_correlation, *map(dataclasses.asdict, Label.of(tasks))]

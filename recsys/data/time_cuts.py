@@ -33,10 +33,11 @@ def cut_by_time(
     share = 0 if given or "test" in totals else settings.test_fraction
     test = given.get("test", _between_times(times, rows - round(rows * share), rows))
     wanted = (test if given else rows - round(rows * share)) - round(rows * settings.valid_fraction)
-    valid = given.get("valid", _between_times(times, wanted, test))
+    valid = given.get("valid", _between_times(times, wanted, test) if settings.valid_fraction else test)
+    asked = {"train": True, "valid": settings.asks_for_validation, "test": "test" in given or round(rows * share)}
     ends = dict(zip(("train", "valid", "test"), itertools.pairwise((0, valid, test, rows)), strict=True))
     for split, (start, stop) in ends.items():
-        if start >= stop and (split != "test" or "test" in given or round(rows * share)):
+        if start >= stop and asked[split]:
             key = "data.test_from" if split == "test" or "valid" not in given else "data.valid_from"
             if given:
                 raise RecsysError(f"{key} leaves no {split} rows; the log's times run from {span}")
@@ -45,7 +46,8 @@ def cut_by_time(
             )
     cuts = {split: Cut("train", *own) for split, own in ends.items() if own[0] < own[1]}
     note = ", ".join(f"{split} from {written(times[cut.start], clock)}" for split, cut in cuts.items() if cut.start)
-    return cuts | ({"test": Cut("test", 0, totals["test"])} if "test" in totals else {}), f"by time: {note}"
+    cuts |= {"test": Cut("test", 0, totals["test"])} if "test" in totals else {}
+    return cuts, f"by time: {note}" if note else "in the order of time"
 
 
 def _between_times(times: NDArray[np.int64], row: int, stop: int) -> int:

@@ -3,9 +3,10 @@
 import collections
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,9 +47,9 @@ class SeenIds:
         for name, ids in earlier.ids.items() if earlier else ():
             found[name].append(ids)
         seen = cls(encoding, {name: _distinct(np.concatenate(found[name])) for name in sorted(names)})
-        count = UnseenCount(seen)
-        for batch in _sample(data.datasets["valid"]):
-            count.add(batch, encoding.schema)
+        if "valid" not in data.datasets:
+            return replace(seen, in_validation=earlier.in_validation if earlier else {})
+        count = UnseenCount(seen).over([data.datasets["valid"]], encoding.schema)
         return replace(
             seen, in_validation={name: share for name, share in count.shares().items() if count.present[name]}
         )
@@ -102,6 +103,11 @@ class UnseenCount:
             if unseen.any():
                 firsts[name] = _row_and_place(int(unseen.argmax()), ids, batch, schema.places()[name])
         return firsts
+
+    def over(self, datasets: Iterable[Dataset], schema: Schema) -> Self:
+        for batch in (batch for dataset in datasets for batch in _sample(dataset)):
+            self.add(batch, schema)
+        return self
 
     def shares(self) -> dict[str, float]:
         return {name: self._unseen[name] / (present or 1) for name, present in self.present.items()}

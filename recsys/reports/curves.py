@@ -50,11 +50,12 @@ def read_curves(run: Run, metric: str) -> Curves:
                 except ValidationError:
                     skipped += 1
                     continue
+                step = line.step - run.result.start_step
                 for curve, value in ((loss, line.loss), (valid, line.valid)):
                     if value is not None and abs(value) < 1e100:
-                        curve[line.step] = value
-                if line.epoch and line.step:
-                    pace = line.epoch / line.step
+                        curve[step] = value
+                if line.epoch and step:
+                    pace = line.epoch / step
     except OSError as error:
         return Curves(fault=f"{run.name} has no curves, since {run_files.METRICS} cannot be read: {error.strerror}.")
     fault = None

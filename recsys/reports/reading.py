@@ -1,6 +1,6 @@
 """A run's folder as a report sees it: a run that counts, or one that is left out for a reason."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
@@ -64,11 +64,30 @@ class Scores(TaskScores):
         return self.tasks.get(metric.split(".")[1]) if "." in metric else self
 
 
+class Before(Scores):
+    unseen: dict[str, _Share] = {}
+
+
+class Day(_Stored):
+    """An entry of a run's lineage."""
+
+    run_dir: str
+    day: str | None = None
+    fingerprint: str | None = None
+    weights_digest: str | None = None
+    before: Before | None = None
+
+
 class _Ending(_Stored):
     status: str
     rehearsal: bool | str | None = None  # `auto` in a run that failed before that was settled
     steps: int | None = None
     error: str | None = None
+    lineage: tuple[Day, ...] = ()
+
+
+class _Validation(_Stored):
+    valid: object
 
 
 class Result(_Stored):
@@ -78,6 +97,8 @@ class Result(_Stored):
     rows_per_second: _Amount | None = None
     weights_digest: str | None = None
     weights_step: int | None = None
+    start_step: int = 0
+    lineage: tuple[Day, ...] = ()
 
 
 class _Provenance(_Stored):
@@ -108,6 +129,10 @@ class Run:
     def seed(self) -> int:
         return self.settings.seed
 
+    @property
+    def lineage(self) -> tuple[Day, ...]:
+        return self.result.lineage
+
     def score(self, split: Split, metric: str) -> float | None:
         scores = self.result.valid if split == "valid" else self.result.test
         return getattr(scores and scores.of(metric), metric.rpartition(".")[2], None)
@@ -116,10 +141,11 @@ class Run:
 @dataclass(frozen=True)
 class LeftOut:
     name: str
-    status: str  # that of result.json, or `unfinished`, `rehearsal`, `damaged` or `repeated`
+    status: str  # that of result.json, or `unfinished`, `rehearsal`, `unvalidated`, `damaged` or `repeated`
     reason: str
     settings: Settings | None = None
     fingerprint: str | None = None
+    lineage: tuple[Day, ...] = ()  # of one that lacks only validation rows
 
 
 _File = TypeVar("_File", bound=_Stored)
@@ -158,6 +184,10 @@ def read_run(path: Path, name: str) -> Run | LeftOut:
         return left_out("unfinished", f"it has no {run_files.RESULT}, so it is still running or was killed")
     if ending and ending.status != "finished":
         return left_out(ending.status, ending.error or f"it stopped after {ending.steps or 0:,} steps")
+    if settings and origin and ending and not getattr(settings.data, "asks_for_validation", True):
+        scores = read(run_files.RESULT, _Validation)
+        if scores and scores.valid is None:
+            return replace(left_out("unvalidated", "it has no validation rows to be ranked by"), lineage=ending.lineage)
     if settings and origin and ending and (result := read(run_files.RESULT, Result)):
         return Run(path, name, settings, origin.data_fingerprint, origin.revision, result)
     return left_out("damaged", faults[0])

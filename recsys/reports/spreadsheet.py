@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from recsys.config.tasks import MEANS
+from recsys.reports.chains import Chain
 from recsys.reports.comparison import SPLIT_NAMES, Comparison
 from recsys.reports.labels import written
 from recsys.reports.spread import Spread
@@ -57,6 +58,19 @@ def runs_as_csv(comparison: Comparison) -> str:
         for one in comparison.left_out
     ]
     return _csv(records)
+
+
+def days_as_csv(chains: Sequence[Chain]) -> str:
+    records: list[Record] = []
+    for chain in chains:
+        lines = {f"before_{chain.metric}": own for own in chain.before.values()}
+        lines |= {f"calibration_{name}".rstrip("_"): own for name, own in chain.calibration.items()}
+        for place, scores in enumerate(chain.scores):
+            record: Record = {"chain": chain.name, "day": chain.days[place], "run": chain.runs[place]}
+            record |= {"rows": scores.rows} | {name: own[place] for name, own in lines.items()}
+            records.append(record | {f"unseen_{name}": share for name, share in scores.unseen.items()})
+    keys = dict.fromkeys(key for record in records for key in record)
+    return _csv([keys | record for record in records])
 
 
 def _mean(spread: Spread | None) -> float | None:

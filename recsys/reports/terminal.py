@@ -8,6 +8,7 @@ from dataclasses import replace
 from rich.cells import cell_len
 
 from recsys.reports import notes
+from recsys.reports.chains import Chain
 from recsys.reports.comparison import Comparison
 from recsys.reports.reading import LeftOut
 from recsys.reports.table import Column, columns_of, league_starts, spans
@@ -35,6 +36,13 @@ def as_text(comparison: Comparison, width: int) -> str:
     for note in notes.legend(comparison):
         lines += textwrap.wrap(visible(note), width, break_long_words=False, break_on_hyphens=False)
     return "\n".join([*lines, *left_out_lines(comparison.left_out)])
+
+
+def days_as_text(chain: Chain) -> str:
+    """Shows the last days."""
+    columns = [replace(column, cells=column.cells[-_MOST_LISTED:]) for column in chain.columns()]
+    last = f" (the last {_MOST_LISTED} of {len(chain.days):,})" * (len(chain.days) > _MOST_LISTED)
+    return "\n".join([visible(f"{chain.title}{last}:"), "", *_lines(columns, set())])
 
 
 def left_out_lines(left_out: Sequence[LeftOut]) -> list[str]:

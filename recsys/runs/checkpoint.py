@@ -120,6 +120,12 @@ class Checkpoint:
     def weight_files(self) -> list[str]:
         return [name for name in self.manifest.files if name == DENSE or name.endswith((".rows", ".keys"))]
 
+    def digest(self) -> str:
+        """Returns a hash of its weights' files."""
+        return xxhash.xxh3_64_hexdigest(
+            "".join(self.manifest.files[name].xxh3 for name in self.weight_files()).encode()
+        )
+
     def verify(self, names: Iterable[str]) -> None:
         with ThreadPoolExecutor(4) as readers:
             list(readers.map(self._verify, names))

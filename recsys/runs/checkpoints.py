@@ -1,10 +1,8 @@
 """A run's checkpoints: which are kept, and which one it goes on from. Every rank calls each method."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
-
-import xxhash
 
 from recsys.errors import RecsysError
 from recsys.files import remove
@@ -19,7 +17,6 @@ class Checkpoints:
     def __init__(self, folder: RunFolder, state: ModelState, keep: int, say: Callable[[str], None]) -> None:
         self._folder, self._state, self._peers, self._keep, self._say = folder, state, state.peers, keep, say
         self._saved_step: int | None = None
-        self.origin: str | None = None  # a digest of the weights that were last taken from a run
 
     def save(self, step: int, **progress: Any) -> None:
         """Where this step's weights are on disk already, only the manifest is written again."""
@@ -32,7 +29,7 @@ class Checkpoints:
         except OSError as error:
             if self._peers.size == 1:  # otherwise a peer may be writing there, and the launcher tidies up
                 self._folder.tidy()
-            left = f"; the same command resumes from step {self._saved_step:,}" if self._saved_step else ""
+            left = f"; the same command resumes from step {self._saved_step:,}" if self._saved_step is not None else ""
             raise RecsysError(f"cannot save {path}: {error.strerror or error}{left}") from error
         self._saved_step = step
         if self._peers.rank == 0:
@@ -55,31 +52,37 @@ class Checkpoints:
             self._set_aside(damaged, f"{fault}; the checkpoint of step {number:,} is used")
         self.load(checkpoint, optimizer=True)
         self._saved_step, best = number, checkpoint.manifest.best_step
-        if best and best != number and (fault := self._fault(best)):
+        if best is not None and best != number and (fault := self._fault(best)):
             self._set_aside(best, f"{fault}; it had the best weights, so the best is now chosen among later ones")
             return checkpoint.manifest.model_copy(update={"best_step": None})
         return checkpoint.manifest
 
-    def load(self, checkpoint: Checkpoint, optimizer: bool = False) -> None:
+    def load(self, checkpoint: Checkpoint, optimizer: bool = False, grown: Collection[str] = ()) -> None:
+        """The tables in `grown` may have more rows than were stored."""
         state = self._state
         load_variables(checkpoint, state.variables, DENSE, state.dense_names(optimizer=False))
         if optimizer:
             load_variables(checkpoint, state.optimizer_state, DENSE_STATE, state.dense_names(optimizer=True))
-        load_tables(checkpoint, state.tables, lambda name: state.plan.part(name, self._peers.rank), optimizer)
+        load_tables(checkpoint, state.tables, lambda name: state.plan.part(name, self._peers.rank), optimizer, grown)
+
+    def take_over(self, folder: RunFolder, number: int, grown: Collection[str]) -> Checkpoint:
+        """Loads a step of another run, with its optimizer state."""
+        if fault := self._fault(number, folder):
+            raise RecsysError(f"continue_from: {fault}")
+        self.load(checkpoint := Checkpoint.open(folder.checkpoint(number)), True, grown)
+        return checkpoint
 
     def load_weights(self, folder: RunFolder, number: int | None = None) -> Checkpoint:
         """Loads the best weights of a run, or those of a step. The chief verifies them."""
         found = folder.weights(number).manifest.step if self._peers.rank == 0 else None
         self.load(checkpoint := Checkpoint.open(folder.checkpoint(self._peers.share(found)[0])))
-        stamps = [checkpoint.manifest.files[name].xxh3 for name in checkpoint.weight_files()]
-        self.origin = xxhash.xxh3_64_hexdigest("".join(stamps).encode())
         return checkpoint
 
-    def _fault(self, number: int) -> str | None:
+    def _fault(self, number: int, folder: RunFolder | None = None) -> str | None:
         """The ranks divide the files among them."""
         fault = None
         try:
-            checkpoint = Checkpoint.open(self._folder.checkpoint(number))
+            checkpoint = Checkpoint.open((folder or self._folder).checkpoint(number))
             checkpoint.verify(list(checkpoint.manifest.files)[self._peers.rank :: self._peers.size])
         except Damaged as error:
             fault = str(error)

@@ -5,9 +5,8 @@ import json
 import os
 import re
 import secrets
-import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,12 @@ from filelock import FileLock
 
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings
-from recsys.data import encoding, unseen
+from recsys.data import carried, encoding, unseen
+from recsys.data.day import Day
 from recsys.data.paths import EVENTS
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
-from recsys.files import LOCK, held, remove, sync, whole_or_absent, write_whole
+from recsys.files import LOCK, held, remove, write_whole
 from recsys.runs.checkpoint import Checkpoint, Damaged, Manifest
 from recsys.tracking import run_files
 from recsys.tracking.model_source import store_source
@@ -28,7 +28,7 @@ from recsys.tracking.provenance import provenance
 
 _MARK = "# The settings of the run in this folder, as recsys resolved them.\n"
 _STEP = re.compile(r"step-(\d{9,})")
-_WRITTEN_WHOLE = *run_files.ALL, run_files.MODEL_SOURCE, unseen.FILE, EVENTS
+_WRITTEN_WHOLE = *run_files.ALL, run_files.MODEL_SOURCE, run_files.INHERITED, unseen.FILE, EVENTS, carried.COUNTS
 _RESULT_FIELDS = (
     *("status", "stop_reason", "steps", "rehearsal", "workers", "seconds", "rows_per_second", "peak_memory_bytes"),
     *("weights_digest", "weights_step", "weights", "valid", "test"),
@@ -121,10 +121,12 @@ class RunFolder:
         except (RecsysError, yaml.YAMLError, TypeError, ValueError) as error:
             raise RecsysError(f"{path} does not hold a run's settings: {' '.join(str(error).split())}") from None
 
-    def begin(self, settings: Settings, data: Splits, metrics_bytes: int = 0, origin: str | None = None) -> None:
+    def begin(
+        self, settings: Settings, data: Splits, metrics_bytes: int = 0, origin: Mapping[str, str] | None = None
+    ) -> None:
         """Starts or resumes the run. What was logged after the checkpoint that it resumes from is dropped.
 
-        `origin` is a digest of the checkpoint that its first weights come from.
+        `origin` says where its first weights come from, for the provenance.
         """
         self.path.mkdir(parents=True, exist_ok=True)
         (self.path / run_files.RESULT).unlink(missing_ok=True)
@@ -133,19 +135,20 @@ class RunFolder:
         if not self.fingerprint:
             store_source(settings.model.target, self.path)
         if data.encoding.columns and not (self.fingerprint and (self.path / unseen.FILE).exists()):
-            source = self.with_step(settings.init_from or "")[0].path
-            earlier = unseen.SeenIds.read(source) if settings.init_from and (source / unseen.FILE).exists() else None
+            source = self.with_step(other := settings.init_from or settings.continue_from or "")[0].path
+            earlier = unseen.SeenIds.read(source) if other and (source / unseen.FILE).exists() else None
             unseen.SeenIds.of(data, earlier).write(self.path)
-        if data.events and not (self.fingerprint and (self.path / EVENTS).exists()):
-            remove(self.path / EVENTS)
-            with whole_or_absent(self.path / EVENTS) as partial:
-                for path in shutil.copytree(data.events, partial, ignore=shutil.ignore_patterns("*.partial")).iterdir():
-                    sync(path)
+        for name, prepared in {EVENTS: data.events, carried.COUNTS: data.counts}.items():
+            if prepared and not (self.fingerprint and (self.path / name).exists()):
+                carried.store(prepared, self.path / name)
+        if data.day and not self.fingerprint:
+            self._write_json(run_files.DAY, data.day.model_dump())
         if not (self.fingerprint and self._encoding_is_intact()):
             data.encoding.write(self.path, vocabularies_in=data.folder)
             digests = {"data_fingerprint": data.fingerprint, "encoding_digest": encoding.encoding_digest(self.path)}
-            digests |= {"init_from_digest": origin} if origin else {}
             self._write_json(run_files.PROVENANCE, provenance(settings) | self.provenance | digests)
+        if origin:
+            self._write_json(run_files.PROVENANCE, self.provenance | dict(origin))
         if (metrics := self.path / run_files.METRICS).exists() and metrics.stat().st_size > metrics_bytes:
             os.truncate(metrics, metrics_bytes)
 
@@ -190,14 +193,17 @@ class RunFolder:
                 found.append(Checkpoint.open(self.checkpoint(step)).manifest)
         return found
 
-    def weights(self, step: int | None = None) -> Checkpoint:
-        """Returns a checkpoint with verified weights: that of `step`, or else the best, or else the last."""
+    def kept_step(self) -> int:
+        """Returns the step of the best weights, or else of the last."""
         if not (steps := self.checkpoint_steps()):
             raise RecsysError(f"{self.path} has no checkpoint")
-        result = self.read_result()
-        if step is None:
-            latest = next(iter(self.intact_manifests()), None)
-            step = result.get("weights_step") or (latest and latest.best_step) or steps[0]
+        best = [manifest.best_step for manifest in self.intact_manifests()[:1]]
+        return next(step for step in (self.read_result().get("weights_step"), *best, steps[0]) if step is not None)
+
+    def weights(self, step: int | None = None) -> Checkpoint:
+        """Returns a checkpoint with verified weights: that of `step`, or else the kept one."""
+        kept, steps, result = self.kept_step(), self.checkpoint_steps(), self.read_result()
+        step = kept if step is None else step
         others = ", ".join(str(other) for other in reversed(steps) if other != step)
         choices = f"; step=N takes the checkpoint of another step: {others}" if others else ""
         if step not in steps:
@@ -213,7 +219,7 @@ class RunFolder:
 
     def write_result(self, **fields: Any) -> dict[str, Any]:
         step = fields.get("weights_step")
-        weights = str(self.checkpoint(step).relative_to(self.path)) if step else None
+        weights = str(self.checkpoint(step).relative_to(self.path)) if step is not None else None
         self._write_json(run_files.RESULT, result := dict.fromkeys(_RESULT_FIELDS) | fields | {"weights": weights})
         return result
 
@@ -233,13 +239,22 @@ class RunFolder:
         settings, metrics = self.read_settings(), self.path / run_files.METRICS
         lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
         latest = next(iter(self.intact_manifests()), None)
+        best = latest.trainer["stopping"]["best"] if latest and latest.best_step is not None else {}
         return {
             "steps": max([latest.step if latest else 0, *(json.loads(line)["step"] for line in lines)]),
             "rehearsal": settings.rehearsal,
             "workers": settings.strategy.workers,
             "weights_step": latest and latest.best_step,
-            "valid": latest and latest.best_step and latest.trainer["stopping"]["best"]["metrics"],
+            "valid": best.get("metrics"),
         }
+
+    def read_day(self) -> Day | None:
+        try:
+            return Day(**values) if (values := self._read_json(run_files.DAY)) else None
+        except (Damaged, ValueError):
+            raise Damaged(
+                self.path / run_files.DAY, "remove it, which only weakens the check of the next day"
+            ) from None
 
     def _read_json(self, name: str) -> dict[str, Any]:
         try:

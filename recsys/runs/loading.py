@@ -3,10 +3,13 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from recsys.data.vocabulary import UNSEEN_ROW
 from recsys.embedding.backend import TableRows, Tables
 from recsys.embedding.spec import Part, TableSpec
 from recsys.errors import RecsysError
-from recsys.runs.checkpoint import DENSE, Checkpoint
+from recsys.runs.checkpoint import CHUNK_VALUES, DENSE, Checkpoint
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -25,24 +28,37 @@ def load_variables(
     _check_same(checkpoint, "weight", stored, shapes)
 
 
-def check_tables(checkpoint: Checkpoint, specs: Mapping[str, TableSpec]) -> None:
+def check_tables(checkpoint: Checkpoint, specs: Mapping[str, TableSpec], grown: Collection[str] = ()) -> None:
     stored = {one.name: ("hash" if one.keyed else one.rows, one.width) for one in checkpoint.manifest.tables}
     wanted = {name: ("hash" if spec.hash else spec.rows, spec.width) for name, spec in specs.items()}
+    for one in (one for one in checkpoint.manifest.tables if one.name in grown and not one.keyed):
+        stored[one.name] = max(one.rows, specs[one.name].rows or 0), one.width
     _check_same(checkpoint, "table", stored, wanted)
 
 
-def load_tables(checkpoint: Checkpoint, tables: Tables, held: Callable[[str], Part | None], state: bool) -> None:
-    """Without `state`, the optimizer's state and the counters of hash tables start afresh."""
-    check_tables(checkpoint, tables.layout.tables)
+def load_tables(
+    checkpoint: Checkpoint, tables: Tables, held: Callable[[str], Part | None], state: bool, grown: Collection[str] = ()
+) -> None:
+    """Without `state`, the optimizer's state and the counters of hash tables start afresh.
+
+    The tables in `grown` may have more rows than were stored. Those start as the row for unseen ids, which their ids
+    read until now, so that the model gives the scores that it gave.
+    """
+    check_tables(checkpoint, specs := tables.layout.tables, grown)
     tables.forget_keys()
     for table in checkpoint.manifest.tables:
         part = held(table.name)
         for piece in table.pieces:
             if part and (piece.parts != part.count or piece.part == part.index):
-                for rows in checkpoint.read(table, piece, state):
+                for rows in checkpoint.read(table, piece, state and specs[table.name].trainable):
                     tables.write(table.name, TableRows(*rows))
                 for history in checkpoint.read_history(piece) if state and table.keyed else ():
                     tables.write_history(table.name, history)
+        if part and not table.keyed and (size := specs[table.name].rows or 0) > table.rows:
+            unseen, chunk = next(checkpoint.read_ascending(table))[1][UNSEEN_ROW], max(1, CHUNK_VALUES // table.width)
+            for first in range(table.rows, size, chunk):
+                keys = np.arange(first, min(first + chunk, size))
+                tables.write(table.name, TableRows(keys, np.tile(unseen, (len(keys), 1))))
 
 
 def _check_same(checkpoint: Checkpoint, kind: str, stored: Mapping[str, object], wanted: Mapping[str, object]) -> None:

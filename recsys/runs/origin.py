@@ -36,7 +36,8 @@ def located_settings(folder: RunFolder) -> Settings:
         settings = settings.replace(data={PATH_FIELDS[split]: [*map(located, stored[split])] for split in stored})
     joins = getattr(settings.data, "join", {})
     settings = with_side_tables(settings, {name: [*map(located, join.path)] for name, join in joins.items()})
-    return settings.replace(init_from=settings.init_from and located(settings.init_from))
+    others = {key: getattr(settings, key) for key in ("init_from", "continue_from")}
+    return settings.replace(**{key: str(began_in / Path(path).expanduser()) for key, path in others.items() if path})
 
 
 def with_side_tables(settings: Settings, paths: Mapping[str, Sequence[str]]) -> Settings:

@@ -5,11 +5,11 @@ from typing import Any
 
 from recsys.config.run import Settings
 from recsys.config.schedule import Cosine, WarmupPoly
-from recsys.data.sources import open_data
 from recsys.errors import RecsysError
 from recsys.evaluation.metrics import metric_at
 from recsys.runs.folder import RunFolder
-from recsys.runs.resuming import inherited_encoding, keeps_format_1
+from recsys.runs.opening import open_run_data
+from recsys.runs.resuming import keeps_format_1
 from recsys.tasks import task_of
 from recsys.tracking.terminal import Terminal
 
@@ -19,10 +19,10 @@ _INCIDENTAL = ("working_directory", "model_file")
 def prepare_rerun(settings: Settings, original: RunFolder, again: RunFolder, say: Callable[[str], None]) -> Settings:
     """Returns the new run's settings. It gets the original's encoding, where a new fit might give another."""
     keeps = keeps_format_1(original)
-    data = open_data(settings.data, say, original.path if keeps else inherited_encoding(settings), settings.tasks)
+    data = open_run_data(settings.replace(run_dir=str(original.path)) if keeps else settings, say)
     if not (is_same := data.fingerprint == original.fingerprint):
         say(f"warning: the data is not that of {original.path}, so the weights will differ")
-    settings = as_it_went(settings, original, data.datasets["train"].rows)
+    settings = as_it_went(settings, original, data.trained_on.rows)
     if keeps or (is_same and original.began_in_format_1 and data.encoding.vocabularies()):
         again.take_encoding(original, settings)
     return settings
@@ -34,13 +34,12 @@ def as_it_went(settings: Settings, original: RunFolder, training_rows: int) -> S
     total = trainer.total_steps(training_rows)
     first_total = next((one.trainer["schedule_steps"] for one in original.intact_manifests()), total)
     changes: dict[str, Any] = {"trainer": {"max_seconds": None}}
-    if result["stop_reason"] == "max_seconds" or result["steps"] > total:
-        total = changes["trainer"]["max_steps"] = result["steps"]
+    steps = result["steps"] - result.get("start_step", 0)
+    if result["stop_reason"] == "max_seconds" or steps > total:
+        total = changes["trainer"]["max_steps"] = steps
     for key in ("schedule", "embedding_schedule"):
         if total != first_total and isinstance(schedule := getattr(settings, key), WarmupPoly | Cosine):
-            phases = schedule.phases(first_total, trainer.global_batch_size)
-            names = "warmup_steps", "decay_start_step", "decay_steps"
-            changes[key] = dict(zip(names, phases, strict=True)) | {"reference_batch_size": None}
+            changes[key] = schedule.fixed_phases(first_total, trainer.global_batch_size)
     return settings.replace(**changes)
 
 

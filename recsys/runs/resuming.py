@@ -41,7 +41,7 @@ def check_data(folder: RunFolder, data: Splits) -> None:
 
 def _remedy(folder: RunFolder) -> str:
     if folder.checkpoint_steps():
-        return f"Choose another run_dir; with init_from={folder.path} a model of the same shape starts from its weights"
+        return f"Choose another run_dir; continue_from={folder.path} goes on from this run, or init_from its weights"
     return "Choose another run_dir, or remove this one"
 
 

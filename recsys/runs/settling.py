@@ -12,6 +12,7 @@ from recsys.config.section import CONF
 from recsys.config.sources import TextSource
 from recsys.data.encoding import Columns, Encoding
 from recsys.errors import RecsysError
+from recsys.runs.continuing.parent import Parent
 from recsys.runs.corrections import before_correction
 from recsys.runs.folder import RunFolder
 from recsys.runs.origin import located_settings
@@ -35,6 +36,8 @@ def settled(settings: Settings, say: Callable[[str], None]) -> Settings:
     own = RunFolder(settings.run_dir)
     stored = own.read_settings() if own.has_run and (own.has_begun or own.stored_encoding()) else None
     settings = before_correction(settings, own, say)
+    if parent := Parent.of(settings):
+        parent.check(settings, say)
     if settings.init_from and not stored:
         _check_tasks(settings, RunFolder.with_step(settings.init_from)[0], say)
     if settings.init_from is None or not isinstance(given := settings.data, TextSource):

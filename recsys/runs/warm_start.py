@@ -13,11 +13,12 @@ from recsys.runs.state import ModelState
 
 def warm_start(
     source: str, state: ModelState, encoding: Encoding, checkpoints: Checkpoints, say: Callable[[str], None]
-) -> str:
-    """Returns what it started from, in words."""
+) -> tuple[str, dict[str, str]]:
+    """Returns what it started from, in words and for the provenance."""
     run, number = RunFolder.with_step(source)
     if run.has_run:
-        return f"the weights and the encoding of {checkpoints.load_weights(run, number).folder}"
+        checkpoint = checkpoints.load_weights(run, number)
+        return f"the weights and the encoding of {checkpoint.folder}", {"init_from_digest": checkpoint.digest()}
     dump, specs = Dump(run.path), state.plan.layout.tables
     stems = dump.match(specs)
     for name, stem in stems.items():
@@ -30,4 +31,4 @@ def warm_start(
         say("warning: a dump has no vocabulary, so its rows fit their ids only if this data has the very same one")
     if absent := [name for name in specs if name not in stems]:
         say(f"warning: {run.path} has nothing for the tables {', '.join(absent)}, which start at random")
-    return f"{len(stems)} tables of the SOK dump {run.path}; the dense layers start at random"
+    return f"{len(stems)} tables of the SOK dump {run.path}; the dense layers start at random", {}

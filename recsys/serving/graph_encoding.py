@@ -88,9 +88,11 @@ def places_in(ascending: tf.Tensor, wanted: tf.Tensor) -> tuple[tf.Tensor, tf.Te
     return places, tf.gather(ascending, places) == wanted
 
 
-def vocabulary_rows(found: tf.Tensor, vocabulary: tf.Tensor) -> tf.Tensor:
+def vocabulary_rows(found: tf.Tensor, vocabulary: tf.Tensor, rows: tf.Variable | None = None) -> tf.Tensor:
+    """A vocabulary that has grown has `rows`, one for each key."""
     places, known = places_in(vocabulary, found)
-    return tf.where(found > 0, tf.where(known, 2 + places, tf.constant(UNSEEN_ROW, tf.int64)), found)
+    own = 2 + places if rows is None else tf.cast(tf.gather(rows, places), tf.int64)
+    return tf.where(found > 0, tf.where(known, own, tf.constant(UNSEEN_ROW, tf.int64)), found)
 
 
 def hash_rows(found: tf.Tensor, size: int) -> tf.Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from recsys.data.encoding import vocabulary_path
+from recsys.data.vocabulary import Vocabulary
 from recsys.embedding.spec import Lookup
 from recsys.runs.checkpoint import StoredTable
 from recsys.serving import graph_encoding
@@ -39,7 +39,7 @@ class _Graph:
         self._trained, self._encoding, self._model = trained, trained.encoding, load_model(trained)
         self.variables = list(self._model.variables().values())
         numbers = dict.fromkeys(self._encoding.vocabularies().values())
-        self._vocabularies = {i: self._keys(np.load(vocabulary_path(trained.folder.path, i))) for i in numbers}
+        self._vocabularies = {i: self._vocabulary(Vocabulary.read(trained.folder.path, i)) for i in numbers}
         self._tables = {table.name: self._table(table) for table in trained.checkpoint.manifest.tables}
         self._bags = [self._variable(matrix) for matrix in trained.expansion.matrices] if trained.expansion else []
 
@@ -49,6 +49,9 @@ class _Graph:
 
     def _keys(self, ascending: NDArray[np.int64]) -> tf.Variable:
         return self._variable(ascending if len(ascending) else _NO_KEY)
+
+    def _vocabulary(self, vocabulary: Vocabulary) -> tuple[tf.Variable, tf.Variable | None]:
+        return self._keys(vocabulary.keys), None if vocabulary.rows is None else self._variable(vocabulary.rows)
 
     def _table(self, table: StoredTable) -> tuple[tf.Variable | None, tf.Variable]:
         """Returns a hash table's keys, and the rows. Row 0 is zeros, for padding and for keys that have no row."""
@@ -101,7 +104,8 @@ class _Graph:
             if kind == "hash":
                 found = graph_encoding.hash_rows(found, encoding.schema.features[i].size or 0)
             elif kind == "vocabulary":
-                found = graph_encoding.vocabulary_rows(found, self._vocabularies[encoding.owner_of(i)].read_value())
+                keys, rows = self._vocabularies[encoding.owner_of(i)]
+                found = graph_encoding.vocabulary_rows(found, keys.read_value(), rows)
             ids[category.name] = found
         return ids
 

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from recsys.config.commands import Evaluate, Predict
 from recsys.data.inputs import Input, InputChunk, InputColumns, of_dataset, open_input
 from recsys.data.sharing import in_vocabularies_of
-from recsys.data.sources import open_data
 from recsys.data.unseen import SeenIds, UnseenCount
 from recsys.errors import RecsysError
-from recsys.runs.resuming import inherited_encoding
+from recsys.runs.opening import open_run_data
 from recsys.runtime.machine import start_tensorflow
 from recsys.serving.trained import Trained
 
@@ -64,12 +63,7 @@ def _held_out(trained: Trained, split: str, say: Callable[[str], None]) -> Input
     """Opens the data as the run did, from the cache if that still has it."""
     folder, settings = trained.folder, trained.settings.replace(run_dir=str(trained.folder.path))
     try:
-        data = open_data(
-            settings.data,
-            lambda text: say(text) if text.startswith("Preparing") else None,
-            inherited_encoding(settings),
-            settings.tasks,
-        )
+        data = open_run_data(settings, lambda text: say(text) if text.startswith("Preparing") else None)
     except RecsysError as error:
         raise RecsysError(f"split={split} needs the run's data: {error}") from None
     if data.fingerprint != folder.fingerprint:

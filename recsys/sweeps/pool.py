@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from recsys.config.run import Settings
-from recsys.data.sources import open_data
 from recsys.errors import RecsysError
 from recsys.files import write_whole
 from recsys.runs import resuming
+from recsys.runs.opening import open_run_data
 from recsys.runs.settling import settled
 from recsys.sweeps.record import SweepRecord
 from recsys.sweeps.search import Proposer
@@ -120,7 +120,7 @@ def _is_over(trial: Trial) -> bool:
         settings = settled(settings.replace(run_dir=str(folder.path)), lambda _: None)
         if not resuming.check_settings(folder, settings) and folder.read_result()["status"] == "finished":
             return False
-        data = open_data(settings.data, lambda _: None, resuming.inherited_encoding(settings), settings.tasks)
+        data = open_run_data(settings, lambda _: None)
         resuming.check_data(folder, data)
     except RecsysError:
         return False  # its own process will meet the same fault, and report it
@@ -133,5 +133,7 @@ def _outcome(trial: Trial) -> str:
         return ": ".join([result["status"], *(result.get("error") or "").splitlines()[-1:]])
     settings = trial.point.settings
     assert isinstance(settings, Settings)
-    scores = f"valid {task_of(settings.tasks).headline(result['valid'], ', ', settings.trainer.monitor)}"
+    scores = "finished"
+    if result["valid"]:
+        scores = f"valid {task_of(settings.tasks).headline(result['valid'], ', ', settings.trainer.monitor)}"
     return f"{scores} after {result['steps']:,} steps" + " of a REHEARSAL" * bool(result["rehearsal"])

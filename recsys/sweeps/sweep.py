@@ -41,6 +41,8 @@ def sweep(settings: SweepSettings, space: Space, hydra_folder: str) -> None:
         raise RecsysError(str(points[0].settings))
     if settings.n_jobs > 1 and any(one.strategy.cores for one in valid):
         raise RecsysError("hydra.sweeper.n_jobs divides the cores itself, so leave out strategy.cores")
+    if isinstance(settings, Search) and not getattr(valid[0].data, "asks_for_validation", True):
+        raise RecsysError("a search ranks its trials on validation rows, so it cannot take data.valid_fraction=0")
     named = _name_their_folders(points)
     path = _folder(None if named else points[0].values["run_dir"], hydra_folder, space.key(valid[0]))
     if (former := _as_it_began(space, path, valid[0])) is not None:

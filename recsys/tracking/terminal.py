@@ -39,7 +39,7 @@ class Terminal:
         self._console = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet, stderr=stderr)
         self._live = live and not quiet and self._console.file.isatty()
         self._bar: Progress | None = None
-        self._total_steps = 0
+        self._total_steps = self._earlier_steps = 0
         self._next_line = float("inf")
 
     def say(self, text: str) -> None:
@@ -63,8 +63,8 @@ class Terminal:
         self.say("")
 
     @contextlib.contextmanager
-    def progress(self, total_steps: int) -> Iterator[None]:
-        self._total_steps = total_steps
+    def progress(self, total_steps: int, earlier_steps: int = 0) -> Iterator[None]:
+        self._total_steps, self._earlier_steps = earlier_steps + total_steps, earlier_steps
         if not self._live:
             self._next_line = 0
             yield
@@ -79,7 +79,7 @@ class Terminal:
             return
         status = f"loss {loss:.4f}  {rows_per_second:,.0f} rows/s"
         if self._bar:
-            self._bar.update(self._task, completed=step, description=status)
+            self._bar.update(self._task, completed=step - self._earlier_steps, description=status)
         elif time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _PLAIN_LINE_SECONDS
             self.say(f"step {step:,}/{self._total_steps:,}  {status}")
@@ -89,20 +89,28 @@ class Terminal:
 
     def summary(self, result: Mapping[str, Any], task: Task, run_dir: Path) -> None:
         splits, rows = [split for split in ("valid", "test") if result[split]], {}
-        flat = [scalars(result[split]) for split in splits]
+        earlier = {f"{split} before": own for split in splits if (own := (result.get("before") or {}).get(split))}
+        columns = {split: result[split] for split in splits} | earlier
+        flat = [scalars(own) for own in columns.values()]
         for path, title in task.titles.items():
             if any((key := path.replace(".", "/")) in own for own in flat):
                 rows[title] = [format_metric(own.get(key)) for own in flat]
-        rows = {f"weights of step {result['weights_step']:,}": splits} | rows
-        left, width = max(28, *map(len, rows)), max(12, *(len(cell) + 2 for row in rows.values() for cell in row))
+        rows = {f"weights of step {result['weights_step']:,}": list(columns)} | rows
+        left, width = max(28, *map(len, rows)), max([12, *(len(cell) + 2 for row in rows.values() for cell in row)])
         self.say("")
-        for title, cells in rows.items():
+        for title, cells in rows.items() if columns else ():
             self.say(title.ljust(left) + "".join(cell.rjust(width) for cell in cells))
+        if not result["valid"]:
+            self.say("There are no validation rows, so the last weights are kept.")
+        elif result["weights_step"] == result.get("start_step", 0) and earlier:
+            self.say("Nothing did better on the validation rows than the starting weights, so those are kept.")
         speed = f"{result['rows_per_second']:,.0f} rows/s, " if result["rows_per_second"] else ""
-        self.say(f"\nStopped after {result['steps']:,} steps: {_STOP_REASONS[result['stop_reason']]}.")
+        steps = f"{result['steps'] - result.get('start_step', 0):,} steps"
+        steps += f", at step {result['steps']:,}" * ("start_step" in result)
+        self.say(f"\nStopped after {steps}: {_STOP_REASONS[result['stop_reason']]}.")
         memory = format_bytes(result["peak_memory_bytes"]) + " in the fullest process" * (result["workers"] > 1)
         self.say(f"{speed}peak memory {memory}. Results are in {run_dir}")
         found = {split: list(task.warnings(result[split])) for split in splits}
-        split = next(filter(found.get, splits), splits[0])
-        for warning in found[split]:
-            self.say(f"Note: on the {split} rows, {warning}.")
+        for split in [*filter(found.get, splits)][:1]:
+            for warning in found[split]:
+                self.say(f"Note: on the {split} rows, {warning}.")

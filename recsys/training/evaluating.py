@@ -1,10 +1,13 @@
 """A split's metrics during a run."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from recsys.data.batch import Batch
 from recsys.data.batches import Batches
 from recsys.data.dataset import Dataset
 from recsys.evaluation.metrics import Metrics, merged
@@ -18,8 +21,17 @@ from recsys.training.stepper import Stepper
 _BATCHES_BETWEEN_SIGNALS = 32
 
 
+class Scored(NamedTuple):
+    dataset: Dataset
+    logits: NDArray[np.float32]  # on the chief alone
+    gates: NDArray[np.float64]  # their weights, summed over the rows
+
+
 def evaluate(stepper: Stepper, task: Task, dataset: Dataset, batch_size: int, step: int) -> Metrics:
-    """The chief alone keeps the scores and measures them, so every rank decides on the very same numbers."""
+    return measure(stepper, task, [score(stepper, task, dataset, batch_size, step)])
+
+
+def score(stepper: Stepper, task: Task, dataset: Dataset, batch_size: int, step: int) -> Scored:
     state, peers, at = stepper.state, stepper.state.peers, 0
     batches, chief = Batches(dataset, batch_size, None, *state.share_of_batch), peers.rank == 0
     logits = np.empty((dataset.rows if chief else 0, math.prod(task.shape)), np.float32)
@@ -36,12 +48,19 @@ def evaluate(stepper: Stepper, task: Task, dataset: Dataset, batch_size: int, st
             logits[at : (at := at + len(scores))], gates = own, gates + weights.sum(axis=0, dtype=np.float64)
     if not all(peers.share(finite)):
         raise Diverged("the weights or their scores are not finite", step)
-    metrics = None
-    if chief:
-        truth = dataset.labelled(task.label_dtype)
-        metrics = task.measure(truth.labels, logits.reshape(-1, *task.shape), truth.weights, truth.groups)
-        metrics = merged(metrics, _by_expert(state.model, gates / dataset.rows)) if len(gates) else metrics
-    return dict(peers.share(metrics)[0])
+    return Scored(dataset, logits.reshape(-1, *task.shape), gates)
+
+
+def measure(stepper: Stepper, task: Task, parts: Sequence[Scored]) -> Metrics:
+    """The chief alone measures the rows of all parts together, so every rank decides on the very same numbers."""
+    metrics, state = None, stepper.state
+    if state.peers.rank == 0:
+        truth = Batch.concatenate([one.dataset.labelled(task.label_dtype) for one in parts])
+        logits = np.concatenate([one.logits for one in parts]) if parts[1:] else parts[0].logits
+        metrics = task.measure(truth.labels, logits, truth.weights, truth.groups)
+        gates = np.sum([one.gates for one in parts], axis=0)
+        metrics = merged(metrics, _by_expert(state.model, gates / truth.rows)) if len(gates) else metrics
+    return dict(state.peers.share(metrics)[0])
 
 
 def _by_expert(model: Model, means: NDArray[np.float64]) -> Metrics:

@@ -18,6 +18,8 @@ from recsys.evaluation.metrics import Metrics, merged
 from recsys.models.sharing import with_shared_vocabularies
 from recsys.runs.checkpoint import Manifest
 from recsys.runs.checkpoints import Checkpoints
+from recsys.runs.continuing.lineage import Link
+from recsys.runs.continuing.parent import Parent
 from recsys.runs.digest import weights_digest
 from recsys.runs.folder import RunFolder
 from recsys.runs.resuming import inherited_encoding
@@ -39,6 +41,7 @@ from recsys.training.loop import Loop
 from recsys.training.minibatch import MinibatchStepper
 from recsys.training.pipeline.stepper import PipelineStepper
 from recsys.training.progress import Progress
+from recsys.training.starting import new_ids, score_before, take_over
 from recsys.training.stepper import Stepper
 
 _SCALE_ROWS = 1 << 22
@@ -60,6 +63,14 @@ def _for_model(data: Splits, settings: Settings, folder: RunFolder, terminal: Te
     return data if inherited_encoding(settings) else with_shared_vocabularies(data, settings, terminal.say)
 
 
+def _continued(parent: Parent, data: Splits) -> str:
+    assert parent.checkpoint is not None
+    sizes = data.encoding.vocabulary_sizes()
+    owners = (one.name for one in data.encoding.schema.features if not one.shares and one.name in data.grown_from)
+    grown = [f"{name} {new:,}" for name in owners if (new := sizes[name] - data.grown_from[name])]
+    return f"{parent.checkpoint.folder}" + f"; new rows in the vocabularies: {', '.join(grown)}" * bool(grown)
+
+
 class Job:
     """Each rank starts up here, whatever the strategy. It writes nothing to the folder until `begin`."""
 
@@ -70,8 +81,10 @@ class Job:
         self._settings, self._data, self._folder, self._terminal = settings, data, folder, terminal
         self._peers, self._chief, self._task = peers, peers.rank == 0, task_of(settings.tasks)
         self._recorder = Recorder(folder.path if self._chief else None, terminal)
-        self._progress = Progress(settings.trainer.total_steps(data.datasets["train"].rows))
-        self._origin: dict[str, str] = {}
+        self._progress = Progress(settings.trainer.total_steps(data.trained_on.rows))
+        self._parent = Parent.of(settings)
+        self._origin: dict[str, str] = {}  # in words
+        self._provenance: dict[str, str] = {}
         self._metrics_bytes = 0
         prepare_gpu(settings.embedding.kind, settings.fused_ops, settings.trainer.tf32)
         with plain_errors():
@@ -81,8 +94,12 @@ class Job:
             self.checkpoints = Checkpoints(folder, state, settings.trainer.keep_checkpoints, terminal.say)
             if manifest := self.checkpoints.restore():
                 self._resume(manifest)
+            elif parent := self._parent:
+                self._progress = take_over(parent, settings, data, state, self.checkpoints, self._progress)
+                self._origin, self._provenance = {"continues": _continued(parent, data)}, parent.provenance()
             elif source := settings.init_from:
-                self._origin = {"starts from": warm_start(source, state, data.encoding, self.checkpoints, terminal.say)}
+                text, self._provenance = warm_start(source, state, data.encoding, self.checkpoints, terminal.say)
+                self._origin = {"starts from": text}
         self.loop = Loop(settings, self.stepper, self._task, data, self._progress, self._recorder, self.save)
 
     def _fit_scales(self) -> None:
@@ -106,7 +123,9 @@ class Job:
         """Creates the folder, or readies it to go on, and then calls `begun`."""
         self._peers.share()  # a run that some rank cannot start leaves no folder
         if self._chief:
-            self._folder.begin(self._settings, self._data, self._metrics_bytes, self.checkpoints.origin)
+            self._folder.begin(self._settings, self._data, self._metrics_bytes, self._provenance)
+            if self._parent and self._parent.checkpoint:
+                self._parent.copy_into(self._folder)
         begun()
         self._peers.share()
         if not self._folder.has_run:
@@ -116,14 +135,34 @@ class Job:
         """The chief gets the result."""
         self._terminal.facts(self._facts())
         with self._faults_recorded():
-            with self._terminal.progress(self.loop.total_steps):
-                reason = self.loop.fit()
+            progress, is_warm = self._progress, self._settings.init_from or self._parent
+            with self._terminal.progress(self.loop.total_steps, progress.earlier_steps):
+                is_unscored = is_warm and progress.before is None and not progress.own_steps
+                reason = self.loop.fit(self._score_start if is_unscored else None)
             digest, test = weights_digest(self.stepper.state), self._test()
             peak = max(self._peers.share(peak_memory_bytes()))
             result = self._finish("finished", reason, weights_digest=digest, test=test, peak_memory_bytes=peak)
         if self._chief:
             self._terminal.summary(result, self._task, self._folder.path)
         return result
+
+    def _score_start(self) -> None:
+        """The starting weights may be the best, but count neither towards patience nor towards a target."""
+        settings, data, progress = self._settings, self._data, self._progress
+        before = score_before(self.stepper, self._task, settings, data, progress.steps)
+        if self._parent and self._chief:
+            before |= new_ids(self._parent, settings, data, self._terminal.say)
+        headline = self._task.headline(before, "  ", settings.trainer.monitor)
+        self._terminal.say(f"before training, on {before['rows']:,} new rows: {headline}")
+        if valid := before.get("valid"):
+            if data.grown_from and any(table.hash for table in self.stepper.state.plan.layout.tables.values()):
+                size = settings.trainer.global_batch_size  # there a new id reads zeros, and not the row for unseen ids
+                valid = evaluate(self.stepper, self._task, data.datasets["valid"], size, progress.steps)
+            progress.stopping.best = Evaluation(progress.steps, valid) if settings.trainer.keep_best else None
+            self._recorder.evaluated(progress.steps, "valid", valid)
+            self._terminal.validated(progress.steps, self._task.headline(valid, "  ", settings.trainer.monitor), False)
+        self._recorder.evaluated(progress.steps, "before", before)
+        progress.before = before
 
     def save(self) -> None:
         best = self._progress.stopping.best
@@ -153,10 +192,10 @@ class Job:
 
     def _facts(self) -> dict[str, str]:
         settings, data, state = self._settings, self._data, self.stepper.state
-        rows = data.datasets["train"].rows
+        rows = data.trained_on.rows
         return {
             "data": f"{settings.data.kind}: {data.describe()}",
-            **overview.of_work(settings, state.model, state.plan, rows, self._progress.schedule_steps),
+            **overview.of_work(settings, state.model, state.plan, rows, self._progress),
             **self.stepper.facts,
             "runs on": overview.of_machine(settings, self._peers.gpu_transport),
             "run_dir": str(self._folder.path),
@@ -164,8 +203,10 @@ class Job:
         }
 
     def _kept(self) -> Evaluation | None:
-        """Returns the evaluation of the weights that the run gives."""
+        """Returns the evaluation of the weights that the run gives. Without validation rows it has no metrics."""
         stopping = self._progress.stopping
+        if "valid" not in self._data.datasets:
+            return Evaluation(self._progress.steps, {})
         return stopping.best if self._settings.trainer.keep_best else stopping.latest
 
     def _test(self) -> dict[str, Any] | None:
@@ -198,6 +239,19 @@ class Job:
             seconds=self.loop.seconds,
             rows_per_second=self._progress.whole_run.rows_per_second,
             weights_step=kept and kept.step,
-            valid=kept and self._scores("valid", kept.metrics),
+            valid=self._scores("valid", kept.metrics) if kept and kept.metrics else None,
+            **self._descent(kept.step if kept else None, more.get("weights_digest")),
             **{"peak_memory_bytes": peak_memory_bytes()} | more,
         )
+
+    def _descent(self, weights_step: int | None, digest: str | None) -> dict[str, Any]:
+        """Returns the result's fields about the runs before this one."""
+        before = self._progress.before
+        if not self._parent:
+            return {"before": before} if before else {}
+        links = [*self._parent.lineage, Link.of(self._folder, weights_step, digest, before)]
+        return {
+            "start_step": self._progress.earlier_steps,
+            "before": before,
+            "lineage": [link.summary() for link in links],
+        }

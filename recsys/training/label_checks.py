@@ -11,12 +11,16 @@ from recsys.tasks.several import SeveralTasks
 
 
 def check_labels(settings: Settings, data: Splits, say: Callable[[str], None]) -> None:
-    train, valid = data.datasets["train"], data.datasets["valid"]
+    train, valid = data.datasets["train"], data.datasets.get("valid")
+    if valid is None:
+        _check_needs_no_validation(settings)
     for place, name in enumerate(settings.tasks or [""]):
         kind = settings.tasks[name].kind if name else "binary"
         is_binary, of_task = kind == "binary", f" for tasks.{name}" * bool(name)
         if len(found := train.some_labels(place)) < 2:
             raise RecsysError(f"the {train.rows:,} training rows have {_describe(found, is_binary)}{of_task}")
+        if valid is None:
+            continue
         for path in (settings.trainer.monitor, *settings.trainer.targets):
             metric = METRICS[kind].get(path.rpartition(".")[2])
             is_own = path.startswith(f"tasks.{name}.") or (is_binary and "." not in path)
@@ -29,6 +33,15 @@ def check_labels(settings: Settings, data: Splits, say: Callable[[str], None]) -
                 )
     if any(task.given for task in settings.tasks.values()):
         _report_given(settings, train, say)
+
+
+def _check_needs_no_validation(settings: Settings) -> None:
+    remedies = {f"trainer.{key}": "null" for key in ("patience_evals", "target_auc") if getattr(settings.trainer, key)}
+    remedies |= {
+        key: "constant" for key in ("schedule", "embedding_schedule") if getattr(settings, key).kind == "plateau"
+    }
+    for key, value in remedies.items():
+        raise RecsysError(f"{key} acts on validation rows, and data.valid_fraction=0 leaves none; set {key}={value}")
 
 
 def _describe(labels: set[float], is_binary: bool) -> str:

@@ -4,12 +4,14 @@ import importlib.util
 from typing import Any
 
 from recsys.config.run import Settings
-from recsys.data.sources import open_data
 from recsys.data.splits import Splits
 from recsys.distribute.cluster import Cluster
 from recsys.errors import RecsysError
 from recsys.runs import resuming
+from recsys.runs.continuing.lineage import day_warnings
+from recsys.runs.continuing.parent import Parent
 from recsys.runs.folder import RunFolder
+from recsys.runs.opening import open_run_data
 from recsys.runtime import placement
 from recsys.runtime.cores import take_cores
 from recsys.runtime.gpus import choose_gpus
@@ -24,7 +26,7 @@ from recsys.training.workers import run_workers
 
 def run_in(folder: RunFolder, settings: Settings, cluster: Cluster | None, terminal: Terminal) -> dict[str, Any]:
     finished = resuming.check_settings(folder, settings)
-    data = open_data(settings.data, terminal.say, resuming.inherited_encoding(settings), settings.tasks)
+    data = open_run_data(settings, terminal.say)
     resuming.check_data(folder, data)
     if resuming.keeps_format_1(folder):
         terminal.say(f"{folder.path} reads its data with the columns and the encoding that it stored, in format 1")
@@ -32,6 +34,9 @@ def run_in(folder: RunFolder, settings: Settings, cluster: Cluster | None, termi
         terminal.say(f"{folder.path} is finished. A higher trainer.epochs or other limit would continue it.")
         terminal.summary(result := folder.read_result(), task_of(settings.tasks), folder.path)
         return result
+    if parent := Parent.of(settings):
+        for warning in day_warnings(data, getattr(settings.data, "path", ()), parent.lineage):
+            terminal.say(warning)
     check_labels(settings, data, terminal.say)
     prepare_precision(settings.trainer.precision)
     chief = cluster is None or cluster.rank == 0

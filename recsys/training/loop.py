@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 from recsys.config.run import Settings
 from recsys.data.batches import Batches
+from recsys.data.dataset import Dataset
+from recsys.data.id_dropout import IdDropout
 from recsys.data.splits import Splits
 from recsys.runtime import kernels, placement
 from recsys.runtime.machine import bfloat16_by_amx
@@ -24,7 +26,11 @@ from recsys.training.stepper import StepInputs, Stepper, StepResult, StopRequest
 
 
 class Loop:
-    """Goes on from wherever `progress` stands. `save()` writes a checkpoint."""
+    """Goes on from wherever `progress` stands. `save()` writes a checkpoint.
+
+    Limits, intervals, batches and the stepper's numbers count the run's own steps. Schedules, optimizers and all that
+    is recorded also count those of the runs that it continues.
+    """
 
     def __init__(
         self,
@@ -36,12 +42,16 @@ class Loop:
         recorder: Recorder,
         save: Callable[[], None],
     ) -> None:
-        self._settings, self._stepper, self._task, self._valid = settings.trainer, stepper, task, data.datasets["valid"]
+        self._settings, self._stepper, self._task = settings.trainer, stepper, task
+        self._valid = data.datasets.get("valid")
         self._progress, self._recorder, self._save = progress, recorder, save
-        train, seed = data.datasets["train"], settings.seed if settings.data.shuffle else None
+        train, seed = data.trained_on, settings.seed if settings.data.shuffle else None
         self.total_steps = self._settings.total_steps(train.rows)
-        self._batches = Batches(train, self._settings.global_batch_size, seed, *stepper.state.share_of_batch)
-        self._schedules = create_schedules(settings, progress.schedule_steps, progress.plateaus)
+        dropout = None
+        if rate := getattr(settings.data, "unseen_rate", 0):
+            dropout = IdDropout(train.schema, data.encoding.vocabularies(), rate, settings.seed, progress.earlier_steps)
+        self._batches = Batches(train, self._settings.global_batch_size, seed, *stepper.state.share_of_batch, dropout)
+        self._schedules = create_schedules(settings, progress.schedule_steps, progress.plateaus, progress.earlier_steps)
         self._stopping = EarlyStopping(self._settings, progress.stopping)
         # TensorFlow does not say when its own ops use several threads.
         precision = self._settings.precision
@@ -58,11 +68,17 @@ class Loop:
         """The time over all of the run's starts, less what a kill has lost."""
         return time.perf_counter() - self._started_at
 
-    def fit(self) -> str:
-        """Trains until something says stop, and returns what did. However it ends but by a fault, it has saved."""
+    def fit(self, score_start: Callable[[], None] | None = None) -> str:
+        """Trains until something says stop, and returns what did. However it ends but by a fault, it has saved.
+
+        `score_start` is called first, and the starting weights are then saved.
+        """
         self._warn_of_spent_schedule()
         with contextlib.closing(self._profiler), contextlib.closing(self._stepper):
             try:
+                if score_start:
+                    score_start()
+                    self._checkpoint()
                 reason = self._fit()
             except Interrupted:
                 self._checkpoint()
@@ -78,22 +94,24 @@ class Loop:
         while True:
             reason, is_best = self._stopping.reason() or self._stepper.ending or self._limit(requests.late), False
             evaluated = progress.stopping.latest and progress.stopping.latest.step == progress.steps
-            if not evaluated and (reason or self._is_due(evaluations)):
-                is_best = self._validate(counts=self._is_due(evaluations))
+            if self._valid and not evaluated and (reason or self._is_due(evaluations)):
+                is_best = self._validate(self._valid, counts=self._is_due(evaluations))
                 reason = self._stopping.reason() or reason
+            if reason and progress.since_log.rows:  # without validation rows nothing else logs them
+                self._log()
             if reason or requests.save or self._is_due(saves) or (is_best and settings.keep_best):
                 self._checkpoint()
             if reason:
                 return reason
-            ahead = [every - progress.steps % every for every in (evaluations, saves) if every]
-            requests = self.train(min([*ahead, self.total_steps - progress.steps]))
+            ahead = [every - progress.own_steps % every for every in (evaluations, saves) if every]
+            requests = self.train(min([*ahead, self.total_steps - progress.own_steps]))
             if requests.interrupt:
                 raise Interrupted
 
     def train(self, count: int) -> StopRequests:
         """Takes this many steps, or stops after one at which any rank had a request."""
         progress, clock, requests = self._progress, time.perf_counter(), StopRequests()
-        steps = range(progress.steps + 1, progress.steps + count + 1)
+        steps = range(progress.own_steps + 1, progress.own_steps + count + 1)
         with contextlib.closing(self._stepper.train(self._batches, steps, self._inputs, self._profiler)) as results:
             for result in results:
                 progress.steps, requests = progress.steps + 1, result.requests
@@ -106,7 +124,8 @@ class Loop:
                     self._log()
         return requests
 
-    def _inputs(self, step: int) -> StepInputs:
+    def _inputs(self, number: int) -> StepInputs:
+        step = self._progress.earlier_steps + number
         clock, (schedule, table_schedule) = time.perf_counter(), self._schedules
         requests = StopRequests(
             late=clock - self._started_at >= (self._settings.max_seconds or math.inf),
@@ -114,18 +133,18 @@ class Loop:
             interrupt=self._stepper.state.peers.signalled(),
         )
         return StepInputs(
-            step, schedule.rate(step), table_schedule.rate(step), step / self._batches.per_epoch, requests
+            step, schedule.rate(step), table_schedule.rate(step), number / self._batches.per_epoch, requests
         )
 
     def _is_due(self, every: int) -> bool:
-        return bool(every and self._progress.steps) and self._progress.steps % every == 0
+        return bool(every and self._progress.own_steps) and self._progress.own_steps % every == 0
 
     def _limit(self, late: bool) -> str | None:
-        if self._progress.steps >= self.total_steps:
+        if self._progress.own_steps >= self.total_steps:
             return "max_steps" if self._settings.max_steps else "epochs"
         return "max_seconds" if late else None
 
-    def _validate(self, counts: bool) -> bool:
+    def _validate(self, rows: Dataset, counts: bool) -> bool:
         """An evaluation that only the end of the run asks for does not count towards patience or a plateau.
 
         So a run that is continued takes the same steps as one that had the higher limit from the start.
@@ -134,7 +153,7 @@ class Loop:
         if self._progress.since_log.rows:
             self._log()
         with self._profiler.range("evaluation"):
-            metrics = evaluate(self._stepper, self._task, self._valid, self._settings.global_batch_size, step)
+            metrics = evaluate(self._stepper, self._task, rows, self._settings.global_batch_size, step)
         is_best = self._stopping.observe(evaluation := Evaluation(step, metrics))
         if counts:
             gained = self._stopping.count(evaluation)
@@ -165,21 +184,22 @@ class Loop:
 
     def _log(self) -> None:
         steps, tally, self._progress.since_log = self._progress.steps, self._progress.since_log, Tally()
-        gauges = self._stepper.gauges(self._inputs(steps))
+        gauges = self._stepper.gauges(self._inputs(self._progress.own_steps))
         values = {"loss": tally.loss / tally.rows, **gauges, "rows_per_second": tally.rows_per_second}
         self._recorder.trained(steps, values, self._hash_counts())
 
     def _warn_of_spent_schedule(self) -> None:
-        last_rate = self._stepper.gauges(self._inputs(self.total_steps)).get("lr")
-        if self.total_steps > self._progress.schedule_steps and last_rate == 0:
+        is_longer = self.total_steps > self._progress.schedule_steps
+        last_rate = self._stepper.gauges(self._inputs(self.total_steps - (not is_longer))).get("lr")
+        if (is_longer or (self._progress.earlier_steps and self.total_steps > 1)) and last_rate == 0:
             self._recorder.terminal.say(
                 "warning: the schedule keeps its first length, and its rate has decayed to 0 by the end, where steps "
-                f"change nothing; a new run with init_from={self._recorder.run_dir} has a schedule of its own"
+                f"change nothing; a run with continue_from={self._recorder.run_dir} can be given another"
             )
 
     def _report_skipped_steps(self) -> None:
-        steps = self._progress.steps
-        if (skipped := int(self._stepper.gauges(self._inputs(steps)).get("skipped_steps", 0))) == steps:
+        steps, gauges = self._progress.steps, self._stepper.gauges(self._inputs(self._progress.own_steps))
+        if 0 < (skipped := int(gauges.get("skipped_steps", 0))) == steps:
             raise Diverged("every step has overflowed float16", steps, "use a lower or dynamic trainer.loss_scale")
         if skipped:
             warning = "warning: " * (skipped > steps / 10)

@@ -13,6 +13,7 @@ from recsys.models.model import Model
 from recsys.runtime import kernels, placement
 from recsys.runtime.machine import bfloat16_by_amx
 from recsys.runtime.memory import format_bytes
+from recsys.training.progress import Progress
 from recsys.training.schedules import create_schedules
 
 
@@ -21,10 +22,11 @@ def dense_weights(model: Model) -> int:
 
 
 def of_work(
-    settings: Settings, model: Model, plan: Plan, training_rows: int, schedule_steps: int | None = None
+    settings: Settings, model: Model, plan: Plan, training_rows: int, progress: Progress | None = None
 ) -> dict[str, str]:
     steps = settings.trainer.total_steps(training_rows)
-    schedule, table_schedule = create_schedules(settings, schedule_steps or steps)
+    progress = progress or Progress(steps)
+    schedule, table_schedule = create_schedules(settings, progress.schedule_steps, earlier_steps=progress.earlier_steps)
     lazy = settings.optimizer.kind == "adam" and settings.embedding_optimizer.kind == "lazy_adam"
     table_optimizer = settings.embedding_optimizer.kind + (" (adam on the batch's rows only)" if lazy else "")
     facts = {

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from recsys.evaluation.metrics import Metrics
 from recsys.training.early_stopping import StoppingState
 from recsys.training.schedules import PlateauState
 
@@ -35,3 +36,9 @@ class Progress:
     whole_run: Tally = field(default_factory=Tally)
     since_log: Tally = field(default_factory=Tally)
     hash_counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    earlier_steps: int = 0  # those of `steps` that the runs took which this one continues
+    before: Metrics | None = None  # of the weights that it started from
+
+    @property
+    def own_steps(self) -> int:
+        return self.steps - self.earlier_steps

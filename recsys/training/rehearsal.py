@@ -9,7 +9,7 @@ from recsys.config.optimizer import OptimizerSettings
 from recsys.config.run import Settings
 from recsys.config.schedule import Constant, Plateau, ScheduleSettings
 from recsys.data.schema import MOST_PADDED
-from recsys.data.sources import data_shape
+from recsys.data.sources import data_shape, open_data
 from recsys.runtime.gpus import find_gpus
 
 MOST_TABLE_ROWS, MOST_BATCH_ROWS, MOST_STEPS, SCORED_ROWS = 10_000, 1024, 60, 8192
@@ -24,7 +24,7 @@ def resolve(settings: Settings, say: Callable[[str], None]) -> tuple[Settings, s
     if not is_rehearsal(settings):
         return settings.replace(rehearsal=False), None
     trainer = settings.trainer
-    schema, rows = data_shape(settings, say)
+    schema, rows = data_shape(settings, lambda: open_data(settings.data, say, None, settings.tasks))
     features = [feature for feature in schema.features if not feature.history]
     batch = min(trainer.global_batch_size, MOST_BATCH_ROWS)
     real_steps = trainer.total_steps(rows)

@@ -30,12 +30,16 @@ class Schedule:
 
 
 class _WarmupDecay(Schedule):
-    def __init__(self, settings: WarmupPoly | Cosine, peak: float, total_steps: int, batch_size: int) -> None:
+    def __init__(
+        self, settings: WarmupPoly | Cosine, peak: float, total_steps: int, batch_size: int, earlier_steps: int
+    ) -> None:
         super().__init__(peak)
-        self._settings, self._total_steps = settings, total_steps
+        self._settings, self._last_step = settings, earlier_steps + total_steps
+        self._origin = earlier_steps if settings.start_step is None else settings.start_step
         self._warmup, self._start, self._length = settings.phases(total_steps, batch_size)
 
     def rate(self, step: int) -> float:
+        step = max(step - self._origin, 0)
         done = min(max(step - self._start, 0) / self._length, 1)
         if step < self._warmup:
             share = step / self._warmup
@@ -46,8 +50,9 @@ class _WarmupDecay(Schedule):
         return max(self._peak * share, self._settings.min_lr)
 
     def describe(self) -> str:
-        decay = f"decay over steps {self._start:,} to {self._start + self._length:,}"
-        decay = "which the run does not finish" if self._warmup > self._total_steps else decay
+        start = self._origin + self._start
+        decay = f"decay over steps {start:,} to {start + self._length:,}"
+        decay = "which the run does not finish" if self._origin + self._warmup > self._last_step else decay
         return f"{self._settings.kind} with peak {self._peak:g}, {self._warmup:,} steps of warm-up, {decay}"
 
 
@@ -70,21 +75,31 @@ class _Plateau(Schedule):
 
 
 def create_schedules(
-    settings: Settings, total_steps: int, states: tuple[PlateauState | None, PlateauState | None] = (None, None)
+    settings: Settings,
+    total_steps: int,
+    states: tuple[PlateauState | None, PlateauState | None] = (None, None),
+    earlier_steps: int = 0,
 ) -> tuple[Schedule, Schedule]:
-    """Returns the schedule of the dense weights, and that of the tables."""
+    """Returns the schedule of the dense weights, and that of the tables. `earlier_steps` precede the run's own."""
     length = total_steps, settings.trainer.global_batch_size
     return (
-        create_schedule(settings.schedule, settings.optimizer.lr, *length, states[0]),
-        create_schedule(settings.embedding_schedule, settings.embedding_optimizer.lr, *length, states[1]),
+        create_schedule(settings.schedule, settings.optimizer.lr, *length, states[0], earlier_steps),
+        create_schedule(
+            settings.embedding_schedule, settings.embedding_optimizer.lr, *length, states[1], earlier_steps
+        ),
     )
 
 
 def create_schedule(
-    settings: ScheduleSettings, peak: float, total_steps: int, batch_size: int, state: PlateauState | None = None
+    settings: ScheduleSettings,
+    peak: float,
+    total_steps: int,
+    batch_size: int,
+    state: PlateauState | None = None,
+    earlier_steps: int = 0,
 ) -> Schedule:
     if isinstance(settings, Constant):
         return Schedule(peak)
     if isinstance(settings, Plateau):
         return _Plateau(settings, peak, state or PlateauState())
-    return _WarmupDecay(settings, peak, total_steps, batch_size)
+    return _WarmupDecay(settings, peak, total_steps, batch_size, earlier_steps)

@@ -10,13 +10,12 @@ import yaml
 
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings
-from recsys.data.sources import open_data
 from recsys.distribute.cluster import Cluster
 from recsys.distribute.launcher import launch
 from recsys.distribute.rank import serve
 from recsys.errors import RecsysError
 from recsys.runs.folder import RunFolder
-from recsys.runs.resuming import inherited_encoding
+from recsys.runs.opening import open_run_data
 from recsys.runtime.signals import Interrupted
 from recsys.tracking import run_files
 from recsys.tracking.mlflow_link import MlflowLink
@@ -67,7 +66,7 @@ def train_rank(handover: Path, peers: "Communicator") -> None:
     from recsys.training.job import Job
 
     settings = parse_settings(yaml.safe_load((handover / run_files.CONFIG).read_bytes()))
-    data = open_data(settings.data, lambda _: None, inherited_encoding(settings), settings.tasks)
+    data = open_run_data(settings, lambda _: None)
     check_agreement(settings, data, peers)
     own = RunFolder(settings.run_dir)
     chief_path = peers.share(str(own.path.resolve()))[0]

@@ -66,3 +66,23 @@ def write_planted(folder: Path, users: int, events: int, length: int) -> np.ndar
     (folder / "log").mkdir()
     pl.DataFrame(columns).write_csv(folder / "log/part-0.csv")
     return logits
+
+
+def write_days(folder: Path, days: int, rows: int, users: int, base_logit: float = 0.0) -> list[Path]:
+    """Writes a file for each day, whose clicks follow its user and item. A hundredth of the users is new each day."""
+    items, most, random, paths = max(1, users // 10), users + days * users // 100, np.random.default_rng(1), []
+    write_side_tables(folder, most, items, 500)
+    of_users, of_items = random.normal(0, 0.7, most), random.normal(0, 0.7, items)
+    (folder / "log").mkdir()
+    for day in range(days):
+        who = day * users // 100 + (users * (1 - random.random(rows) ** 2)).astype(np.int64).clip(max=users - 1)
+        what = (items * random.random(rows) ** 2).astype(np.int64)
+        columns = {
+            "time_ms": START_MS + day * 86_400_000 + np.sort(random.integers(86_400_000, size=rows)),
+            "user_id": who,
+            "item_id": what,
+            "click": (random.logistic(size=rows) < base_logit + of_users[who] + of_items[what]).astype(np.int8),
+        }
+        paths.append(folder / f"log/day-{day + 1}.csv")
+        pl.DataFrame(columns).write_csv(paths[-1])
+    return paths

@@ -17,7 +17,7 @@ def write(**keys):
 
 
 def compared(**keys):
-    return gather(parse_section(Report, {"input": "runs"} | keys))
+    return gather(parse_section(Report, {"input": "runs"} | keys)).comparison
 
 
 def records(path="runs/report/report.csv"):

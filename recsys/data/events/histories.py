@@ -62,24 +62,34 @@ def timelines_of(whole: Columns) -> list[Timeline]:
     return found
 
 
-def write_events(engine: Engine, timeline: Timeline, log: Path, path: Path) -> None:
-    """Sorts the log's events into `path`. An event that is nobody's is in no history."""
+def write_events(engine: Engine, timeline: Timeline, log: Path, path: Path, earlier: Path | None = None) -> None:
+    """Sorts the log's events into `path`, with the `earlier` ones that it does not repeat. Nobody's are left out."""
     engine.view("log", log)
     kept = " AND ".join(["is_event", *filter(None, [timeline.mark]), *(f"{slot} != 0" for slot in timeline.by)])
     slots = ", ".join(slot for slot in timeline.slots if slot != timeline.mark)
     order = ", ".join([*timeline.by, "time", *timeline.order])
-    write_frames(path, engine.frames(f"SELECT {slots}, false AS is_cut FROM log WHERE {kept} ORDER BY {order}"))
+    events = own = f"SELECT {slots}, false AS is_cut FROM log WHERE {kept}"
+    if earlier:
+        engine.view("earlier", earlier)
+        same = ", ".join(dict.fromkeys([*timeline.by, "time", *timeline.values.values()]))
+        overlapping = f"{own} AND time <= (SELECT max(time) FROM earlier)"
+        events += f" UNION ALL SELECT {slots}, is_cut FROM earlier ANTI JOIN ({overlapping}) USING ({same})"
+    write_frames(path, engine.frames(f"{events} ORDER BY {order}"))
 
 
-def write_last_events(engine: Engine, timeline: Timeline, events: Path, path: Path) -> None:
-    """Keeps as many of each user's events as a later row can see. `is_cut` marks the users who had more."""
+def write_last_events(engine: Engine, timeline: Timeline, events: Path, path: Path, complete_from: int | None) -> None:
+    """Keeps each user's events that a row of that time or later can see. `is_cut` marks the users who had more."""
     engine.view("events", events)
     by = ", ".join(timeline.by)
+    older = f"time < {_LATEST if complete_from is None else complete_from}"
     query = f"""
-        SELECT events.* EXCLUDE (file_row_number, is_cut), total > {timeline.longest} AS is_cut
-        FROM events JOIN (SELECT {by}, max(file_row_number) AS final, count(*) AS total FROM events GROUP BY ALL)
-        USING ({by})
-        WHERE file_row_number > final - {timeline.longest} ORDER BY file_row_number
+        WITH owners AS (
+            SELECT {by}, min(file_row_number) AS head, bool_or(is_cut) AS was_cut,
+                count(*) FILTER ({older}) - {timeline.longest} AS spare
+            FROM events GROUP BY ALL
+        )
+        SELECT events.* EXCLUDE (file_row_number, is_cut), was_cut OR spare > 0 AS is_cut
+        FROM events JOIN owners USING ({by}) WHERE file_row_number >= head + spare ORDER BY file_row_number
     """
     path.parent.mkdir(exist_ok=True)
     with whole_or_absent(path) as partial:
@@ -94,7 +104,7 @@ def find_spans(engine: Engine, timeline: Timeline, events: Path, rows: Path, scr
     engine.view("stops", stops)
     by = ", ".join(timeline.by)
     query = f"""
-        WITH owners AS (SELECT {by}, min(file_row_number) AS head, any_value(is_cut) AS is_cut FROM events GROUP BY ALL)
+        WITH owners AS (SELECT {by}, min(file_row_number) AS head, bool_or(is_cut) AS is_cut FROM events GROUP BY ALL)
         SELECT coalesce(stop - head, 0) AS seen, if(seen > 0, head, 0) AS start,
             coalesce(is_cut, false) AND seen < {timeline.longest} AS lacks
         FROM stops LEFT JOIN owners USING ({by}) ORDER BY place

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from recsys.data.carried import Carried
 from recsys.data.columns import Columns, Join
+from recsys.data.day import Day
 from recsys.data.engine import open_engine, parquet_writer, write_frames
 from recsys.data.events import histories, joins
 from recsys.data.events.parts import Part
@@ -20,7 +23,8 @@ from recsys.data.preparing.parsing import Parsed, piece_path, stored_piece
 from recsys.data.preparing.pieces import ParsedPiece
 from recsys.data.preparing.work import WorkContext, WorkQueue
 from recsys.data.reading.fields import SourceFile
-from recsys.errors import RecsysError
+from recsys.data.reading.times import written
+from recsys.errors import RecsysError, counted
 from recsys.files import sync
 
 _MOST_THREADS = 4  # each needs its share of the engine's memory
@@ -78,6 +82,8 @@ class _HistoryJob:
     timeline: histories.Timeline
     log: Path
     folder: Path
+    complete_from: int | None  # of the events that it stores
+    carried: Carried | None
 
 
 def assemble(
@@ -87,11 +93,17 @@ def assemble(
     sides: Sequence[Source],
     by_time: bool,
     folder: Path,
+    day: Day,
+    carried: Carried | None,
     tell: Callable[[str], None],
 ) -> Assembled:
     """The jobs run one after the other, since each may take all of the engine's memory. `whole` has its needs."""
     for number, source in enumerate(sides):
-        list(queue.run(f"Storing side table {number + 1}", _store_side, [_SideJob(whole, number, source, folder)]))
+        if carried and not source.files:
+            (path := joins.side_path(folder, number)).parent.mkdir(exist_ok=True)
+            shutil.copyfile(joins.side_path(carried.folder, number), path)
+        else:
+            list(queue.run(f"Storing side table {number + 1}", _store_side, [_SideJob(whole, number, source, folder)]))
     job = _JoinJob(whole, [source.pieces for source in log.values()], by_time, folder)
     (done,), work = queue.run("Joining", _join, [job]), queue.folder_of("Joining", 0)
     for piece in (piece for source in (*log.values(), *sides) for piece in source.pieces):
@@ -104,7 +116,13 @@ def assemble(
     found: dict[int, FoundHistory] = {}
     for timeline in histories.timelines_of(whole):
         title = f"Finding histories {timeline.number + 1}"
-        (having,) = queue.run(title, _find_histories, [_HistoryJob(timeline, work / "log.parquet", folder)])
+        finding = _HistoryJob(timeline, work / "log.parquet", folder, day.complete_from, carried)
+        ((having, late),) = queue.run(title, _find_histories, [finding])
+        if late and timeline.number == 0 and whole.time and carried and carried.complete_from is not None:
+            tell(
+                f"warning: {counted(late, 'row')} came later than the earlier run's data.max_lateness_hours allows, "
+                f"with times before {written(carried.complete_from, whole.time)}; their histories may lack events"
+            )
         tell(histories.coverage((whole.categories[number].name for number in timeline.values), having, rows))
         events, spans = (queue.folder_of(title, 0) / name for name in ("events.parquet", "spans.bin"))
         found |= {number: FoundHistory(events, slot, spans) for number, slot in timeline.values.items()}
@@ -118,7 +136,9 @@ def assemble(
 
 
 def _never_matches(whole: Columns, join: Join, log: list[SourceFile], side: list[SourceFile]) -> str:
-    own = [f"{side[0].path} has {joins.example(side, join.right_key, whole)}"]
+    own = [
+        f"{side[0].path} has {joins.example(side, join.right_key, whole)}" if side else "the stored table has others"
+    ]
     if not {*join.key} & {name for other in whole.joins for name in other.columns}:
         own.insert(0, f"{log[0].path} has {joins.example(log, join.key, whole)}")
     return f"data.join.{join.name}: no row has a match; {', and '.join(own)}. Check that both write the key alike"
@@ -178,13 +198,18 @@ def _join(context: WorkContext, job: _JoinJob) -> _Joined:
     return done
 
 
-def _find_histories(context: WorkContext, job: _HistoryJob) -> int:
-    """Returns how many rows have any event."""
-    events, timeline, having = context.folder / "events.parquet", job.timeline, 0
+def _find_histories(context: WorkContext, job: _HistoryJob) -> tuple[int, int]:
+    """Returns how many rows have any event, and how many are too late for the events that were carried over."""
+    events, timeline, having, late = context.folder / "events.parquet", job.timeline, 0, 0
+    earlier = timeline.last_events_path(job.carried.folder) if job.carried else None
     with open_engine(context.folder / "spill", threads=_threads()) as engine:
-        histories.write_events(engine, timeline, job.log, events)
+        histories.write_events(engine, timeline, job.log, events, earlier)
+        if job.carried and job.carried.complete_from is not None:
+            late = engine.whole(
+                f"SELECT count(*) FROM log WHERE is_event AND time < {job.carried.complete_from}"
+            ).item()
         context.advance(0.3)
-        histories.write_last_events(engine, timeline, events, timeline.last_events_path(job.folder))
+        histories.write_last_events(engine, timeline, events, timeline.last_events_path(job.folder), job.complete_from)
         context.advance(0.4)
         with (context.folder / "spans.bin").open("wb") as file:
             for found in histories.find_spans(engine, timeline, events, job.log, context.folder):
@@ -193,4 +218,4 @@ def _find_histories(context: WorkContext, job: _HistoryJob) -> int:
                 context.advance(0.9)
     for path in (events, context.folder / "spans.bin"):
         sync(path)
-    return having
+    return having, late

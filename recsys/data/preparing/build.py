@@ -10,11 +10,13 @@ import polars as pl
 
 from recsys.config.sources import CriteoTsv, Table, TextSource
 from recsys.data import cache
+from recsys.data.carried import Carried
 from recsys.data.cuts import cut_rows
 from recsys.data.encoding import FORMAT, Columns, Encoding, Label
 from recsys.data.events.parts import Part, with_needs
 from recsys.data.preparing.assembling import Assembled, Source, assemble
-from recsys.data.preparing.fitting import fit
+from recsys.data.preparing.dating import day_of
+from recsys.data.preparing.fitting import fit, grow
 from recsys.data.preparing.parsing import Parsed, ParseJob, find_spans, make_piece, parse_span, piece_path
 from recsys.data.preparing.pieces import ParsedPiece, into_groups
 from recsys.data.preparing.work import WorkQueue, start_work
@@ -40,9 +42,10 @@ def build(
     settings: CriteoTsv | Table,
     labels: tuple[Label, ...],
     encoding_in: Path | None,
+    carried: Carried | None,
     say: Callable[[str], None],
 ) -> cache.Built:
-    """With `encoding_in`, that run's encoding is used and nothing is fitted."""
+    """With `encoding_in`, that run's encoding is used. Nothing is fitted, but what is `carried` over grows."""
     messages: list[str] = []
 
     def warn(text: str) -> None:
@@ -58,7 +61,10 @@ def build(
     else:
         columns = choose_columns(files, by_split["train"], settings, messages.append, labels, sides)
     whole, by_time = with_needs(columns), bool(table and table.splits_by_time)
-    sources = [(files, Part.of_log(whole)), *((sides[one.name], Part.of_side(whole, one)) for one in columns.joins)]
+    of_sides = [
+        (sides.get(one.name, []), Part.of_side(whole, one)) for one in columns.joins
+    ]  # a stored one has no file
+    sources = [(files, Part.of_log(whole)), *of_sides]
     for own, part in sources:
         for file, name in itertools.product(own, part.columns.names):
             file.position(name)
@@ -76,12 +82,13 @@ def build(
             split: Source(own, [one for file in own for one in pieces[file.path]]) for split, own in by_split.items()
         }
         done = Assembled({split: source.pieces for split, source in log.items()}, parsed, {})
+        day = day_of(log["train"], columns, table)
         if is_assembled:
             parsed_sides = []
-            for number, (own, part) in enumerate(sources[1:], 1):
+            for number, (own, part) in enumerate(of_sides, 1):
                 found, _ = _parse(queue, f" side table {number}", own, part.columns, settings.max_bad_rows, warn)
                 parsed_sides.append(Source(own, [*itertools.chain(*found.values())]))
-            done = assemble(queue, whole, log, parsed_sides, by_time, folder, messages.append)
+            done = assemble(queue, whole, log, parsed_sides, by_time, folder, day, carried, messages.append)
         file_rows = {s: [sum(one.rows for one in pieces[file.path]) for file in own] for s, own in by_split.items()}
         if table and columns.time and done.times is not None:
             cuts, note = cut_by_time(done.times, {s: sum(own) for s, own in file_rows.items()}, table, columns.time)
@@ -95,7 +102,9 @@ def build(
             encoding = dataclasses.replace(encoding, format=FORMAT) if labels else encoding
         else:
             encoding = fit(queue, settings, columns, done.parsed, groups, cuts["train"], folder)
-        encoding.write(folder, vocabularies_in=encoding_in)
+        if carried:
+            encoding = grow(queue, settings, encoding, groups, cuts["train"], folder, carried.folder, warn)
+        encoding.write(folder, vocabularies_in=None if carried else encoding_in)
         # Only now is it known what the side tables add, and to what length bags are padded.
         exact = metadata_of(encoding.schema, columns).row_bytes * sum(cut.rows for cut in cuts.values())
         if exact > 1.5 * size:
@@ -104,7 +113,8 @@ def build(
                 say(f"Rows are wider than the first ones: {longest.name} has up to {longest.length:,} ids in a row")
             say(f"Encoding: {cache.require_disk(folder, exact)}")
         digests = write_splits(queue, groups, cuts, encoding, folder, done.histories)
-    return cache.Built(cache.fingerprint(digests, encoding.schema), messages, {"splits": list(cuts), "note": note})
+    facts = {"splits": list(cuts), "note": note, "day": day.model_dump()}
+    return cache.Built(cache.fingerprint(digests, encoding.schema), messages, facts)
 
 
 def _open_splits(
@@ -133,7 +143,8 @@ def _check_events(
         warn(f"data.join.{join.name} adds no column that is read")
     if whole.time:
         given_starts(settings, whole.time)
-        if not (settings.splits_by_time or settings.split or settings.valid_range or "valid" in files):
+        is_chosen = settings.splits_by_time or settings.split or settings.valid_range or "valid" in files
+        if not is_chosen and (settings.valid_fraction or settings.test_fraction):
             warn("the last rows of the files are held out, whatever their times; data.split=time holds out the latest")
 
 
@@ -179,7 +190,7 @@ def _parse(
         keep = errors.finish(warn)
         rows = {path: parsed.note.rows - parsed.note.short_rows * (not keep) for path, parsed in found.items()}
         pieces[file.path] = [
-            ParsedPiece(path, rows[path], one.size, keep, one.bag_totals) for path, one in found.items()
+            ParsedPiece(path, rows[path], one.size, keep, one.bag_totals, one.times) for path, one in found.items()
         ]
         every += found.values()
     source.report(warn)

@@ -1,11 +1,8 @@
-"""The second stage: what an encoding learns from the training rows, and from those alone.
-
-Each group of pieces counts its own keys. DuckDB then adds up one feature's counts at a time, spilling to the disk, so
-memory grows with the vocabulary that is kept and not with the ids that occur.
-"""
+"""The second stage: what an encoding learns from the training rows, and from those alone."""
 
 import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,17 +15,16 @@ from recsys.config.data import per_feature
 from recsys.config.features import FeatureSettings
 from recsys.config.sources import CriteoTsv, Table
 from recsys.data.cuts import Cut
-from recsys.data.encoding import FOLDER, Category, Columns, Encoding, NumberCode, vocabulary_path
-from recsys.data.engine import open_engine
+from recsys.data.encoding import FOLDER, Category, Columns, Encoding, NumberCode
+from recsys.data.preparing.merging import MergeJob, merge_counts
 from recsys.data.preparing.parsing import Parsed
 from recsys.data.preparing.pieces import PieceGroup
 from recsys.data.preparing.work import WorkContext, WorkQueue
 from recsys.data.schema import Feature, Schema, is_worth_jagged
-from recsys.errors import RecsysError
+from recsys.errors import counted
 from recsys.files import whole_or_absent
 
 SAMPLE_ROWS = 1 << 20
-_DUCKDB_MEMORY = "600MB"
 _COUNTS = pa.schema({"category": pa.int16(), "key": pa.int64(), "count": pa.uint32()})
 
 
@@ -39,14 +35,6 @@ class _CountJob:
     counted: dict[int, int]  # categories, and whose vocabulary each adds to
     sampled: list[int]  # numbers
     lowest_of: list[int]
-
-
-@dataclass(frozen=True)
-class _VocabularyJob:
-    counts: list[Path]
-    category: int
-    settings: FeatureSettings
-    path: Path
 
 
 @dataclass(frozen=True)
@@ -70,23 +58,17 @@ def fit(
     stored = len(owners) - len(columns.histories)  # the ids of the others are counted where they are events
     ids = [settings.feature(columns.categories[owner].name) for owner in owners]
     numbers = [settings.feature(name) for name in columns.numbers]
-    counted = {i: owners[i] for i in range(stored) if ids[i].encoding == "vocabulary"}
+    adding = {i: owners[i] for i in range(stored) if ids[i].encoding == "vocabulary"}
     sampled = [i for i, own in enumerate(numbers) if own.standardize or own.buckets]
     lowest_of = [i for i, own in enumerate(numbers) if own.dense_transform == "log_from_min"]
-    jobs = [_CountJob(group, train, counted, sampled, lowest_of) for group in groups if group.meets(train)]
-    jobs = jobs if counted or sampled or lowest_of else []
+    jobs = [_CountJob(group, train, adding, sampled, lowest_of) for group in groups if group.meets(train)]
+    jobs = jobs if adding or sampled or lowest_of else []
     minimum = min(queue.run("Counting", _count, jobs), default=0.0)
     folders = [queue.folder_of("Counting", i) for i in range(len(jobs))]
-
-    (folder / FOLDER).mkdir(exist_ok=True)
-    counts = [one / "counts.parquet" for one in folders]
-    merges = [_VocabularyJob(counts, i, ids[i], vocabulary_path(folder, i)) for i in counted if owners[i] == i]
-    kept = dict(zip((job.category for job in merges), queue.run("Merging", _vocabulary, merges), strict=True))
+    kept = _merge(queue, jobs, settings, columns, folder, None, lambda _: None)
     samples = [one / "sample.parquet" for one in folders]
     measures = [_NumberJob(samples if i in sampled else [], i, own, minimum) for i, own in enumerate(numbers)]
     codes = tuple(queue.run("Measuring", _number_code, measures))
-    for path in counts:
-        path.unlink(missing_ok=True)
 
     buckets, features = per_feature(settings.hash_buckets, stored, ""), []
     pad = not isinstance(settings, Table) or settings.pad_bags
@@ -94,7 +76,7 @@ def fit(
         largest = (piece.largest_keys[other] for piece in parsed for other in range(stored) if owners[other] == owner)
         sizes = {
             "hash": 1 + (own.hash_buckets or buckets[owner]),
-            "vocabulary": 2 + kept.get(owner, 0),
+            "vocabulary": kept.get(owner),
             "rows": (category.limit or 1 + max(largest)) if own.encoding == "rows" else None,
         }
         features.append(_feature(i, sizes.get(own.encoding or ""), columns, parsed, pad))
@@ -107,6 +89,53 @@ def fit(
     kinds = tuple(own.encoding or settings.id_kind for own in ids)
     needs_format_2 = isinstance(settings, Table) or columns.own_missing_values
     return Encoding(settings.kind, schema, columns, codes, kinds, 2 if needs_format_2 else 1)
+
+
+def grow(
+    queue: WorkQueue,
+    settings: CriteoTsv | Table,
+    encoding: Encoding,
+    groups: list[PieceGroup],
+    train: Cut,
+    folder: Path,
+    earlier: Path,
+    warn: Callable[[str], None],
+) -> Encoding:
+    """Returns the encoding of the run in `earlier`, with the ids that have now been seen often enough."""
+    assert encoding.columns is not None
+    columns, owners = encoding.columns, encoding.vocabularies()
+    stored = columns.categories[: len(columns.categories) - len(columns.histories)]
+    adding = {i: owners[one.name] for i, one in enumerate(stored) if one.name in owners}
+    jobs = [_CountJob(group, train, adding, [], []) for group in groups if adding and group.meets(train)]
+    list(queue.run("Counting", _count, jobs))
+    return encoding.with_vocabularies(_merge(queue, jobs, settings, columns, folder, earlier, warn))
+
+
+def _merge(
+    queue: WorkQueue,
+    done: list[_CountJob],
+    settings: CriteoTsv | Table,
+    columns: Columns,
+    folder: Path,
+    earlier: Path | None,
+    warn: Callable[[str], None],
+) -> dict[int, int]:
+    """Writes the vocabularies, and returns the sizes of their tables."""
+    (folder / FOLDER).mkdir(exist_ok=True)
+    counts = [queue.folder_of("Counting", i) / "counts.parquet" for i in range(len(done))]
+    names = {i: columns.categories[i].name for job in done[:1] for i in sorted(set(job.counted.values()))}
+    jobs, sizes = [MergeJob(counts, i, settings.feature(name), folder, earlier) for i, name in names.items()], {}
+    for job, merged in zip(jobs, queue.run("Merging", merge_counts, jobs), strict=True):
+        sizes[job.category] = merged.size
+        if merged.left_out:
+            warn(
+                f"the vocabulary of {names[job.category]} has reached its cap of {job.most_ids:,} ids, so "
+                f"{counted(merged.left_out, 'new id')} will read the row for unseen ids. Raise max_vocabulary_size, or "
+                "start afresh with data.encoding=raw embedding.hash_tables=true, whose tables can evict old ids"
+            )
+    for path in counts:
+        path.unlink(missing_ok=True)
+    return sizes
 
 
 def _limited(category: Category, limit: int | None) -> Category:
@@ -150,21 +179,6 @@ def _count(context: WorkContext, job: _CountJob) -> float:
         for i in job.lowest_of
     )
     return float(min(lowest, default=0.0))
-
-
-def _vocabulary(context: WorkContext, job: _VocabularyJob) -> int:
-    """Saves the keys seen `min_count` times; past the largest size, the most frequent, and of equals the lowest."""
-    own = job.settings
-    query = f"SELECT key FROM counts WHERE category = {job.category} GROUP BY key HAVING sum(count) >= {own.min_count}"
-    query += f" ORDER BY sum(count) DESC, key LIMIT {own.max_vocabulary_size}" if own.max_vocabulary_size else ""
-    with open_engine(context.folder / "spill", _DUCKDB_MEMORY, threads=1) as engine:
-        engine.view("counts", *job.counts)
-        keys = np.sort(engine.whole(query)["key"].to_numpy())
-    if len(keys) > 2**31 - 4:
-        raise RecsysError(f"a vocabulary would have {len(keys):,} ids, past the limit; set data.max_vocabulary_size")
-    with whole_or_absent(job.path) as path, path.open("wb") as file:
-        np.save(file, keys)
-    return len(keys)
 
 
 def _number_code(context: WorkContext, job: _NumberJob) -> NumberCode:

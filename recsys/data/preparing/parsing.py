@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from recsys.data.encoding import Columns
@@ -21,6 +22,7 @@ class Parsed:
     bag_lengths: list[int] = field(default_factory=list)  # the longest of each category
     largest_keys: list[int] = field(default_factory=list)
     bag_totals: list[int] = field(default_factory=list)  # the ids of each category, with one for an empty bag
+    times: tuple[int, int] | None = None  # the first and the last
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,9 @@ def _measured(piece: pl.DataFrame, columns: Columns, note: Note) -> tuple[pl.Dat
     totals = [int(one.list.len().clip(1).sum()) if one.dtype.is_nested() else len(one) for one in keys]
     piece = pl.DataFrame([_narrow(column) for column in piece])
     size = int(piece.estimated_size())
-    return piece, Parsed(note, size, [n or 1 for n in lengths], [n or 0 for n in largest], totals)  # type: ignore[misc]
+    known = piece["time"].drop_nulls().to_numpy() if "time" in piece else np.empty(0)
+    times = (int(known.min()), int(known.max())) if len(known) else None
+    return piece, Parsed(note, size, [n or 1 for n in lengths], [n or 0 for n in largest], totals, times)  # type: ignore[misc]
 
 
 def _narrow(column: pl.Series) -> pl.Series:

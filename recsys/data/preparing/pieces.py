@@ -18,6 +18,7 @@ class ParsedPiece:
     size: int
     keep_short: bool
     bag_totals: Sequence[int] = ()  # as in `Parsed`
+    times: tuple[int, int] | None = None
 
     def load(self) -> pl.DataFrame:
         return pl.read_ipc(self.path.read_bytes()).filter(self.keep_short | ~pl.col("short"))

@@ -75,8 +75,8 @@ def inherit_columns(encoding: Encoding, settings: CriteoTsv | Table, labels: tup
         dataclasses.replace(one, right_key=tables[one.name].right_key or one.key) for one in encoding.columns.joins
     )
     columns = dataclasses.replace(encoding.columns, **own, labels=labels, joins=tuple(joins))
-    if columns.time and encoding.format == 1:
-        raise RecsysError("init_from: that run's encoding is of format 1, which cannot take data.time; train afresh")
+    if columns.time and encoding.columns.reads_as_format_1:
+        raise RecsysError("the other run's encoding is of format 1, which cannot take data.time; train afresh")
     features = {name.casefold() for name in (*columns.numbers, *(one.name for one in columns.categories))}
     if leaks := [name for name in columns.label_names if name.casefold() in features]:
         raise RecsysError(f"init_from: that run reads {leaks[0]} as a feature, so it cannot be a label")

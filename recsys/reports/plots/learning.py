@@ -26,8 +26,15 @@ def plot_learning(comparison: Comparison) -> str | None:
                     else:
                         greys.append((axes, points))
                 step, score = run.result.weights_step, run.score("valid", comparison.metric)
-                if row in colours and len(curves.valid) and step and score is not None:
-                    valid.plot(step * scale[0], score, "o", color=colours[row], markersize=4, zorder=4)
+                if row in colours and len(curves.valid) and step is not None and score is not None:
+                    valid.plot(
+                        (step - run.result.start_step) * scale[0],
+                        score,
+                        "o",
+                        color=colours[row],
+                        markersize=4,
+                        zorder=4,
+                    )
         for axes in (valid, loss):
             _fix_scale(axes)
             axes.set_xlabel("epoch" if by_epoch else "step")

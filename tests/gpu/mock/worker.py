@@ -19,6 +19,7 @@ from recsys.distribute.cluster import find_cluster
 from recsys.distribute.heartbeats import FOLDER_VARIABLE
 from recsys.distribute.launcher import launch
 from recsys.distribute.rank import serve
+from recsys.runs.opening import open_run_data
 from recsys.runtime import placement
 from recsys.runtime.gpus import choose_gpus
 from recsys.tasks import task_of
@@ -56,7 +57,11 @@ def train(settings, peers, steps):
     from recsys.training.overview import of_machine
     from recsys.training.stepper import StepInputs
 
-    mock, task, (schema, _) = ctypes.CDLL("libcuda.so.1"), task_of(settings.tasks), data_shape(settings, print)
+    mock, task, (schema, _) = (
+        ctypes.CDLL("libcuda.so.1"),
+        task_of(settings.tasks),
+        data_shape(settings, lambda: open_run_data(settings, print)),
+    )
     prepare_gpu(settings.embedding.kind, settings.fused_ops, settings.trainer.tf32)
     peers.share()
     mock.MockIdle()

@@ -1,0 +1,52 @@
+"""What a run carries over to the data of the one that continues it: its encoding, counts of rare ids, and events."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from recsys.data.cache import digest_files
+from recsys.data.encoding import encoding_digest
+from recsys.data.paths import EVENTS
+from recsys.errors import RecsysError
+from recsys.files import remove, sync, whole_or_absent
+
+COUNTS = "id_counts"  # a folder, in the cache and in a run
+_CHECKSUM = "checksum"
+
+
+def waiting_path(parent: Path, number: int) -> Path:
+    """Returns the file with the counts of a vocabulary's keys that are still too rare for a row."""
+    return parent / COUNTS / f"waiting-{number}.parquet"
+
+
+@dataclass(frozen=True)
+class Carried:
+    folder: Path
+    complete_from: int | None = None  # a row of this time or later finds all of its history in the stored events
+    stored_sides: tuple[str, ...] = ()  # the joins that take the stored table
+
+    def identity(self) -> list[object]:
+        """Returns what names it, wherever it lies. Damage is refused."""
+        digests = [encoding_digest(self.folder), *(_verified(self.folder / name) for name in (COUNTS, EVENTS))]
+        return [*digests, self.complete_from, self.stored_sides]
+
+
+def store(source: Path, target: Path) -> None:
+    """Copies a folder of counts or events, and adds a checksum."""
+    remove(target)
+    with whole_or_absent(target) as partial:
+        shutil.copytree(source, partial, ignore=shutil.ignore_patterns("*.partial"))
+        (partial / _CHECKSUM).write_text(_digest(partial))
+        for path in partial.iterdir():
+            sync(path)
+
+
+def _digest(folder: Path) -> str:
+    return digest_files(sorted(folder.glob("*.parquet")))
+
+
+def _verified(folder: Path) -> str:
+    digest, stated = _digest(folder), folder / _CHECKSUM
+    if stated.exists() and stated.read_bytes() != digest.encode():
+        raise RecsysError(f"{folder} is damaged: its checksum is wrong. Restore it, or continue from an earlier run")
+    return digest

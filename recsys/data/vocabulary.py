@@ -1,0 +1,83 @@
+"""The keys that have table rows of their own. A vocabulary only grows, and a key keeps its row."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recsys.files import whole_or_absent
+
+FOLDER = "encoding"
+UNSEEN_ROW = 1  # row 0 is for missing ids
+FIRST_ROW = 2
+
+
+def vocabulary_path(parent: Path, number: int) -> Path:
+    """Returns the file that holds a category's keys, in ascending order."""
+    return parent / FOLDER / f"vocabulary-{number}.npy"
+
+
+def rows_path(parent: Path, number: int) -> Path:
+    """Returns the file that holds the row of each of those keys. There is none while the rows ascend with the keys."""
+    return parent / FOLDER / f"vocabulary-{number}-rows.npy"
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    keys: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))  # ascending
+    rows: NDArray[np.int32] | None = None
+
+    @classmethod
+    def read(cls, parent: Path, number: int) -> "Vocabulary":
+        rows = rows_path(parent, number)
+        return cls(np.load(vocabulary_path(parent, number), "r"), np.load(rows, "r") if rows.exists() else None)
+
+    def write(self, parent: Path, number: int) -> None:
+        for path, values in ((vocabulary_path(parent, number), self.keys), (rows_path(parent, number), self.rows)):
+            if values is None:
+                path.unlink(missing_ok=True)
+                continue
+            with whole_or_absent(path) as partial, partial.open("wb") as file:
+                np.save(file, values)
+
+    @property
+    def size(self) -> int:
+        """The number of rows in its table."""
+        return FIRST_ROW + len(self.keys)
+
+    def in_row_order(self) -> NDArray[np.int64]:
+        if self.rows is None:
+            return self.keys
+        keys = np.empty(len(self.keys), np.int64)
+        keys[self.rows - FIRST_ROW] = self.keys
+        return keys
+
+    def grown(self, new: NDArray[np.int64]) -> "Vocabulary":
+        """Returns it with further rows for these keys, which ascend and are not in it."""
+        if not len(self.keys) or not len(new):
+            return self if len(self.keys) else Vocabulary(new)
+        rows = np.arange(FIRST_ROW, self.size, dtype=np.int32) if self.rows is None else self.rows
+        places, added = np.searchsorted(self.keys, new), np.arange(self.size, self.size + len(new), dtype=np.int32)
+        return Vocabulary(np.insert(self.keys, places, new), np.insert(rows, places, added))
+
+    def as_it_was(self, size: int) -> "Vocabulary":
+        """Returns it without the keys that came after its table had this many rows."""
+        if self.rows is None:
+            return Vocabulary(self.keys[: size - FIRST_ROW])
+        return Vocabulary(self.keys[self.rows < size], self.rows[self.rows < size])
+
+    def rows_of(self, keys: NDArray[np.integer]) -> NDArray[np.int32]:
+        import pyarrow as pa  # slow to import, and a cached run does not need it
+
+        if not len(self.keys):
+            return np.where(keys == 0, 0, UNSEEN_ROW).astype(np.int32)
+        coded = pa.array(keys).dictionary_encode()
+        distinct = coded.dictionary.to_numpy().astype(np.int64)
+        order = np.argsort(distinct)  # searches in ascending order walk through the vocabulary once
+        places = np.empty_like(order)
+        places[order] = np.searchsorted(self.keys, distinct[order])
+        known = self.keys.take(places, mode="clip") == distinct
+        own = FIRST_ROW + places if self.rows is None else self.rows.take(places, mode="clip")
+        rows: NDArray[np.int32] = np.where(distinct == 0, 0, np.where(known, own, UNSEEN_ROW)).astype(np.int32)
+        return rows[np.asarray(coded.indices, np.intp)]

@@ -1,0 +1,1 @@
+"""`continue_from`: a run that goes on from another one, on new data."""
