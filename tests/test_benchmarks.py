@@ -23,6 +23,13 @@ def test_the_systems_benchmark_runs_on_a_tiny_workload():
     assert found == ["step sok", "step floor", "GFLOPS floor", "step sok", "step sok_small", "zeros sok"]
 
 
+def test_the_days_benchmark_runs_on_a_tiny_workload():
+    script = Path(__file__).parents[1] / "scripts/benchmarks/days.py"
+    command = [sys.executable, script, "--measures", "negatives", "--rows=2000", "--rounds=2", "model=fm"]
+    done = subprocess.run(command, env=USER_ENVIRONMENT, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout.count("times as fast")) == (0, 2), done.stderr
+
+
 def test_the_events_benchmark_runs_on_a_tiny_workload():
     script = Path(__file__).parents[1] / "scripts/benchmarks/events.py"
     command = [sys.executable, script, "--measures", "prepare", "bags", "--rows=2000", "--rounds=2"]

@@ -61,6 +61,7 @@ AXES = {
     "tasks": ["", "", "+tasks.click.label=click", SEVERAL],
     "events": ["", LOG, f"{LOG} +data.features.tags.embedding_dim=3"],
     "exchange": ["", "strategy.compress_vectors=true strategy.sharding=row_wise trainer.tf32=true"],
+    "sampling": ["", "data.negative_rate=0.5", "+data.features.user.encoding=vocabulary data.unseen_rate=0.1"],
     "resume": ["no", "under the same strategy", "from one process"],
 }
 # What the manual says cannot go together, and what the refusal must name.
@@ -128,6 +129,9 @@ def trained(tmp_path_factory):
         for number, row in enumerate(click_table(230))
     )
     (root / "clicks.csv").write_text(as_text(rows, ","))
+    header, *table = click_table(200, 1)
+    later = ([*row[:2], row[2] and str(int(row[2]) + 5), *row[3:], str(18 * 10**8 + i)] for i, row in enumerate(table))
+    (root / "next.csv").write_text(as_text([[*header, "at"], *later], ","))
     (root / "users.csv").write_text("user,city,taste\n" + "".join(f"{i},c{i % 3},{i % 2} 0.5\n" for i in range(18)))
 
     @functools.cache
@@ -142,6 +146,11 @@ def trained(tmp_path_factory):
             if picks["resume"] == "from one process":
                 train_run(first.model_copy(update={"strategy": compose().strategy}))
             runs += {"no": [], "under the same strategy": [first, parts], "from one process": [parts]}[picks["resume"]]
+            if picks["resume"] == "from one process":  # the next day, on other workers
+                train_run(first.replace(run_dir=f"{number}/day1").model_copy(update={"strategy": compose().strategy}))
+                keys = f"continue_from={number}/day1 data.path=next.csv run_dir={number}/day2 {own}"
+                workers = ["strategy.workers=2"] * (own != "strategy=single")
+                runs.append(compose([*keys.split(), *workers]))
         if strategy != "strategy=single":
             train_in_one_launch(*runs)
         for settings in runs if strategy == "strategy=single" else ():
@@ -179,6 +188,12 @@ def test_a_combination_works_or_is_refused_by_name(trained, monkeypatch, number)
         # Only the first start logs every step, and a run that began again would have dropped those lines.
         assert 3 in curve(f"{number}/parts", "train/loss").keys() - curve(f"{number}/whole", "train/loss").keys()
         assert parts["test"]["logloss"] == pytest.approx(whole["test"]["logloss"], abs=2e-3)
+        if picks["resume"] == "from one process":
+            continued = result_of(Path(str(number), "day2"))
+            events = {"events": ["clicks.csv", "next.csv"]} if "data.time=at" in overrides else {}
+            expected = command("evaluate", run_dir=f"{number}/day1", input="next.csv", **events)
+            assert (continued["status"], continued["steps"]) == ("finished", 8)
+            assert continued["before"]["logloss"] == pytest.approx(expected["logloss"], abs=1e-5)
         if picks["resume"] == "under the same strategy" or strategy == "strategy=single":
             assert parts["weights_digest"] == whole["weights_digest"]
 

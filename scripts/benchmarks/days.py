@@ -110,20 +110,22 @@ def month(folder: Path, options: argparse.Namespace) -> None:
 
 
 def negatives(folder: Path, options: argparse.Namespace) -> None:
-    """An epoch's time includes its validation and its checkpoint."""
+    """The rate decays, since at a constant one the mean prediction moves by a tenth from step to step."""
     event_log.write_days(folder, 10, options.rows, options.rows // 4, base_logit=-3.95)
-    keys, seconds = [*event_log.keys(folder, 20), *options.overrides], {1.0: [], 0.25: []}
+    keys, seconds = [*event_log.keys(folder, 20), "schedule=cosine", *options.overrides], {1.0: [], 0.25: []}
     for seed in range(options.rounds):
         for rate, own in seconds.items():
             result = _train(*keys, f"data.negative_rate={rate}", f"seed={seed}", f"run_dir={folder}/{rate}-{seed}")
-            own.append(result["seconds"])
+            own.append((result["steps"] / result["rows_per_second"], result["seconds"]))
             test = result["test"]
             print(
                 f"negative_rate={rate:<6}{result['seconds']:5.1f} s  test AUC {test['auc']:.4f}  mean prediction "
                 f"{test['mean_prediction']:.4f}  mean label {test['mean_label']:.4f}",
                 flush=True,
             )
-    print(f"an epoch's speed {spread([a / b for a, b in zip(*seconds.values(), strict=True)], 2)}", flush=True)
+    for place, name in enumerate(("an epoch's steps", "with validation and checkpoint")):
+        ratios = [every[place] / some[place] for every, some in zip(*seconds.values(), strict=True)]
+        print(f"{name:<32}{spread(ratios, 2)} times as fast", flush=True)
 
 
 def main() -> None:
