@@ -4,7 +4,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from recsys.data.cache import digest_files
+from recsys.data.cache import digest_files, fingerprint
+from recsys.data.day import Day
 from recsys.data.encoding import encoding_digest
 from recsys.data.paths import EVENTS
 from recsys.errors import RecsysError
@@ -22,13 +23,17 @@ def waiting_path(parent: Path, number: int) -> Path:
 @dataclass(frozen=True)
 class Carried:
     folder: Path
-    complete_from: int | None = None  # a row of this time or later finds all of its history in the stored events
+    days: tuple[Day, ...]  # of the earlier runs, the first one first
     stored_sides: tuple[str, ...] = ()  # the joins that take the stored table
+
+    @property
+    def complete_from(self) -> int | None:
+        return self.days[-1].complete_from
 
     def identity(self) -> list[object]:
         """Returns what names it, wherever it lies. Damage is refused."""
         digests = [encoding_digest(self.folder), *(_verified(self.folder / name) for name in (COUNTS, EVENTS))]
-        return [*digests, self.complete_from, self.stored_sides]
+        return [*digests, fingerprint(*(day.model_dump_json() for day in self.days)), self.stored_sides]
 
 
 def store(source: Path, target: Path) -> None:

@@ -15,10 +15,11 @@ class Day(BaseModel, frozen=True):
     """It describes the rows of `data.path`, however many days they cover."""
 
     digests: tuple[str, ...] = ()  # of each file, or the fingerprint of rows that are not read from text
+    held_out: tuple[str, ...] = ()  # the digests of the other splits' files, whose events are stored too
     dates: tuple[str, str] | None = None  # the first and the last
     times: tuple[int, int] | None = None  # likewise, in nanoseconds
     span: str | None = None  # those times in words
-    complete_from: int | None = None  # as in `Carried`
+    complete_from: int | None = None  # a row of this time or later finds all of its history in the stored events
 
     @classmethod
     def of_files(cls, paths: Sequence[Path]) -> "Day":
@@ -39,3 +40,6 @@ class Day(BaseModel, frozen=True):
     def repeats(self, other: "Day") -> bool:
         is_same_span = self.times is not None and self.times == other.times
         return is_same_span or not set(self.digests).isdisjoint(other.digests)
+
+    def shares_events(self, other: "Day") -> bool:
+        return self.repeats(other) or not {*self.digests, *self.held_out}.isdisjoint((*other.digests, *other.held_out))

@@ -91,7 +91,7 @@ def test_settings_are_inherited_and_those_that_cannot_change_are_refused_by_name
         "model._target_": "model=fm",
         "optimizer.kind": "optimizer=adagrad",
         "data.encoding": "data.encoding=hash",
-        "data.ignore": "data.ignore=[price]",
+        "data.dense": "data.dense=[age]",
         "data.features.tags.keep_first": "+data.features.tags.keep_first=1",
         "tasks": "+tasks.click.label=click",
         "embedding.hash_tables": "embedding.hash_tables=true",

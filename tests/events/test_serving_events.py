@@ -20,6 +20,7 @@ from tests.toys import command, result_of
 TABLES = made_up(rows=400)
 SMALL = ["model.embedding_dim=4", "model.top_hidden=[8]", "trainer.global_batch_size=64", "optimizer.lr=0.03"]
 MORE = ["data.time_features=[hour]", "+data.features.item.embedding_dim=6", "data.group=city"]
+MORE += ["data.max_lateness_hours=0"]
 MODELS = ["din", "bst", "deepfm"]
 LATER = [{"time": START * 2, "user": f"u{i % 14}", "item": i, "number": i} for i in range(1, 30)]
 

@@ -62,8 +62,13 @@ def timelines_of(whole: Columns) -> list[Timeline]:
     return found
 
 
-def write_events(engine: Engine, timeline: Timeline, log: Path, path: Path, earlier: Path | None = None) -> None:
-    """Sorts the log's events into `path`, with the `earlier` ones that it does not repeat. Nobody's are left out."""
+def write_events(
+    engine: Engine, timeline: Timeline, log: Path, path: Path, earlier: Path | None = None, repeats: bool = False
+) -> None:
+    """Sorts the log's events into `path`, with any `earlier` ones. An event that is nobody's is in no history.
+
+    Only where the log `repeats` a file are equal events taken for one, since with coarse times they may well be two.
+    """
     engine.view("log", log)
     kept = " AND ".join(["is_event", *filter(None, [timeline.mark]), *(f"{slot} != 0" for slot in timeline.by)])
     slots = ", ".join(slot for slot in timeline.slots if slot != timeline.mark)
@@ -72,8 +77,7 @@ def write_events(engine: Engine, timeline: Timeline, log: Path, path: Path, earl
     if earlier:
         engine.view("earlier", earlier)
         same = ", ".join(dict.fromkeys([*timeline.by, "time", *timeline.values.values()]))
-        overlapping = f"{own} AND time <= (SELECT max(time) FROM earlier)"
-        events += f" UNION ALL SELECT {slots}, is_cut FROM earlier ANTI JOIN ({overlapping}) USING ({same})"
+        events += f" UNION ALL SELECT {slots}, is_cut FROM earlier" + f" ANTI JOIN ({own}) USING ({same})" * repeats
     write_frames(path, engine.frames(f"{events} ORDER BY {order}"))
 
 

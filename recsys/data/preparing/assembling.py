@@ -82,7 +82,7 @@ class _HistoryJob:
     timeline: histories.Timeline
     log: Path
     folder: Path
-    complete_from: int | None  # of the events that it stores
+    day: Day
     carried: Carried | None
 
 
@@ -116,7 +116,7 @@ def assemble(
     found: dict[int, FoundHistory] = {}
     for timeline in histories.timelines_of(whole):
         title = f"Finding histories {timeline.number + 1}"
-        finding = _HistoryJob(timeline, work / "log.parquet", folder, day.complete_from, carried)
+        finding = _HistoryJob(timeline, work / "log.parquet", folder, day, carried)
         ((having, late),) = queue.run(title, _find_histories, [finding])
         if late and timeline.number == 0 and whole.time and carried and carried.complete_from is not None:
             tell(
@@ -202,14 +202,17 @@ def _find_histories(context: WorkContext, job: _HistoryJob) -> tuple[int, int]:
     """Returns how many rows have any event, and how many are too late for the events that were carried over."""
     events, timeline, having, late = context.folder / "events.parquet", job.timeline, 0, 0
     earlier = timeline.last_events_path(job.carried.folder) if job.carried else None
+    repeats = any(map(job.day.shares_events, job.carried.days if job.carried else ()))
     with open_engine(context.folder / "spill", threads=_threads()) as engine:
-        histories.write_events(engine, timeline, job.log, events, earlier)
+        histories.write_events(engine, timeline, job.log, events, earlier, repeats)
         if job.carried and job.carried.complete_from is not None:
             late = engine.whole(
                 f"SELECT count(*) FROM log WHERE is_event AND time < {job.carried.complete_from}"
             ).item()
         context.advance(0.3)
-        histories.write_last_events(engine, timeline, events, timeline.last_events_path(job.folder), job.complete_from)
+        histories.write_last_events(
+            engine, timeline, events, timeline.last_events_path(job.folder), job.day.complete_from
+        )
         context.advance(0.4)
         with (context.folder / "spans.bin").open("wb") as file:
             for found in histories.find_spans(engine, timeline, events, job.log, context.folder):

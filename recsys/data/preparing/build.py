@@ -82,7 +82,7 @@ def build(
             split: Source(own, [one for file in own for one in pieces[file.path]]) for split, own in by_split.items()
         }
         done = Assembled({split: source.pieces for split, source in log.items()}, parsed, {})
-        day = day_of(log["train"], columns, table)
+        day = day_of(log, columns, table)
         if is_assembled:
             parsed_sides = []
             for number, (own, part) in enumerate(of_sides, 1):

@@ -1,5 +1,7 @@
 """Which day a log's rows are of, and how far back the events that are stored with them reach."""
 
+from collections.abc import Mapping
+
 from recsys.config.sources import Table
 from recsys.data.columns import Columns
 from recsys.data.day import Day
@@ -9,9 +11,11 @@ from recsys.data.reading.times import written
 _HOUR = 3600 * 10**9
 
 
-def day_of(source: Source, columns: Columns, settings: Table | None) -> Day:
+def day_of(log: Mapping[str, Source], columns: Columns, settings: Table | None) -> Day:
     """A date in the files' paths names the day. Failing that, the times do."""
+    source, others = log["train"], [file.path for split in log if split != "train" for file in log[split].files]
     day = Day.of_files([file.path for file in source.files])
+    day = day.model_copy(update={"held_out": Day.of_files(others).digests})
     times = [time for piece in source.pieces for time in piece.times or ()]
     if not (times and settings and columns.time):
         return day

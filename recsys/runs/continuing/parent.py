@@ -100,7 +100,7 @@ class Parent:
             if list(join.path) == self.values["data"]["join"][name]["path"] and not all(map(_exists, join.path)):
                 say(f"warning: data.join.{name}.path ({join.path[0]}) is gone, so the earlier run's copy is used")
                 stored.append(name)
-        return Carried(self.path, self.lineage[-1].day.complete_from, tuple(stored))
+        return Carried(self.path, tuple(link.day for link in self.lineage), tuple(stored))
 
     def provenance(self) -> dict[str, str]:
         """Returns what the new run records of it, which MLflow shows as tags."""
