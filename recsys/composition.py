@@ -74,7 +74,7 @@ def _continuing(arguments: list[str]) -> list[str]:
         given[override.key_or_group] = override.value()
     if (source := given.get("continue_from")) is None:
         return arguments
-    if not isinstance(source := getattr(source, "text", source), str):
+    if not isinstance(source := getattr(source, "text", source), str) or not source:
         raise RecsysError("continue_from takes one folder; write a name that is a number as ./NAME")
     from recsys.runs.continuing.parent import Parent  # slow to import
 

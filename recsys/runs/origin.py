@@ -19,6 +19,9 @@ from recsys.tracking.run_files import MODEL_SOURCE
 def located_settings(folder: RunFolder) -> Settings:
     """Returns settings whose paths and model work from here. If the run's first folder is gone, this one serves."""
     settings, began_in = folder.read_settings(), Path(folder.provenance.get("working_directory", "."))
+    if (parent := folder.provenance.get("lineage.parent")) and Path(parent).is_dir():  # a link may have moved on
+        step = int(folder.provenance["lineage.parent_step"])
+        settings = settings.replace(continue_from=str(RunFolder(parent).checkpoint(step)))
     if not began_in.is_dir() or began_in.resolve() == Path.cwd():
         return settings
     if str(began_in) not in sys.path:

@@ -8,6 +8,7 @@ from recsys.data.paths import KEYS
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
 from recsys.runs.folder import RunFolder
+from recsys.tracking import run_files
 
 _MOST_NAMED = 8
 
@@ -35,14 +36,15 @@ def check_data(folder: RunFolder, data: Splits) -> None:
     if folder.fingerprint not in (None, data.fingerprint):
         raise RecsysError(
             f"{folder.path} holds a run on other rows: the data's fingerprint was {folder.fingerprint} and is now "
-            f"{data.fingerprint}. {_remedy(folder)}"
+            f"{data.fingerprint}{', so the log or a side table has changed' * bool(data.events)}. {_remedy(folder)}"
         )
 
 
 def _remedy(folder: RunFolder) -> str:
-    if folder.checkpoint_steps():
+    is_usable = folder.checkpoint_steps() and not (folder.path / run_files.INHERITED).exists()
+    if is_usable and folder.read_result().get("status") == "finished":
         return f"Choose another run_dir; continue_from={folder.path} goes on from this run, or init_from its weights"
-    return "Choose another run_dir, or remove this one"
+    return "Choose another run_dir, or remove this one to start it again"
 
 
 def keeps_format_1(folder: RunFolder) -> bool:

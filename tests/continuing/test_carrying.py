@@ -2,6 +2,7 @@
 
 import collections
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -133,3 +134,11 @@ def test_events_past_the_lateness_get_a_warning_and_a_side_table_may_be_newer(ca
     result = continued(2, "data.path=2.csv", "+data.join.users.path=newer.csv")
     assert "came later than the earlier run's data.max_lateness_hours allows" in capsys.readouterr().err
     assert result["before"]["unseen"]["city"] == 1
+
+
+def test_one_stray_time_does_not_make_the_next_day_late(capsys):
+    days, _, _ = write_days(0, 0)
+    logs.write_csv("1.csv", [*days[0], days[0][0] | {"time": 2 * logs.START}])
+    train_run(compose([*LOG, "data.path=1.csv", "run_dir=day1"]))
+    continued(2, "data.path=2.csv")
+    assert not re.search("came later|is older", capsys.readouterr().err)

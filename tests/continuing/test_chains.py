@@ -63,7 +63,10 @@ def test_init_from_scores_its_starting_weights_and_may_keep_them():
 
 def test_the_new_run_stands_alone_and_its_limits_count_its_own_steps():
     first("data.min_count=2", "data.unseen_rate=0.1", "data.negative_rate=0.5", "trainer.keep_best=false")
-    whole = continued(2, "trainer.max_steps=7", "run_dir=whole")
+    (link := Path("latest")).symlink_to("day1")
+    whole = continued(2, "trainer.max_steps=7", "run_dir=whole", "continue_from=latest")
+    link.unlink()
+    link.symlink_to("whole")
     command("rerun", run_dir="whole", output="again")
     assert continued(2, "trainer.max_steps=3")["steps"] == whole["start_step"] + 3
     for name in ("day1", "outputs"):

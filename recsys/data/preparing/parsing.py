@@ -22,7 +22,7 @@ class Parsed:
     bag_lengths: list[int] = field(default_factory=list)  # the longest of each category
     largest_keys: list[int] = field(default_factory=list)
     bag_totals: list[int] = field(default_factory=list)  # the ids of each category, with one for an empty bag
-    times: tuple[int, int] | None = None  # the first and the last
+    times: tuple[int, int] | None = None  # the first, and the last but for a thousandth, which may be stray
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,11 @@ def _measured(piece: pl.DataFrame, columns: Columns, note: Note) -> tuple[pl.Dat
     piece = pl.DataFrame([_narrow(column) for column in piece])
     size = int(piece.estimated_size())
     known = piece["time"].drop_nulls().to_numpy() if "time" in piece else np.empty(0)
-    times = (int(known.min()), int(known.max())) if len(known) else None
+    times = (
+        (int(known.min()), int(np.partition(known, late := 999 * (len(known) - 1) // 1000)[late]))
+        if len(known)
+        else None
+    )
     return piece, Parsed(note, size, [n or 1 for n in lengths], [n or 0 for n in largest], totals, times)  # type: ignore[misc]
 
 

@@ -66,7 +66,7 @@ def check_changes(before: Settings, now: Settings, columns: Columns | None, sour
 def _fixed_changes(before: Settings, now: Settings, columns: Columns | None) -> Iterator[Change]:
     found = [one for change in changes(before, now) for one in _by_key(change)]
     features = columns.without_truth().as_given().names if columns else []
-    for change in sorted(found, key=lambda one: not one.key.endswith((".kind", "._target_"))):
+    for change in sorted(found, key=lambda one: not one.key.endswith(("tasks", ".kind", "._target_"))):
         key, _, old, new = change
         group, *names = key.split(".")
         if group == "model":
