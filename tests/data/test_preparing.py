@@ -121,7 +121,7 @@ def test_every_setting_that_can_change_the_bytes_names_the_folder():
     data, _ = load("data=table", "data.path=t.csv", "data.label=y", *(f"data.{one}" for one in newer.split()), *entries)
     named = json.loads((data.folder / "manifest.json").read_text())["inputs"]["settings"]
     roles = {name: (field.json_schema_extra or {}).get("role") for name, field in Table.model_fields.items()}
-    applied_later = {"path", "valid_path", "test_path", "shuffle", "multi_hot"}
+    applied_later = {"path", "valid_path", "test_path", "shuffle", "multi_hot", "negative_rate", "unseen_rate"}
     assert named.keys() == {name for name, role in roles.items() if role != "execution"} - applied_later
 
 
