@@ -22,7 +22,7 @@ from recsys.composition import compose
 from recsys.config.commands import Evaluate
 
 _BY_TIME = ["data.valid_from=null", "data.test_from=null", "data.split=time", "data.test_fraction=0"]
-_NIGHTLY = ["schedule=cosine", "trainer.epochs=1", "data.valid_fraction=0"]
+_NIGHTLY = ["schedule=constant", "optimizer.lr=0.0005", "trainer.epochs=1", "data.valid_fraction=0"]
 
 
 def _train(*overrides: str) -> dict[str, Any]:
