@@ -58,6 +58,24 @@ def test_the_quick_commands_of_a_page(page):
     assert {result_of(path.parent)["status"] for path in Path().rglob("result.json")} == {"finished"}
 
 
+@pytest.mark.afresh  # the process in which `export` checks its work
+def test_the_nightly_job_publishes_a_good_day_and_stops_at_a_bad_one():
+    header, *rows = click_table(3000)
+    flipped = [[row[0], str(1 - int(row[1])), *row[2:]] for row in rows[2500:]]
+    for day, own in {"2024-01-01": rows[:2000], "2024-01-02": rows[2000:2500], "2024-01-03": flipped}.items():
+        Path(f"log/date={day}").mkdir(parents=True)
+        Path(f"log/date={day}/0.csv").write_text(as_text([header, *own], ","))
+    data = ["data=table", "data.path=log/date=2024-01-01", "data.label=click", "tracking.mlflow=false"]
+    train_run(compose([*data, *TOY_MODEL, "optimizer.lr=0.02", "trainer.epochs=5", "run_dir=runs/first"]))
+    Path("runs/latest").symlink_to("first")
+    Path("nightly.sh").write_text(blocks("daily.md", "sh nightly")[0])
+    environment = USER_ENVIRONMENT | {"PATH": f"{Path(sys.executable).parent}:{USER_ENVIRONMENT['PATH']}"}
+    for day, status in (("2024-01-02", 0), ("2024-01-03", 1)):
+        done = subprocess.run(["sh", "nightly.sh", day], env=environment, capture_output=True, text=True, timeout=900)
+        assert (done.returncode, "check the data" in done.stderr) == (status, bool(status)), done.stdout + done.stderr
+    assert [path.name for path in Path("models").iterdir()] == [Path("runs/latest").resolve().name] == ["2024-01-02"]
+
+
 def other_training_commands():
     for page in PAGES:
         for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
