@@ -66,6 +66,7 @@ def test_the_nightly_job_publishes_a_good_day_and_stops_at_a_bad_one():
         Path(f"log/date={day}").mkdir(parents=True)
         Path(f"log/date={day}/0.csv").write_text(as_text([header, *own], ","))
     data = ["data=table", "data.path=log/date=2024-01-01", "data.label=click", "tracking.mlflow=false"]
+    data += ["data.categorical=[user]", "data.dense=[price]"]
     train_run(compose([*data, *TOY_MODEL, "optimizer.lr=0.02", "trainer.epochs=5", "run_dir=runs/first"]))
     Path("runs/latest").symlink_to("first")
     Path("nightly.sh").write_text(blocks("daily.md", "sh nightly")[0])
