@@ -14,7 +14,7 @@ _DATE = re.compile(r"(?<!\d)(20\d\d)[-_]?(0[1-9]|1[0-2])[-_]?(0[1-9]|[12]\d|3[01
 class Day(BaseModel, frozen=True):
     """It describes the rows of `data.path`, however many days they cover."""
 
-    digests: tuple[str, ...] = ()  # of each file, or the fingerprint of rows that are not read from text
+    digests: tuple[str, ...] = ()  # of each file
     held_out: tuple[str, ...] = ()  # the digests of the other splits' files, whose events are stored too
     dates: tuple[str, str] | None = None  # the first and the last
     times: tuple[int, int] | None = None  # likewise, in nanoseconds

@@ -7,7 +7,7 @@ from pathlib import PurePath
 from recsys.config.tasks import metric_paths
 from recsys.evaluation.metrics import format_metric
 from recsys.reports.comparison import metric_name
-from recsys.reports.reading import Before, Day, LeftOut, Run
+from recsys.reports.reading import Before, LeftOut, LineageEntry, Run
 from recsys.reports.table import Column
 from recsys.reports.text import visible
 
@@ -63,7 +63,7 @@ class Chain:
         ]
 
 
-def _key(day: Day) -> tuple[str | None, str | None]:
+def _key(day: LineageEntry) -> tuple[str | None, str | None]:
     return day.fingerprint, day.weights_digest
 
 

@@ -68,9 +68,7 @@ class Before(Scores):
     unseen: dict[str, _Share] = {}
 
 
-class Day(_Stored):
-    """An entry of a run's lineage."""
-
+class LineageEntry(_Stored):
     run_dir: str
     day: str | None = None
     fingerprint: str | None = None
@@ -83,7 +81,7 @@ class _Ending(_Stored):
     rehearsal: bool | str | None = None  # `auto` in a run that failed before that was settled
     steps: int | None = None
     error: str | None = None
-    lineage: tuple[Day, ...] = ()
+    lineage: tuple[LineageEntry, ...] = ()
 
 
 class _Validation(_Stored):
@@ -98,7 +96,7 @@ class Result(_Stored):
     weights_digest: str | None = None
     weights_step: int | None = None
     start_step: int = 0
-    lineage: tuple[Day, ...] = ()
+    lineage: tuple[LineageEntry, ...] = ()
 
 
 class _Provenance(_Stored):
@@ -130,7 +128,7 @@ class Run:
         return self.settings.seed
 
     @property
-    def lineage(self) -> tuple[Day, ...]:
+    def lineage(self) -> tuple[LineageEntry, ...]:
         return self.result.lineage
 
     def score(self, split: Split, metric: str) -> float | None:
@@ -145,7 +143,7 @@ class LeftOut:
     reason: str
     settings: Settings | None = None
     fingerprint: str | None = None
-    lineage: tuple[Day, ...] = ()  # of one that lacks only validation rows
+    lineage: tuple[LineageEntry, ...] = ()  # of one that lacks only validation rows
 
 
 _File = TypeVar("_File", bound=_Stored)

@@ -111,6 +111,6 @@ class Terminal:
         memory = format_bytes(result["peak_memory_bytes"]) + " in the fullest process" * (result["workers"] > 1)
         self.say(f"{speed}peak memory {memory}. Results are in {run_dir}")
         found = {split: list(task.warnings(result[split])) for split in splits}
-        for split in [*filter(found.get, splits)][:1]:
+        if split := next(filter(found.get, splits), None):
             for warning in found[split]:
                 self.say(f"Note: on the {split} rows, {warning}.")

@@ -110,7 +110,7 @@ def month(folder: Path, options: argparse.Namespace) -> None:
 
 
 def negatives(folder: Path, options: argparse.Namespace) -> None:
-    """The rate decays, since at a constant one the mean prediction moves by a tenth from step to step."""
+    """The rate decays, since at a constant one the mean prediction differs widely between seeds."""
     event_log.write_days(folder, 10, options.rows, options.rows // 4, base_logit=-3.95)
     keys, seconds = [*event_log.keys(folder, 20), "schedule=cosine", *options.overrides], {1.0: [], 0.25: []}
     for seed in range(options.rounds):

@@ -61,9 +61,8 @@ def build(
     else:
         columns = choose_columns(files, by_split["train"], settings, messages.append, labels, sides)
     whole, by_time = with_needs(columns), bool(table and table.splits_by_time)
-    of_sides = [
-        (sides.get(one.name, []), Part.of_side(whole, one)) for one in columns.joins
-    ]  # a stored one has no file
+    # A side table that is taken as it was stored has no file.
+    of_sides = [(sides.get(one.name, []), Part.of_side(whole, one)) for one in columns.joins]
     sources = [(files, Part.of_log(whole)), *of_sides]
     for own, part in sources:
         for file, name in itertools.product(own, part.columns.names):
