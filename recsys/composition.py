@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any, cast
@@ -12,13 +13,16 @@ from typing import Any, cast
 import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
 from recsys.config.commands import COMMAND_KEYS
+from recsys.config.dialect import URL
 from recsys.config.model import option_of
 from recsys.config.options import OPTIONS, defaults, unknown_key
 from recsys.config.parse import parse_section, parse_settings
@@ -28,14 +32,40 @@ from recsys.errors import RecsysError, did_you_mean
 from recsys.overrides import for_hydra, on_stored, undisguised, with_true_names, working_form
 
 _STORED = "_stored"  # the option of each group, and the group of the other keys, that `continue_from` registers
+_COMPOSING = threading.Lock()
 
 
 def compose(overrides: Sequence[str] = ()) -> Settings:
     """Returns the settings that these overrides give on the command line."""
-    _register_defaults()
-    with one_line_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        config = hydra.compose("config", _continuing([*map(for_hydra, overrides)]), return_hydra_config=True)
+    with _composed(overrides) as config:
         return parse_settings(values_of(config, config.hydra))
+
+
+def literal(value: str | Sequence[str]) -> str:
+    """Returns what an override must say for this text, or this list of it, whatever it holds."""
+    if not isinstance(value, str):
+        return f"[{','.join(map(literal, value))}]"
+    return QuotedString(_escaped(value), Quote.single).with_quotes()
+
+
+def chosen_data(overrides: Sequence[str]) -> str:
+    """Returns the option of `data` that these overrides choose, by name or through a config file."""
+    with _composed([one for one in overrides if re.match(r"\+*(hydra\.searchpath|[\w/@]+)=", one)]) as config:
+        return str(config.hydra.runtime.choices["data"])
+
+
+@contextlib.contextmanager
+def _composed(overrides: Sequence[str]) -> Iterator[DictConfig]:
+    """Hydra is one for the whole process, so that of a program which uses it too is put aside meanwhile."""
+    with _COMPOSING, one_line_errors():
+        _register_defaults()
+        state = GlobalHydra.instance()
+        callers, state.hydra = state.hydra, None
+        try:
+            with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+                yield hydra.compose("config", _continuing([*map(for_hydra, overrides)]), return_hydra_config=True)
+        finally:
+            GlobalHydra.instance().hydra = callers
 
 
 def for_each_job(command: str, arguments: Sequence[str], job: Callable[[Any], None]) -> None:
@@ -136,7 +166,8 @@ def _register_defaults() -> None:
 def _beside(path: str | Sequence[str] | None, name: str) -> str:
     """`${beside:${data.path},users.csv}` names a file in the folder that holds the data."""
     first = path if isinstance(path, str) or path is None else path[0]
-    return str(PurePath(first or "").parent / name)
+    store = found[0] if (found := URL.match(first or "")) else ""
+    return store + str(PurePath((first or "").removeprefix(store)).parent / name)
 
 
 def _register_command(command: str, section: type[Section]) -> None:

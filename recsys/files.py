@@ -4,6 +4,8 @@ import contextlib
 import os
 import secrets
 import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -50,6 +52,14 @@ def held(folder: Path, refusal: str) -> Iterator[None]:
         raise RecsysError(refusal) from None
     with lock:
         yield
+
+
+class Scratch:
+    """A temporary folder that goes when this object does."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="recsys-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 def remove(path: Path) -> None:

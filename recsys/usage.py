@@ -29,7 +29,10 @@ COMMANDS = {
     "prepare": Command(_OVERRIDES, "Build the data's cache ahead of training."),
     "evaluate": Command("run_dir=DIR input=FILE|split=test", "Print a run's metrics as JSON."),
     "predict": Command("run_dir=DIR input=FILE output=FILE", "Write a score for each row."),
-    "export": Command("run_dir=DIR output=DIR", "Write a SavedModel, or SOK's tables."),
+    "explain": Command(
+        "run_dir=DIR input=FILE|split=test output=DIR", "Show what a model relies on, and where it fails."
+    ),
+    "export": Command("run_dir=DIR output=DIR", "Write a SavedModel, SOK's tables, or the vectors of ids."),
     "report": Command("input=DIR", "Compare runs in a table and a page of plots."),
     "rerun": Command("run_dir=DIR", "Repeat a run, and compare the weights."),
 }
@@ -37,7 +40,7 @@ _FLAGS = {
     "--cfg job": "Print every key and its value, and run nothing.",
     "--config-dir DIR": "Add your own configs.",
     "-m": "Sweep, as in -m optimizer.lr=0.01,0.1 seed=0,1,2. With hydra/sweeper=optuna, search.",
-    "COMMAND --help": "The keys of evaluate, predict, export, report or rerun.",
+    "COMMAND --help": "The keys of evaluate, predict, explain, export, report or rerun.",
     "--hydra-help": "Hydra's other flags.",
     "--version": "Print the version.",
 }

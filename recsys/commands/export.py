@@ -3,20 +3,27 @@
 from pathlib import Path
 
 from recsys.config.commands import Export
-from recsys.errors import RecsysError
+from recsys.errors import RecsysError, counted
 from recsys.files import whole_or_absent
 from recsys.runs.sok_dump import write_dump
 from recsys.serving.export import export_saved_model
 from recsys.serving.trained import Trained
+from recsys.serving.vectors import write_vectors
 from recsys.tracking.terminal import Terminal
 
 
 def export(settings: Export) -> None:
     say, output = Terminal().say, Path(settings.output).expanduser().resolve()
+    if settings.feature and settings.input:
+        (trained := Trained.open(settings, say)).check_output(output, {"input": settings.input})
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with whole_or_absent(output) as partial:
+            count = write_vectors(trained, settings.feature, settings.input, settings.seen_only, partial, say)
+        step = trained.checkpoint.manifest.step
+        say(f"Wrote {counted(count, 'vector')} to {settings.output}, from the weights of step {step:,}")
+        return
     if output.is_file() or (output.exists() and any(output.iterdir())):
         raise RecsysError(f"output: {settings.output} exists and is not an empty folder; name another")
-    if settings.format != "saved_model" and (settings.mlflow or settings.check_input):
-        raise RecsysError("mlflow and check_input are for format=saved_model")
     trained = Trained.open(settings, say)
     output.parent.mkdir(parents=True, exist_ok=True)
     with whole_or_absent(output) as partial:

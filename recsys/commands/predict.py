@@ -7,10 +7,10 @@ import polars as pl
 
 from recsys.config.commands import Predict
 from recsys.data.inputs import InputColumns
-from recsys.data.paths import expand
 from recsys.errors import RecsysError
 from recsys.files import whole_or_absent
-from recsys.serving.scoring import open_scoring, scored
+from recsys.serving.scoring import Predictor, open_scoring
+from recsys.serving.trained import Trained
 from recsys.serving.writers import WRITERS
 from recsys.tracking.terminal import Terminal
 
@@ -21,19 +21,15 @@ def predict(settings: Predict) -> None:
         raise RecsysError(f"output: {output} must be named .csv or .parquet")
     read = {"input": settings.input, "events": settings.events or ()}
     read |= {f"data.join.{name}.path": table.path for name, table in settings.data.join.items()}
-    inputs = {path.resolve() for key, patterns in read.items() for one in patterns for path in expand(one, key)}
-    if inputs & {output.resolve(), *output.resolve().parents} or output.is_dir():
-        raise RecsysError(f"output: {output} is a folder, or would be part of the input; name another file")
-    trained, rows, unseen = open_scoring(settings, InputColumns(passed=settings.id_columns), say)
+    (trained := Trained.open(settings, say)).check_output(output, read)
+    rows, unseen = open_scoring(trained, settings.input, settings, InputColumns(passed=settings.id_columns), say)
     names = trained.task.named("score", np.empty((0, *trained.task.shape)))
     if len({*names, *settings.id_columns}) < len(names) + len(settings.id_columns):
         raise RecsysError(f"id_columns must differ from each other, and from {', '.join(names)}")
-    if trained.has_read(output):
-        raise RecsysError(f"output: {output} is among the run's own data; name another file")
     output.parent.mkdir(parents=True, exist_ok=True)
     count = 0
     with whole_or_absent(output) as partial, WRITERS[output.suffix.lower()](partial) as write:
-        for chunk, logits in scored(trained, rows, settings.batch_size):
+        for chunk, logits in Predictor(trained, settings.batch_size).scored(rows):
             scores = trained.task.named("score", trained.task.scores(logits))
             write(pl.DataFrame([*chunk.passed, *(pl.Series(name, own, pl.Float32) for name, own in scores.items())]))
             count += len(logits)

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from recsys.config.dialect import LocalPath
 from recsys.config.features import Name, Names
 from recsys.config.report import Report
 from recsys.config.section import Count, CountOrZero, Section, Text, execution
@@ -31,7 +32,7 @@ class Reading(Section):
 
 
 class UsingRun(Section):
-    run_dir: Annotated[Text, execution("The run's folder.")]
+    run_dir: Annotated[LocalPath, execution("The run's folder.")]
     step: Annotated[CountOrZero | None, execution("Whose checkpoint to use; null: the best, or else the last.")] = None
 
 
@@ -41,10 +42,11 @@ class Scoring(UsingRun):
     batch_size: Annotated[Count, Field(le=2**22), execution("Rows scored at once.")] = 4096
 
 
-class Evaluate(Scoring):
+class Measuring(Scoring):
     input: Annotated[Paths | None, execution(_INPUT)] = None
     split: Annotated[Literal["valid", "test"] | None, execution("The run's own rows, in place of `input`.")] = None
     group: Annotated[Name | None, execution("The column for GAUC; null: the run's `data.group`.")] = None
+    quantiles: Annotated[Count, Field(ge=2, le=100), execution("Into how many segments numbers are cut.")] = 10
 
     @model_validator(mode="after")
     def _names_its_rows(self) -> Self:
@@ -58,19 +60,58 @@ class Evaluate(Scoring):
         return self
 
 
+class Evaluate(Measuring):
+    by: Annotated[Name | None, execution("Also measure each segment of this column, which need be no feature.")] = None
+
+    @model_validator(mode="after")
+    def _cuts_a_column(self) -> Self:
+        if not self.by and self.quantiles != Measuring.model_fields["quantiles"].default:
+            raise ValueError("quantiles says how the numbers of a column are cut, so it needs by=COLUMN")
+        return self
+
+
+class Explaining(Measuring):
+    by: Annotated[Names, execution("Columns besides the features among which to look for the worst segments.")] = ()
+    repeats: Annotated[Count, Field(le=100), execution("How often each feature is shuffled.")] = 3
+    max_rows: Annotated[Count, execution("Of more rows than this, a random sample is explained.")] = 50_000
+    seed: Annotated[CountOrZero, execution("Fixes the sample and the shuffles.")] = 0
+
+
+class Explain(Explaining):
+    output: Annotated[LocalPath, execution("The folder for explain.html and explain.json.")]
+
+
 class Predict(Scoring):
     input: Annotated[Paths, execution(_INPUT)]
-    output: Annotated[Text, execution("A file named .csv or .parquet.")]
+    output: Annotated[LocalPath, execution("A file named .csv or .parquet.")]
     id_columns: Annotated[Names, execution("Columns of the input to copy beside the scores.")] = ()
 
 
 class Export(UsingRun):
-    output: Annotated[Text, execution("A new folder.")]
-    format: Annotated[Literal["saved_model", "sok", "sok_legacy"], execution("The model, or its tables.")] = (
-        "saved_model"
-    )
+    output: Annotated[LocalPath, execution("A new folder, or for `vectors` a file named .parquet.")]
+    format: Annotated[
+        Literal["saved_model", "sok", "sok_legacy", "vectors"],
+        execution("The model, its tables, or some ids' vectors."),
+    ] = "saved_model"
     check_input: Annotated[Text | None, execution("A raw file to check the export on; null: one of the run's.")] = None
     mlflow: Annotated[bool, execution("Also log the SavedModel to MLflow.")] = False
+    feature: Annotated[Name | None, execution("For `vectors`: the feature whose ids they are of.")] = None
+    input: Annotated[Paths | None, execution("For `vectors`: raw files with that column.")] = None
+    seen_only: Annotated[bool, execution("For `vectors`: leave out the ids that training never met.")] = False
+
+    @model_validator(mode="after")
+    def _keys_fit_the_format(self) -> Self:
+        if self.format != "saved_model" and (self.mlflow or self.check_input):
+            raise ValueError("mlflow and check_input are for format=saved_model")
+        if self.format != "vectors" and (self.feature or self.input or self.seen_only):
+            raise ValueError("feature, input and seen_only are for format=vectors")
+        if self.format == "vectors" and not (self.feature and self.input):
+            raise ValueError(
+                "format=vectors needs feature=NAME, and input=FILE with the ids, which a run keeps only hashed"
+            )
+        if self.format == "vectors" and not self.output.lower().endswith(".parquet"):
+            raise ValueError(f"output: {self.output} must be named .parquet")
+        return self
 
 
 class MovedData(Section):
@@ -84,13 +125,14 @@ class MovedData(Section):
 
 class Rerun(Section):
     run_dir: Annotated[Text, execution("The run's folder.")]
-    output: Annotated[Text | None, execution("The folder of the new run; null: a fresh one under outputs/.")] = None
+    output: Annotated[LocalPath | None, execution("The new run's folder; null: a fresh one under outputs/.")] = None
     data: MovedData = MovedData(join={})
 
 
 COMMAND_KEYS: dict[str, type[Section]] = {
     "evaluate": Evaluate,
     "predict": Predict,
+    "explain": Explain,
     "export": Export,
     "report": Report,
     "rerun": Rerun,

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from recsys.config.dialect import LocalPath
 from recsys.config.features import BagLength, TableSize
 from recsys.config.section import (
     Count,
@@ -12,7 +13,6 @@ from recsys.config.section import (
     NonNegative,
     OneOrMore,
     Section,
-    Text,
     execution,
     mathematics,
 )
@@ -22,7 +22,7 @@ CRITEO_DENSE, CRITEO_CATEGORICAL = 13, 26
 TableSizes = Annotated[tuple[TableSize, ...], Field(min_length=1), OneOrMore]
 BagLengths = Annotated[tuple[BagLength, ...], Field(min_length=1), OneOrMore]
 HistoryLength = Annotated[CountOrZero, Field(le=1024)]
-CacheFolder = Annotated[Text, execution("Where generated and encoded data is kept.")]
+CacheFolder = Annotated[LocalPath, execution("Where generated and encoded data is kept.")]
 
 
 def per_feature(values: tuple[int, ...], features: int, key: str) -> tuple[int, ...]:

@@ -7,6 +7,8 @@ from pydantic import AfterValidator, Field
 
 from recsys.config.section import OneOrMore, Text
 
+URL = re.compile(r"[a-z][a-z0-9]+://")
+
 
 def _delimiter(text: str) -> str:
     """Takes escapes for what is hard to type: \\t, and Hive's Ctrl-A as \\x01, \\001 or \\u0001."""
@@ -17,6 +19,13 @@ def _delimiter(text: str) -> str:
     return text
 
 
+def _local(path: str) -> str:
+    if found := URL.match(path):
+        raise ValueError(f"{found[0]} is for input only; results and runs need a path on this machine, got {path}")
+    return path
+
+
+LocalPath = Annotated[Text, AfterValidator(_local)]
 Delimiter = Annotated[str, AfterValidator(_delimiter)]
 Quotes = Literal[True, False, "backslash"]
 Paths = Annotated[tuple[Text, ...], Field(min_length=1), OneOrMore]

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from recsys.config.dialect import LocalPath
 from recsys.config.features import Names
-from recsys.config.section import Section, Text, execution
+from recsys.config.section import Section, execution
 from recsys.config.sources import Paths
 from recsys.config.tasks import MetricPath, metric_named
 
@@ -18,7 +19,7 @@ def _is_metric(path: str) -> str:
 
 class Report(Section):
     input: Annotated[Paths, execution("Where the runs are, at any depth: a folder or glob, or a list of them.")]
-    output: Annotated[Text | None, execution("The folder for the files; null: `report` under the input.")] = None
+    output: Annotated[LocalPath | None, execution("The folder for the files; null: `report` under the input.")] = None
     baseline: Annotated[
         Names | None, execution("The row to take differences from: its name, its number, or settings as `KEY:VALUE`.")
     ] = None

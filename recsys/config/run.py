@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from recsys.config import model as models
 from recsys.config.data import ExpectedData, Synthetic
+from recsys.config.dialect import LocalPath
 from recsys.config.embedding import EmbeddingSettings
 from recsys.config.features import Name
 from recsys.config.optimizer import Adam, DenseOptimizerSettings, OptimizerSettings
@@ -80,7 +81,9 @@ _BY_KIND = Discriminator("kind")
 
 class Settings(Section):
     seed: Annotated[CountOrZero, mathematics("Fixes the first weights, the order of rows and dropout.")]
-    run_dir: Annotated[Text | None, execution("The run's folder, which is resumed; null: a fresh one under outputs/.")]
+    run_dir: Annotated[
+        LocalPath | None, execution("The run's folder, which is resumed; null: a fresh one under outputs/.")
+    ]
     init_from: Annotated[
         _Folder | None, mathematics("A run, a checkpoint or a SOK dump, to take the first weights from.")
     ] = None

@@ -67,6 +67,9 @@ class Batch:
     def slice(self, start: int, stop: int) -> "Batch":
         return self.map(lambda values: values[start:stop])
 
+    def take(self, rows: NDArray[np.integer]) -> "Batch":
+        return self.map(lambda values: values.take(rows, 0))
+
     def padded(self, rows: int) -> "Batch":
         """Returns it with a mask, and filled up to `rows` with rows that have no ids and no weight."""
         batch, spare = self.replace(mask=np.ones(self.rows, np.float32)), rows - self.rows

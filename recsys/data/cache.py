@@ -89,9 +89,10 @@ def _build(folder: Path, inputs: object, build: Callable[[Path], Built]) -> None
     shutil.rmtree(folder / WORK, ignore_errors=True)
 
 
-def require_disk(folder: Path, needed: int) -> str:
-    """Says how much of the disk a build needs, or refuses. What an earlier try left in `folder` counts as free."""
-    free = shutil.disk_usage(folder).free + sum(512 * path.stat().st_blocks for path in folder.rglob("*"))
+def require_disk(folder: Path, needed: int, counts_own: bool = True) -> str:
+    """Says how much of the disk a build needs, or refuses. What an earlier try left in `folder` may count as free."""
+    own = sum(512 * path.stat().st_blocks for path in folder.rglob("*")) if counts_own else 0
+    free = shutil.disk_usage(folder).free + own
     text = f"it needs about {format_bytes(needed)} of disk, and {format_bytes(free)} are free"
     if needed > free:
         raise OSError(f"{text}; make room, or set data.cache_dir")

@@ -29,6 +29,7 @@ from recsys.files import sync
 
 FORMAT = 2  # the newest. An encoding that needs nothing of it is written as format 1, byte for byte
 MOST_DEVIATIONS = 100.0  # so that one stray value cannot wreck a run
+Vocabularies = Path | Mapping[int, Vocabulary]  # the folder that has them, or each by its number
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,10 @@ class Encoding:
         for path in (parent / FOLDER).iterdir():
             sync(path)
 
+    @property
+    def number_names(self) -> tuple[str, ...]:
+        return self.columns.numbers if self.columns else tuple(f"I{i + 1}" for i in range(self.schema.dense_features))
+
     def vocabularies(self) -> dict[str, int]:
         """Returns the number of each category's vocabulary, if it has one, by the category's name."""
         features = enumerate(zip(self.schema.features, self.id_kinds, strict=False))
@@ -122,6 +127,12 @@ class Encoding:
             features[i] = dataclasses.replace(one, length=max(one.length, length), jagged=jagged)
         return dataclasses.replace(self, schema=Schema(self.schema.dense_features, tuple(features)))
 
+    def for_new_rows(self) -> "Encoding":
+        """Returns the encoding in which every bag is jagged, and so may be longer than any in training."""
+        bags = {one.name for one in self.columns.categories if one.is_bag} if self.columns else set()
+        features = tuple(dataclasses.replace(one, jagged=one.name in bags) for one in self.schema.features)
+        return dataclasses.replace(self, schema=Schema(self.schema.dense_features, features))
+
     def with_vocabularies(self, sizes: Mapping[int, int]) -> "Encoding":
         """Returns the encoding in which the vocabularies of these numbers have tables of these sizes."""
         own = {name: sizes[number] for name, number in self.vocabularies().items() if number in sizes}
@@ -133,13 +144,14 @@ class Encoding:
         names = self.vocabularies()
         return {one.name: one.size or 0 for one in self.schema.features if one.name in names}
 
-    def table_rows(self, number: int, keys: NDArray[np.integer], parent: Path) -> NDArray[np.integer]:
+    def table_rows(self, number: int, keys: NDArray[np.integer], parent: Vocabularies) -> NDArray[np.integer]:
         """Returns the rows of the keys of category `number`. Key 0 always has row 0."""
         kind, size = self.id_kinds[number], self.schema.features[number].size or 0
         if kind == "hash":  # keys are hashes already, so they need no mixing
             return np.where(keys == 0, 0, 1 + keys % (size - 1))
         if kind == "vocabulary":
-            return Vocabulary.read(parent, self.owner_of(number)).rows_of(keys)
+            owner = self.owner_of(number)
+            return (Vocabulary.read(parent, owner) if isinstance(parent, Path) else parent[owner]).rows_of(keys)
         return keys
 
 

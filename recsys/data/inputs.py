@@ -1,10 +1,10 @@
-"""New rows for a trained model: raw or binary files, streamed in order under the run's own encoding."""
+"""New rows for a trained model: raw or binary files or a frame, streamed in order under the run's own encoding."""
 
 import contextlib
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -18,17 +18,21 @@ from recsys.data.dataset import Dataset
 from recsys.data.encoding import FOLDER, Columns, Encoding, encoding_digest
 from recsys.data.events.completing import Completion, Sources
 from recsys.data.layouts.finding import find_shards
-from recsys.data.paths import expand, files_named, files_of
+from recsys.data.paths import expand, files_of
+from recsys.data.raw_rows import RawRows
 from recsys.data.reading.criteo import open_criteo
 from recsys.data.reading.derived import with_derived
 from recsys.data.reading.fields import SourceFile
+from recsys.data.reading.frames import Frame
 from recsys.data.reading.keys import bag_items, history_events, keys_of
 from recsys.data.reading.reader import Read, read_values
 from recsys.data.reading.rows import encode
 from recsys.data.reading.side_files import open_side
 from recsys.data.reading.table import open_table
+from recsys.data.remote import local
 from recsys.data.schema import Schema
 from recsys.errors import RecsysError, counted, did_you_mean
+from recsys.files import Scratch
 
 _CHUNK_VALUES = 1 << 22
 
@@ -43,6 +47,8 @@ class InputChunk(NamedTuple):
 class Input:
     schema: Schema  # its bags may be longer than the run's
     chunks: Callable[[], Iterator[InputChunk]]
+    raw: RawRows | None = None
+    copies: Scratch | None = None  # of remote files
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class InputColumns:
 
 
 def open_input(
-    patterns: Sequence[str],
+    given: Sequence[str] | Frame,
     run: Path,
     settings: DataSettings,
     reading: Reading,
@@ -64,33 +70,57 @@ def open_input(
     events: Sequence[str] = (),
 ) -> Input:
     """`fingerprint` is that of the run's own data. `events` is the log that histories come from."""
-    encoding, paths = Encoding.read(run), [path for pattern in patterns for path in expand(pattern, "input")]
-    if not isinstance(settings, CriteoTsv | Table) or reading.layout or _is_binary(paths[0]):
+    encoding, copies = Encoding.read(run), Scratch()
+
+    def here(patterns: Sequence[str], key: str) -> list[Path]:
+        return [path for pattern in local(patterns, copies.path, key, say) for path in expand(pattern, key)]
+
+    def files_here(patterns: Sequence[str], key: str) -> list[Path]:
+        return files_of(here(patterns, key), key)
+
+    def warn(text: str) -> None:
+        say(f"warning: {text}")
+
+    paths = [] if isinstance(given, Frame) else here(given, "input")
+    if paths and (not isinstance(settings, CriteoTsv | Table) or reading.layout or _is_binary(paths[0])):
         if request.passed or request.group:
             raise RecsysError("binary files have no named columns, for id_columns or group to name")
         if events or reading.join:
             raise RecsysError("events and data.join are for raw rows; binary ones have all their features")
         own = settings.layout if isinstance(settings, Binary) else None
-        return _of_binary(paths, run, encoding, reading.layout or own, fingerprint, request)
+        rows = _of_binary(paths, run, encoding, reading.layout or own, fingerprint, request)
+        return dataclasses.replace(rows, copies=copies)
 
-    def warn(text: str) -> None:
-        say(f"warning: {text}")
-
-    assert encoding.columns is not None
-    given = reading.model_dump(exclude_none=True, exclude={"separator", "join"})
-    if foreign := sorted(given.keys() - type(settings).model_fields.keys()):
+    columns = named_columns(encoding)
+    assert isinstance(settings, CriteoTsv | Table)
+    changed = reading.model_dump(exclude_none=True, exclude={"separator", "join"})
+    if foreign := sorted(changed.keys() - type(settings).model_fields.keys()):
         raise RecsysError(f"data.{foreign[0]} is for tables, and this run reads data={settings.kind}")
-    stored, settings = settings, settings.model_copy(update=given)
-    files = [open_file(path, settings, encoding.columns, request.labelled, warn) for path in files_of(paths, "input")]
-    sources = _sources(events, reading, stored, encoding.columns, files, warn)
+    stored, settings = settings, settings.model_copy(update=changed)
+    if isinstance(given, Frame):
+        files = [_with_label(with_derived(given, columns.time), columns, request.labelled)]
+    else:
+        files = [open_file(path, settings, columns, request.labelled, warn) for path in files_of(paths, "input")]
+    newer = {name: files_here(own.path, f"data.join.{name}.path") for name, own in reading.join.items()}
+    sources = _sources(files_here(events, "events"), newer, stored, columns, files, warn)
     if reading.separator:
         encoding = _with_separator(encoding, reading.separator)
-    return of_files([file for file in files if not file.is_empty] or files, run, encoding, request, say, sources)
+    files = [file for file in files if not file.is_empty] or files
+    raw = RawRows(files, encoding.columns or columns, stored, sources.sides)
+    return dataclasses.replace(of_files(files, run, encoding, request, say, sources), raw=raw, copies=copies)
+
+
+def named_columns(encoding: Encoding) -> Columns:
+    if encoding.columns is None:
+        raise RecsysError(
+            f"the run was trained on {encoding.source} rows, which have no named columns; give it binary files"
+        )
+    return encoding.columns
 
 
 def _sources(
-    events: Sequence[str],
-    reading: Reading,
+    events: Sequence[Path],
+    newer: Mapping[str, Sequence[Path]],
     settings: CriteoTsv | Table,
     columns: Columns,
     inputs: list[SourceFile],
@@ -98,14 +128,11 @@ def _sources(
 ) -> Sources:
     """These are saved as the run's own files were, except for those that are also the input."""
     known, sides = [join.name for join in columns.joins], {}
-    for name, table in reading.join.items():
+    for name, own in newer.items():
         if name not in known or not isinstance(settings, Table):
             raise RecsysError(f"data.join: the run has no side table {name}" + did_you_mean(name, known))
-        sides[name] = open_side(name, files_named(table.path, f"data.join.{name}.path"), settings, warn)
-    opened, paths = (
-        {file.path.resolve(): file for file in inputs},
-        {one.resolve(): one for one in files_named(events, "events")},
-    )
+        sides[name] = open_side(name, own, settings, warn)
+    opened, paths = {file.path.resolve(): file for file in inputs}, {one.resolve(): one for one in events}
     log = [opened.get(place) or open_file(path, settings, columns, False, warn) for place, path in paths.items()]
     return Sources([file for file in log if not file.is_empty] or log, sides)
 
@@ -123,11 +150,13 @@ def open_file(
     path: Path, settings: CriteoTsv | Table, columns: Columns, labelled: bool, warn: Callable[[str], None]
 ) -> SourceFile:
     if isinstance(settings, CriteoTsv):
-        file: SourceFile = open_criteo(path, settings, labelled)
-    else:
-        file = with_derived(_open_table(path, settings, columns, warn), columns.time)
+        return _with_label(open_criteo(path, settings, labelled), columns, labelled)
+    return _with_label(with_derived(_open_table(path, settings, columns, warn), columns.time), columns, labelled)
+
+
+def _with_label(file: SourceFile, columns: Columns, labelled: bool) -> SourceFile:
     if labelled and (absent := [name for name in columns.label_names if not file.has(name)]):
-        raise RecsysError(f"{path}: the label is missing: there is no column named {absent[0]}")
+        raise RecsysError(f"{file.path}: the label is missing: there is no column named {absent[0]}")
     return file
 
 
@@ -168,11 +197,11 @@ def of_files(
         for name in (*request.passed, *{columns.group} - {encoding.columns.group, None}):
             file.position(name or "")
     completion = Completion(files, columns, run, sources or Sources(), say)
-    read = completion.part.columns
+    read, encoding = completion.part.columns, encoding.for_new_rows()
 
-    def completed(passed: Sequence[str], warn: Callable[[str], None]) -> Iterator[Read]:
+    def completed() -> Iterator[Read]:
         first, uneven = 0, 0
-        for one in read_values(files, read, warn, passed):
+        for one in read_values(files, read, warn, request.passed):
             for at in range(0, len(one.values), size := max(1, 4 * _CHUNK_VALUES // encoding.schema.ids_in_a_row)):
                 values, texts, others = (frame.slice(at, size) for frame in one)
                 yield Read(values := completion.completed(values, first + at), texts, others)
@@ -181,10 +210,8 @@ def of_files(
         if uneven:
             warn(f"in {counted(uneven, 'row')}, histories of the same events differ in length; their ends are aligned")
 
-    encoding = encoding.with_bags(_longest_bags(completed((), lambda _: None), columns), pad=False)
-
     def chunks() -> Iterator[InputChunk]:
-        for values, texts, passed in completed(request.passed, warn):
+        for values, texts, passed in completed():
             at = 0
             for batch in encode(values, encoding, run):
                 id_text = functools.partial(_id_text, texts.slice(at, batch.rows), read)
@@ -215,16 +242,6 @@ def _id_text(texts: pl.DataFrame, columns: Columns, name: str, row: int, place: 
         return str(history_events(text, category)[0][place])
     items = bag_items(text, category, marks := columns.missing_in(name))["id"].drop_nulls()
     return str(items.filter(keys_of(items, category, marks) != 0).tail(category.keep_last or len(items))[place])
-
-
-def _longest_bags(rows: Iterator[Read], columns: Columns) -> list[int]:
-    """Returns each category's longest bag. Where that may be longer than in training, it takes a pass of its own."""
-    longest = [1] * len(columns.categories)
-    bags = [i for i, one in enumerate(columns.categories) if one.is_bag and not (one.is_history and one.keep_last)]
-    for values, *_ in rows if bags else ():
-        for i in bags:
-            longest[i] = int(values[f"k{i}"].list.len().to_numpy().max(initial=longest[i]))
-    return longest
 
 
 def _is_binary(path: Path) -> bool:

@@ -14,6 +14,7 @@ from recsys.data.carried import Carried
 from recsys.data.encoded import open_encoded
 from recsys.data.encoding import Label
 from recsys.data.multi_hot import Expansion
+from recsys.data.remote import with_local_paths
 from recsys.data.schema import Schema
 from recsys.data.splits import Splits
 from recsys.data.synthetic import described_schema, open_synthetic
@@ -36,6 +37,7 @@ def open_data(
         return open_synthetic(settings, say, tasks or {})
     if settings.path is None:
         raise RecsysError(NO_PATH)
+    settings = with_local_paths(settings, say, carried.stored_sides if carried else ())
     if isinstance(settings, Binary):
         data = open_binary(settings, say, encoding_in)
     else:

@@ -1,6 +1,7 @@
 """Ids that training never met: a run's record of what it saw, and their count in new rows."""
 
 import collections
+import functools
 import math
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -23,7 +24,7 @@ from recsys.files import whole_or_absent
 FILE = "seen.npz"
 MOST_IDS = 1 << 25  # that are read from a split
 _BLOCKS = 64
-_FEWEST_ROWS = 50
+FEWEST_ROWS = 50  # from which a column tells something of its source
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,18 @@ class SeenIds:
                 f"{run / FILE} is damaged; remove it, which only weakens the check for unseen ids"
             ) from None
 
+    def unseen(self, feature: str, ids: NDArray[np.integer]) -> NDArray[np.bool_] | None:
+        """Returns which of these encoded ids are, or None if nothing tells."""
+        if feature in self._vocabularies:
+            return np.asarray(ids == UNSEEN_ROW)
+        if (known := self.ids.get(feature)) is None or not len(known):
+            return None
+        return np.asarray((ids > 0) & (known.take(np.searchsorted(known, ids), mode="clip") != ids))
+
+    @functools.cached_property
+    def _vocabularies(self) -> dict[str, int]:
+        return self.encoding.vocabularies()
+
     def write(self, run: Path) -> None:
         places = _id_features(self.encoding)
         arrays = {f"ids-{places[name]}": ids for name, ids in self.ids.items()}
@@ -83,7 +96,7 @@ class UnseenCount:
     """Missing values count neither as seen nor as unseen. Under `hash`, an id is seen if its bucket was."""
 
     def __init__(self, seen: SeenIds) -> None:
-        self._seen, self._vocabularies = seen, seen.encoding.vocabularies()
+        self._seen = seen
         self.present, self._unseen = collections.Counter[str](), collections.Counter[str]()
         self._rows = 0
         self.examples: dict[str, str] = {}
@@ -92,11 +105,7 @@ class UnseenCount:
         """Returns each feature's first unseen id, as its row and its place in the bag."""
         firsts, self._rows = {}, self._rows + batch.rows
         for name, ids in _by_feature(batch, schema):
-            if name in self._vocabularies:
-                unseen = ids == UNSEEN_ROW
-            elif (known := self._seen.ids.get(name)) is not None and len(known):
-                unseen = (ids > 0) & (known.take(np.searchsorted(known, ids), mode="clip") != ids)
-            else:
+            if (unseen := self._seen.unseen(name, ids)) is None:
                 continue
             self.present[name] += int(np.count_nonzero(ids > 0))
             self._unseen[name] += int(np.count_nonzero(unseen))
@@ -115,7 +124,7 @@ class UnseenCount:
     def warnings(self) -> Iterator[str]:
         for name, share in self.shares().items():
             usual = self._seen.in_validation.get(name)
-            if usual is not None and not self.present[name] and self._rows >= _FEWEST_ROWS:
+            if usual is not None and not self.present[name] and self._rows >= FEWEST_ROWS:
                 yield f"warning: {name} is missing in all {self._rows:,} rows, and was not in validation"
             if usual is None:
                 excess, against = share - 0.5, ""

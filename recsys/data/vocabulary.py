@@ -11,6 +11,7 @@ from recsys.files import whole_or_absent
 FOLDER = "encoding"
 UNSEEN_ROW = 1  # row 0 is for missing ids
 FIRST_ROW = 2
+_FEW_KEYS = 4096  # among which looking for repeats costs more than it saves
 
 
 def vocabulary_path(parent: Path, number: int) -> Path:
@@ -31,7 +32,8 @@ class Vocabulary:
     @classmethod
     def read(cls, parent: Path, number: int) -> "Vocabulary":
         rows = rows_path(parent, number)
-        return cls(np.load(vocabulary_path(parent, number), "r"), np.load(rows, "r") if rows.exists() else None)
+        keys = np.asarray(np.load(vocabulary_path(parent, number), "r"))  # each use of a memmap costs a microsecond
+        return cls(keys, np.asarray(np.load(rows, "r")) if rows.exists() else None)
 
     def write(self, parent: Path, number: int) -> None:
         for path, values in ((vocabulary_path(parent, number), self.keys), (rows_path(parent, number), self.rows)):
@@ -68,16 +70,20 @@ class Vocabulary:
         return Vocabulary(self.keys[self.rows < size], self.rows[self.rows < size])
 
     def rows_of(self, keys: NDArray[np.integer]) -> NDArray[np.int32]:
-        import pyarrow as pa  # slow to import, and a cached run does not need it
-
         if not len(self.keys):
             return np.where(keys == 0, 0, UNSEEN_ROW).astype(np.int32)
+        if len(keys) <= _FEW_KEYS:
+            return self._rows_at(self.keys.searchsorted(keys), keys)
+        import pyarrow as pa  # slow to import, and a cached run does not need it
+
         coded = pa.array(keys).dictionary_encode()
         distinct = coded.dictionary.to_numpy().astype(np.int64)
         order = np.argsort(distinct)  # searches in ascending order walk through the vocabulary once
         places = np.empty_like(order)
         places[order] = np.searchsorted(self.keys, distinct[order])
-        known = self.keys.take(places, mode="clip") == distinct
+        return self._rows_at(places, distinct)[np.asarray(coded.indices, np.intp)]
+
+    def _rows_at(self, places: NDArray[np.intp], keys: NDArray[np.integer]) -> NDArray[np.int32]:
         own = FIRST_ROW + places if self.rows is None else self.rows.take(places, mode="clip")
-        rows: NDArray[np.int32] = np.where(distinct == 0, 0, np.where(known, own, UNSEEN_ROW)).astype(np.int32)
-        return rows[np.asarray(coded.indices, np.intp)]
+        rows = np.where(self.keys.take(places, mode="clip") == keys, own, np.minimum(keys, UNSEEN_ROW))
+        return rows.astype(np.int32)

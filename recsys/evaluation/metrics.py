@@ -1,8 +1,11 @@
 """Metrics travel as a mapping from their names to what JSON can hold. One that is undefined is None."""
 
 import functools
+import math
 from typing import Annotated, Any
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import AfterValidator
 
 Metrics = dict[str, Any]
@@ -41,3 +44,12 @@ def format_metric(value: float | None) -> str:
 def float_form(value: float) -> str:
     """Returns the format for a metric of this size: a regression's has its label's units."""
     return ",.1f" if abs(value) >= 1000 else ".3g" if 0 < abs(value) < 0.001 else ".4f"
+
+
+def standard_error(values: NDArray[np.float64], weights: NDArray[np.float32] | None = None) -> float | None:
+    """Returns that of the mean of independent rows, whose weights are no counts."""
+    own = np.ones(len(values)) if weights is None else weights.astype(np.float64)
+    if np.count_nonzero(own) < 2:
+        return None
+    shares = own / own.sum()
+    return math.sqrt(np.square(shares * (values - shares @ values)).sum() / (1 - shares @ shares))

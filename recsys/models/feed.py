@@ -41,7 +41,7 @@ class Feed:
                 ids[feature.name] = batch.ids[:, places[feature.name]]
             elif feature.name in self._pooled:
                 spans = tf.cast(batch.bag_spans[:, places[feature.name]], batch.ids.dtype)
-                ids[feature.name] = tf.reshape(spans, [batch.rows, 2 * feature.bags])
+                ids[feature.name] = tf.reshape(spans, [-1, 2 * feature.bags])
                 masks[feature.name] = spans[..., 1] > spans[..., 0]
             else:
                 ids[feature.name] = self._padded(feature, batch.bag_spans[:, places[feature.name].start], batch)

@@ -1,43 +1,23 @@
-"""The report as one HTML page, which needs no other file, no network and no script."""
+"""The report as one HTML page."""
 
-import base64
 from collections.abc import Sequence
-
-import jinja2
 
 from recsys.reports import notes
 from recsys.reports.chains import Chain
 from recsys.reports.comparison import Comparison, metric_name
 from recsys.reports.labels import NOTHING, heading_of, varying_keys, written
+from recsys.reports.pages import as_image, template
 from recsys.reports.plots.calibration import plot_calibration
 from recsys.reports.plots.drawing import off_scale, row_colours
 from recsys.reports.plots.gates import plot_gates
 from recsys.reports.plots.learning import plot_learning
 from recsys.reports.plots.settings import plot_settings
 from recsys.reports.table import columns_of, league_starts, spans
-from recsys.reports.text import visible
-
-
-def _template(name: str) -> jinja2.Template:
-    return jinja2.Environment(
-        loader=jinja2.PackageLoader("recsys.reports", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: visible(value) if type(value) is str else value,  # a macro's markup is a subclass
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    ).get_template(name)
-
-
-def _image(svg: str | None) -> str | None:
-    """As images, the plots' ids and styles cannot clash with each other's."""
-    return svg and base64.b64encode(svg.encode()).decode()
 
 
 def days_as_html(days: Sequence[tuple[Chain, str]]) -> str:
     """Returns a page of chains alone. Each comes with its plot."""
-    return _template("days.html").render(days=[(chain, _image(svg)) for chain, svg in days])
+    return template("days.html").render(days=[(chain, as_image(svg)) for chain, svg in days])
 
 
 def as_html(comparison: Comparison, scores_plot: str, days: Sequence[tuple[Chain, str]] = ()) -> str:
@@ -49,8 +29,8 @@ def as_html(comparison: Comparison, scores_plot: str, days: Sequence[tuple[Chain
         "calibration": plot_calibration(comparison),
         "gates": plot_gates(comparison),
     }
-    return _template("page.html").render(
-        days=[(chain, _image(svg)) for chain, svg in days],
+    return template("page.html").render(
+        days=[(chain, as_image(svg)) for chain, svg in days],
         comparison=comparison,
         metric=metric_name(comparison.metric),
         origin=notes.origin(comparison),
@@ -62,7 +42,7 @@ def as_html(comparison: Comparison, scores_plot: str, days: Sequence[tuple[Chain
         league_starts=league_starts(comparison),
         off_scale=off_scale(comparison),
         all_coloured=len(row_colours(comparison)) == len(traits),
-        plots={name: _image(svg) for name, svg in plots.items()},
+        plots={name: as_image(svg) for name, svg in plots.items()},
         tally=notes.tally(comparison.left_out),
         left_out=list(zip(comparison.left_out, comparison.describe_left_out(), strict=True)),
         differences={

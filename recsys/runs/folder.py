@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings
-from recsys.data import carried, encoding, unseen
+from recsys.data import carried, encoding, profile, unseen
 from recsys.data.day import Day
 from recsys.data.paths import EVENTS
 from recsys.data.splits import Splits
@@ -28,7 +28,8 @@ from recsys.tracking.provenance import provenance
 
 _MARK = "# The settings of the run in this folder, as recsys resolved them.\n"
 _STEP = re.compile(r"step-(\d{9,})")
-_WRITTEN_WHOLE = *run_files.ALL, run_files.MODEL_SOURCE, run_files.INHERITED, unseen.FILE, EVENTS, carried.COUNTS
+_OF_DATA = unseen.FILE, profile.FILE, EVENTS, carried.COUNTS
+_WRITTEN_WHOLE = *run_files.ALL, run_files.MODEL_SOURCE, run_files.INHERITED, *_OF_DATA
 _RESULT_FIELDS = (
     *("status", "stop_reason", "steps", "rehearsal", "workers", "seconds", "rows_per_second", "peak_memory_bytes"),
     *("weights_digest", "weights_step", "weights", "valid", "test"),
@@ -138,6 +139,8 @@ class RunFolder:
             source = self.with_step(other := settings.init_from or settings.continue_from or "")[0].path
             earlier = unseen.SeenIds.read(source) if other and (source / unseen.FILE).exists() else None
             unseen.SeenIds.of(data, earlier).write(self.path)
+        if data.encoding.columns and not (self.fingerprint and (self.path / profile.FILE).exists()):
+            profile.Profile.of(data.datasets["train"], data.encoding).write(self.path)
         for name, prepared in {EVENTS: data.events, carried.COUNTS: data.counts}.items():
             if prepared and not (self.fingerprint and (self.path / name).exists()):
                 carried.store(prepared, self.path / name)

@@ -6,9 +6,11 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from recsys.config.model import UserModel
 from recsys.config.run import Settings
 from recsys.config.sources import FileSource
 from recsys.data.paths import PATH_FIELDS, given_paths
+from recsys.data.remote import is_remote
 from recsys.errors import RecsysError, did_you_mean
 from recsys.runs.folder import RunFolder
 from recsys.tracking.model_source import changed_source, source_files
@@ -24,11 +26,13 @@ def located_settings(folder: RunFolder) -> Settings:
         settings = settings.replace(continue_from=str(RunFolder(parent).checkpoint(step)))
     if not began_in.is_dir() or began_in.resolve() == Path.cwd():
         return settings
-    if str(began_in) not in sys.path:
+    if isinstance(settings.model, UserModel) and str(began_in) not in sys.path:
         sys.path.append(str(began_in))
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(began_in))))
 
     def located(pattern: str) -> str:
+        if is_remote(pattern):
+            return pattern
         path = began_in / Path(pattern).expanduser()
         return str(path if path.exists() else Path(glob.escape(str(began_in)), Path(pattern).expanduser()))
 

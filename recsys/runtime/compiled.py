@@ -3,6 +3,7 @@
 import contextlib
 import re
 import sys
+import threading
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -16,22 +17,25 @@ from recsys.runtime.gpu_coverage import ops_without_gpu_kernel
 class Compiled:
     """Works like `tf.function` for arrays, without its dispatch, which takes a millisecond on cold caches.
 
-    It traces a graph for each set of shapes, except that the vectors named in `any_length` may have any.
+    It traces a graph for each set of shapes, except that the arrays named in `any_length` may have any number of rows.
     """
 
     def __init__(self, function: Callable[..., Any], any_length: Collection[str] = ()) -> None:
         self._function, self._any_length = function, any_length
         self._graphs: dict[object, Any] = {}
+        self._tracing = threading.Lock()
 
     def __call__(self, *arrays: Any, **named: Any) -> Any:
         given = *arrays, *named.values()
         shapes = [array.shape for array in arrays]
-        shapes += [(None,) if name in self._any_length else array.shape for name, array in named.items()]
+        shapes += [(None, *one.shape[1:]) if name in self._any_length else one.shape for name, one in named.items()]
         kinds = *named, *shapes, *(array.dtype for array in given)
         with placement.current().on_host():  # the graph copies to the GPU only what is used there
             tensors = [tf.constant(array) for array in given]
         if kinds not in self._graphs:
-            self._graphs[kinds] = self._trace(list(map(_spec, tensors, shapes)), len(arrays), list(named))
+            with self._tracing:
+                if kinds not in self._graphs:
+                    self._graphs[kinds] = self._trace(list(map(_spec, tensors, shapes)), len(arrays), list(named))
         return self._graphs[kinds](*tensors)
 
     def _trace(self, tensors: list[tf.Tensor | tf.TensorSpec], unnamed: int, names: list[str]) -> Any:

@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -57,6 +58,12 @@ def start_tensorflow(threads: int | None = None, gpus: Sequence[int] = ()) -> bo
         tf.config.threading.set_intra_op_parallelism_threads(int(os.environ.get(THREADS_VARIABLE) or threads))
         tf.config.threading.set_inter_op_parallelism_threads(int(os.environ.get(OPS_AT_ONCE_VARIABLE) or threads))
     return len(visible) == len(gpus)
+
+
+def start_for_scoring() -> None:
+    """Scoring takes no GPU. Where TensorFlow is there already, as after a run in this process, it keeps what it has."""
+    if "tensorflow" not in sys.modules:
+        start_tensorflow()
 
 
 def thread_count() -> int:

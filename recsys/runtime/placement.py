@@ -3,11 +3,12 @@
 import contextlib
 import contextvars
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from recsys.errors import RecsysError
-from recsys.runtime.gpus import Choice, Gpu
+from recsys.runtime.gpus import Choice, Gpu, choose_gpus
 from recsys.runtime.machine import start_tensorflow
 
 
@@ -36,11 +37,18 @@ class Placement:
         return Placement(self.host).entered() if self.gpu else contextlib.nullcontext()
 
 
+ON_HOST = Placement("/device:CPU:0")  # whatever other devices TensorFlow has
 _CURRENT = contextvars.ContextVar("placement", default=Placement())  # noqa: B039 (it is frozen)
 
 
 def current() -> Placement:
     return _CURRENT.get()
+
+
+def start_as_a_run_would() -> None:
+    """Starts TensorFlow with the GPU that a run would take, which a later one in this process could not add."""
+    if "tensorflow" not in sys.modules:
+        start_tensorflow(gpus=[gpu.number for gpu in choose_gpus("auto", 1).gpus if not gpu.emulated])
 
 
 def start(

@@ -30,7 +30,10 @@ class _StopRequest(threading.Event):
 
 @contextlib.contextmanager
 def deferred() -> Iterator[threading.Event]:
-    """Within it a signal only sets the event, so that the run can stop between steps. A second Ctrl-C does not wait."""
+    """Within it a signal only sets the event, so that the run can stop between steps. A second Ctrl-C does not wait.
+
+    A signal for which the calling program has a handler of its own stays that handler's.
+    """
     asked = _StopRequest()
 
     def handle(number: int, _: object) -> None:
@@ -38,7 +41,8 @@ def deferred() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         asked.set()
 
-    before = heed(ENDINGS, handle) if threading.current_thread() is threading.main_thread() else {}
+    usual = [number for number in ENDINGS if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler)]
+    before = heed(usual, handle) if threading.current_thread() is threading.main_thread() else {}
     try:
         yield asked
     finally:

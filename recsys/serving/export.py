@@ -17,7 +17,7 @@ from recsys.data.reading import typed
 from recsys.errors import RecsysError
 from recsys.serving.other_forms import other_forms
 from recsys.serving.probes import Probes, make_probes
-from recsys.serving.scoring import scored
+from recsys.serving.scoring import Predictor
 from recsys.serving.signature import InputSpec, slots_of
 from recsys.serving.trained import Trained
 
@@ -28,7 +28,8 @@ INPUTS = "assets.extra/inputs.json"
 def export_saved_model(trained: Trained, folder: Path, check_input: str | None, say: Callable[[str], None]) -> None:
     with tempfile.TemporaryDirectory(prefix="recsys-") as scratch:
         probes = make_probes(trained, check_input, Path(scratch), say)
-        expected = trained.task.scores(np.concatenate([logits for _, logits in scored(trained, probes.encoded, 1024)]))
+        logits = [own for _, own in Predictor(trained, 1024).scored(probes.encoded)]
+        expected = trained.task.scores(np.concatenate(logits))
     from recsys.serving.saved_model import write_saved_model
 
     gc.collect()  # graphs hold their tables in cycles, and each stage needs all of the memory
@@ -70,11 +71,13 @@ def _check(
     except ValueError as error:
         say(f"warning: the export is not checked on a DataFrame, where it would refuse these rows: {error}")
         forms = {}
-    together, alone, *others = _scores(
-        folder, [raw, {name: values[-1:] for name, values in raw.items()}, *forms.values()]
-    )
-    if isinstance(failure := together if isinstance(together, str) else alone, str):
+    last = {name: values[-1:] for name, values in raw.items()}
+    calls = [("serving_default", inputs) for inputs in (raw, last, *forms.values())]
+    together, alone, *others, ranked, repeated = found = _scores(folder, [*calls, *_requests_to_rank(raw)])
+    for failure in (own for own in (*found[:2], *found[-2:]) if isinstance(own, str)):
         raise RecsysError(f"TensorFlow alone cannot run the export, so it is not kept: {failure}")
+    if not all(np.allclose(ranked[name], repeated[name], 1e-4, TOLERANCE) for name in ranked):
+        raise RecsysError("the export's signatures `rank` and `serving_default` give other scores, so it is not kept")
     if not (gap := np.max([gap_of(together, slice(None)), gap_of(alone, slice(-1, None))])) <= TOLERANCE:
         raise RecsysError(f"the export's scores differ from those of `predict` by up to {gap:.1e}, so it is not kept")
     for (form, inputs), scores in zip(forms.items(), others, strict=True):
@@ -90,8 +93,15 @@ def _check(
     return float(gap)
 
 
-def _scores(folder: Path, batches: list[dict[str, list[Any]]]) -> list[Any]:
-    """Returns each batch's outputs, or the message with which it is refused."""
+def _requests_to_rank(raw: dict[str, list[Any]]) -> list[tuple[str, dict[str, list[Any]]]]:
+    """Returns a call in which every other input has one value, and the same with that value in each row."""
+    shared = {name: raw[name][:1] for name in list(raw)[1::2]}
+    repeated = {name: values * len(raw[name]) for name, values in shared.items()}
+    return [("rank", raw | shared), ("serving_default", raw | repeated)]
+
+
+def _scores(folder: Path, batches: list[tuple[str, dict[str, list[Any]]]]) -> list[Any]:
+    """Returns the outputs of each signature for its inputs, or the message with which they are refused."""
     command = [sys.executable, "-P", str(Path(__file__).with_name("standalone.py")), str(folder)]
     done = subprocess.run(command, input=json.dumps(batches), capture_output=True, text=True, check=False)
     if done.returncode:

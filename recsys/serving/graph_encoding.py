@@ -1,34 +1,52 @@
-"""The encoding in stock TensorFlow ops: the twin of data/reading/keys.py and data/encoding.py."""
+"""Numbers and keys to what a model reads, in stock TensorFlow ops: the twin of data/encoding.py."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
-from recsys.data.encoding import MOST_DEVIATIONS, UNSEEN_ROW, Category, NumberCode
-from recsys.data.reading import keys
-from recsys.data.reading.fields import PADDING
-from recsys.serving.graph_spelling import spelt
-
-_DIGIT_VALUES = np.array([max("0123456789abcdef".find(chr(byte).lower()), 0) for byte in range(128)], np.int64)
+from recsys.data.encoding import MOST_DEVIATIONS, UNSEEN_ROW, NumberCode
+from recsys.data.vocabulary import Vocabulary
 
 
-def require(good: tf.Tensor, values: tf.Tensor, message: str) -> tf.Tensor:
-    """Returns the values, once all are good."""
-    check = tf.raw_ops.Assert(condition=tf.reduce_all(good), data=[message, tf.boolean_mask(values, ~good)])
+def require(good: tf.Tensor, values: tf.Tensor, message: str | tf.Tensor, owners: tf.Tensor | None = None) -> tf.Tensor:
+    """Returns the values, once all are good. With several messages, `owners` has the number of each value's own."""
+    bad = tf.where(~good)
+    if owners is not None:
+        message = tf.gather(message, tf.gather_nd(owners, bad[:1]))
+    check = tf.raw_ops.Assert(condition=tf.size(bad) == 0, data=[message, tf.gather_nd(values, bad)])
     with tf.control_dependencies([check]):
         return tf.identity(values)
 
 
-def dense(values: tf.Tensor, code: NumberCode) -> tf.Tensor:
-    zero, missing = tf.zeros_like(values), tf.math.is_nan(values)
+def checked_numbers(values: tf.Tensor, names: Sequence[str], marks: Sequence[Sequence[float]]) -> tf.Tensor:
+    """Takes [rows, columns], and returns it with NaN for each column's marks of missing values."""
+    too_large = tf.abs(values) > np.float64(np.finfo(np.float32).max)
+    faults = tf.constant([f"{name} is infinite, or past the range of float32" for name in names])
+    values = require(~too_large, values, faults, tf.broadcast_to(tf.range(len(names)), tf.shape(values)))
+    for mark in dict.fromkeys(mark for own in marks for mark in own):
+        values = tf.where(values == np.array([mark if mark in own else np.nan for own in marks]), np.nan, values)
+    return values
+
+
+def dense(values: tf.Tensor, codes: Sequence[NumberCode]) -> tf.Tensor:
+    """Takes [rows, columns], with a code for each column."""
+
+    def of_some(chosen: Sequence[bool], changed: tf.Tensor) -> tf.Tensor:
+        return changed if all(chosen) else tf.where(chosen, changed, result)
+
+    missing, zero = tf.math.is_nan(values), np.float64(0)
     result = tf.where(missing, zero, values)
-    if code.log_shift is not None:
-        result = tf.math.log(tf.maximum(result + np.float64(code.log_shift), 1))
-    if code.mean is not None:
-        result = (result - np.float64(code.mean)) / np.float64(code.deviation)
-        result = tf.clip_by_value(result, -MOST_DEVIATIONS, MOST_DEVIATIONS)
-    return tf.cast(tf.where(missing, zero, result) if code.missing_ends_as_0 else result, tf.float32)
+    if any(logs := [code.log_shift is not None for code in codes]):
+        shifts = np.array([code.log_shift or 0 for code in codes], np.float64)
+        result = of_some(logs, tf.math.log(tf.maximum(result + shifts, 1)))
+    if any(scaled := [code.mean is not None for code in codes]):
+        means, deviations = np.array([(code.mean or 0, code.deviation) for code in codes], np.float64).T
+        result = of_some(scaled, tf.clip_by_value((result - means) / deviations, -MOST_DEVIATIONS, MOST_DEVIATIONS))
+    if any(ends_as_0 := [code.missing_ends_as_0 for code in codes]):
+        result = tf.where(missing & ends_as_0, zero, result)
+    return tf.cast(result, tf.float32)
 
 
 def bucket_rows(values: tf.Tensor, code: NumberCode) -> tf.Tensor:
@@ -36,43 +54,7 @@ def bucket_rows(values: tf.Tensor, code: NumberCode) -> tf.Tensor:
     smallest = np.finfo(np.float64).smallest_normal
     boundaries = np.array([smallest if 0 < one < smallest else one for one in code.boundaries or ()], np.float64)
     rows = 1 + tf.searchsorted(boundaries, values, "right", tf.int64)
-    return tf.where(tf.math.is_nan(values), tf.zeros_like(rows), rows)
-
-
-def keys_of(text: tf.Tensor, category: Category, missing_values: Sequence[str]) -> tf.Tensor:
-    """Returns keys, [rows, n]: 0 where a value or a whole bag is missing, and -1 as padding."""
-    if not category.is_bag:
-        return _keys(text, category, missing_values)[:, None]
-    if category.separator and category.respelt:
-        printed = tf.strings.regex_full_match(_stripped(text), keys.PRINTED_LIST)
-        text = require(~printed, text, f"{category.name} has a list as Python prints it; join its ids")
-    if category.is_history:
-        return _history_keys(text, category, missing_values)
-    bags = tf.strings.split(text, category.separator) if category.separator else tf.RaggedTensor.from_tensor(text)
-    bags = bags.with_flat_values(_keys(bags.flat_values, category, missing_values))
-    bags = tf.ragged.boolean_mask(bags, bags.with_flat_values(bags.flat_values != 0))
-    found = (bags[:, -category.keep_last :] if category.keep_last else bags).to_tensor(-1)
-    found = tf.pad(found[:, : category.keep_first], [[0, 0], [0, 1]], constant_values=-1)
-    return tf.concat([tf.maximum(found[:, :1], 0), found[:, 1:-1]], axis=1)
-
-
-def _history_keys(text: tf.Tensor, category: Category, missing_values: Sequence[str]) -> tf.Tensor:
-    """The padding comes first, so that the latest event has the last place. Events that are bags add an axis."""
-    if category.separator:
-        text = _stripped(text)
-        events = tf.strings.split(tf.where(_is_in(text, ["", *missing_values]), "", text), category.separator)
-    else:
-        events = tf.RaggedTensor.from_tensor(text)
-    events = tf.ragged.boolean_mask(events, events.with_flat_values(events.flat_values != ""))[:, : category.keep_first]
-    events = events[:, -category.keep_last :] if category.keep_last else events
-    if category.event:
-        found = keys_of(events.flat_values, category.event, missing_values)
-    else:
-        found = _keys(events.flat_values, category, missing_values)
-    longest = tf.reduce_max(tf.pad(events.row_lengths(), [[0, 1]], constant_values=1))
-    places = events.row_limits()[:, None] + tf.range(-longest, 0)
-    found = tf.concat([-tf.ones_like(tf.reduce_sum(found, axis=0, keepdims=True)), found], axis=0)
-    return tf.gather(found, (places + 1) * tf.cast(places >= events.row_starts()[:, None], tf.int64))
+    return tf.where(tf.math.is_nan(values), np.int64(0), rows)
 
 
 def vector(values: tf.Tensor, name: str) -> tf.Tensor:
@@ -81,51 +63,29 @@ def vector(values: tf.Tensor, name: str) -> tf.Tensor:
     return tf.where(missing, 0.0, narrow)
 
 
-def places_in(ascending: tf.Tensor, wanted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the places of keys of any shape, and whether each is there. `ascending` must not be empty."""
-    flat = tf.searchsorted(ascending, tf.reshape(wanted, [-1]), out_type=tf.int64)
-    places = tf.reshape(tf.minimum(flat, tf.size(ascending, tf.int64) - 1), tf.shape(wanted))
-    return places, tf.gather(ascending, places) == wanted
+def places_in(ascending: tf.Variable, wanted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the places of keys of any shape, and whether each is there. `ascending` is [1, n], and n is not 0."""
+    known, flat = ascending.read_value(), tf.reshape(wanted, [1, -1])
+    places = tf.raw_ops.LowerBound(sorted_inputs=known, values=flat, out_type=tf.int64)
+    shape = [-1, 1] if wanted.shape[1:] == [1] else tf.shape(wanted)
+    places = tf.reshape(tf.minimum(places, ascending.shape[1] - 1), shape)
+    return places, tf.gather(tf.reshape(known, [-1]), places) == wanted
 
 
-def vocabulary_rows(found: tf.Tensor, vocabulary: tf.Tensor, rows: tf.Variable | None = None) -> tf.Tensor:
-    """A vocabulary that has grown has `rows`, one for each key."""
-    places, known = places_in(vocabulary, found)
-    own = 2 + places if rows is None else tf.cast(tf.gather(rows, places), tf.int64)
-    return tf.where(found > 0, tf.where(known, own, tf.constant(UNSEEN_ROW, tf.int64)), found)
+def searchable(vocabulary: Vocabulary) -> tuple[NDArray[np.int64], NDArray[np.int32] | None]:
+    """Returns its keys behind those of padding and of a missing id, so that a key's place is its row + 1.
+
+    A vocabulary that has grown also needs the row of each place.
+    """
+    rows = None if vocabulary.rows is None else np.concatenate([np.array([-1, 0, 0], np.int32), vocabulary.rows])
+    return np.concatenate([[-1, 0, 0], vocabulary.keys]), rows
+
+
+def vocabulary_rows(found: tf.Tensor, keys: tf.Variable, rows: tf.Variable | None) -> tf.Tensor:
+    places, known = places_in(keys, found)
+    own = places - 1 if rows is None else tf.cast(tf.gather(rows, places), tf.int64)
+    return tf.where(known, own, np.int64(UNSEEN_ROW))
 
 
 def hash_rows(found: tf.Tensor, size: int) -> tf.Tensor:
     return tf.where(found > 0, 1 + found % (size - 1), found)
-
-
-def _stripped(text: tf.Tensor) -> tf.Tensor:
-    return tf.strings.regex_replace(text, f"^[{PADDING}]+|[{PADDING}]+$", "")
-
-
-def _is_in(text: tf.Tensor, marks: Sequence[str]) -> tf.Tensor:
-    return tf.reduce_any(text[:, None] == tf.constant(marks), axis=1)
-
-
-def _keys(text: tf.Tensor, category: Category, missing_values: Sequence[str]) -> tf.Tensor:
-    text = _stripped(text)
-    missing = _is_in(text, ["", *missing_values])
-    text, fault = tf.where(missing, "0", text), f"{category.name} has a bad value, {keys.expectation(category)}"
-    if category.form == "hexadecimal":
-        text = require(tf.strings.regex_full_match(text, "0*[0-9A-Fa-f]{1,16}"), text, fault)
-        digits = tf.io.decode_raw(tf.strings.substr("0" * 16 + text, -16, 16), tf.uint8, fixed_length=16)
-        nibbles = tf.bitwise.left_shift(tf.gather(_DIGIT_VALUES, tf.cast(digits, tf.int32)), np.arange(60, -1, -4))
-        return tf.reduce_sum(nibbles & keys.LARGEST_KEY, axis=1)
-    if category.form == "decimal":
-        number = tf.strings.to_number(text, tf.float64)
-        fits = (number == tf.floor(number)) & (number >= 0) & (number < np.float64(category.limit or 2**31))
-        return tf.cast(require(fits, number, fault), tf.int64)
-    text = require(~tf.strings.regex_full_match(text, keys.ROUNDED), text, fault)
-    text = spelt(text, category)
-    if marks := keys.spelt_marks(category, missing_values):
-        missing |= _is_in(text, marks)
-    found = 1 + tf.strings.to_hash_bucket_fast(text, keys.LARGEST_KEY)
-    if category.form == "number_or_text":
-        own = tf.strings.regex_full_match(text, keys.OWN_KEY)
-        found = tf.where(own, tf.strings.to_number(tf.where(own, text, "0"), tf.int64), found)
-    return tf.where(missing, tf.zeros_like(found), found)

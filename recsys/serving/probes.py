@@ -16,10 +16,11 @@ from recsys.data.batch import Batch
 from recsys.data.encoding import Category, Columns
 from recsys.data.reading.keys import bags_of_one
 from recsys.data.reading.parquet import ParquetFile, is_parquet
+from recsys.data.remote import local, with_local_paths
 from recsys.errors import RecsysError
 from recsys.randomness import generator
 from recsys.serving.real_rows import ROWS, first_rows, runs_of
-from recsys.serving.signature import InputSpec, number_columns, slots_of
+from recsys.serving.signature import InputSpec, slots_of
 from recsys.serving.trained import Trained
 
 
@@ -37,6 +38,7 @@ def make_probes(trained: Trained, path: str | None, scratch: Path, say: Callable
         if path:
             raise RecsysError("check_input is for runs on text or tables; this one is checked on drawn rows")
         return _of_binary(trained)
+    settings, path = with_local_paths(settings, None), path and local([path], scratch, "check_input", say)[0]
     labelled, columns = columns, columns.without_truth()
     table, origin, stored = _made_up(columns), "made-up rows", None
     file = Path(path) if path else max(trained.training_files, key=lambda one: one.stat().st_size, default=None)
@@ -108,7 +110,7 @@ def _of_binary(trained: Trained) -> Probes:
             drawn[::2] = random.choice(known, drawn[::2].shape)
     dense = np.array([code.dense(values) for code, values in zip(encoding.numbers, numbers, strict=True)], np.float32)
     rows = Batch(labels=np.zeros(ROWS, np.float32), dense=dense.reshape(-1, ROWS).T, ids=np.hstack(list(ids.values())))
-    raw = dict(zip(number_columns(encoding), numbers.tolist(), strict=True))
+    raw = dict(zip(encoding.number_names, numbers.tolist(), strict=True))
     raw |= {name: (values if values.shape[1] > 1 else values[:, 0]).tolist() for name, values in ids.items()}
     padded = tuple(dataclasses.replace(one, jagged=False) for one in encoding.schema.features)
     schema = dataclasses.replace(encoding.schema, features=padded)

@@ -1,50 +1,73 @@
 """New rows, or a run's own held-out ones, through a trained model, in chunks."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys.config.commands import Evaluate, Predict
+from recsys.config.commands import Scoring
+from recsys.config.sources import CriteoTsv, Table
 from recsys.data.inputs import Input, InputChunk, InputColumns, of_dataset, open_input
+from recsys.data.raw_rows import RawRows
+from recsys.data.reading.frames import Frame
+from recsys.data.schema import Schema
 from recsys.data.sharing import in_vocabularies_of
+from recsys.data.splits import Splits
 from recsys.data.unseen import SeenIds, UnseenCount
 from recsys.errors import RecsysError
 from recsys.runs.opening import open_run_data
-from recsys.runtime.machine import start_tensorflow
+from recsys.runtime.machine import start_for_scoring
 from recsys.serving.trained import Trained
 
-
-def scored(trained: Trained, rows: Input, batch_size: int) -> Iterator[tuple[InputChunk, NDArray[np.float32]]]:
-    """Yields each chunk with its logits."""
-    start_tensorflow()
+if TYPE_CHECKING:
     from recsys.serving.scorer import Scorer
 
-    scorer = Scorer(trained, rows.schema, batch_size)
-    return ((chunk, scorer.logits(chunk.batch)) for chunk in rows.chunks())
+
+class Predictor:
+    """It loads the weights once rows are to be scored, and again only for rows of another form."""
+
+    def __init__(self, trained: Trained, batch_size: int) -> None:
+        self.trained, self._batch_size = trained, batch_size
+        self._scorers: dict[Schema, Scorer] = {}
+        self._loading = threading.Lock()
+
+    def scorer(self, schema: Schema) -> "Scorer":
+        """Keeps the first and the latest, since each holds all tables."""
+        with self._loading:
+            if schema not in self._scorers:
+                start_for_scoring()
+                from recsys.serving.scorer import Scorer
+
+                self._scorers = dict(list(self._scorers.items())[:1])
+                self._scorers[schema] = Scorer(self.trained, schema, self._batch_size)
+            return self._scorers[schema]
+
+    def scored(self, rows: Input) -> Iterator[tuple[InputChunk, NDArray[np.float32]]]:
+        """Yields each chunk with its logits."""
+        scorer = self.scorer(rows.schema)
+        return ((chunk, scorer.logits(chunk.batch)) for chunk in rows.chunks())
 
 
 def open_scoring(
-    settings: Evaluate | Predict, request: InputColumns, say: Callable[[str], None]
-) -> tuple[Trained, Input, UnseenCount]:
-    """The count fills as the rows are read."""
-    trained = Trained.open(settings, say)
-    request = dataclasses.replace(request, tasks=list(trained.settings.tasks))
-    if settings.input:
-        run = trained.folder
-        rows = open_input(
-            settings.input,
-            run.path,
-            trained.settings.data,
-            settings.data,
-            request,
-            run.fingerprint,
-            say,
-            settings.events or (),
-        )
+    trained: Trained,
+    given: Sequence[str] | Frame | None,
+    settings: Scoring,
+    request: InputColumns,
+    say: Callable[[str], None],
+) -> tuple[Input, UnseenCount]:
+    """With nothing `given`, the rows are those of the settings' split. The count fills as they are read."""
+    run, request = trained.folder, dataclasses.replace(request, tasks=list(trained.settings.tasks))
+    if given:
+        events = settings.events or ()
+        rows = open_input(given, run.path, trained.settings.data, settings.data, request, run.fingerprint, say, events)
     else:
-        rows = _held_out(trained, getattr(settings, "split", ""), say)
+        split = getattr(settings, "split", "")
+        if split not in (data := own_data(trained, f"split={split}", say)).datasets:
+            raise RecsysError(f"split={split}: {run.path} has no {split} rows")
+        rows = of_dataset(dataclasses.replace(data.datasets[split], expansion=None))
     unseen = UnseenCount(SeenIds.read(trained.folder.path))
 
     def counted() -> Iterator[InputChunk]:
@@ -56,18 +79,30 @@ def open_scoring(
 
     # Binary rows that were expanded before they were saved have other ids than the run's record.
     is_expanded = trained.expansion and rows.schema.id_columns > len(rows.schema.features)
-    return trained, rows if is_expanded else dataclasses.replace(rows, chunks=counted), unseen
+    return rows if is_expanded else dataclasses.replace(rows, chunks=counted), unseen
 
 
-def _held_out(trained: Trained, split: str, say: Callable[[str], None]) -> Input:
+def own_data(trained: Trained, purpose: str, say: Callable[[str], None]) -> Splits:
     """Opens the data as the run did, from the cache if that still has it."""
     folder, settings = trained.folder, trained.settings.replace(run_dir=str(trained.folder.path))
     try:
-        data = open_run_data(settings, lambda text: say(text) if text.startswith("Preparing") else None)
+        data = open_run_data(settings, lambda text: say(text) if text.startswith(("Preparing", "Fetching")) else None)
     except RecsysError as error:
-        raise RecsysError(f"split={split} needs the run's data: {error}") from None
+        raise RecsysError(f"{purpose} needs the run's data: {error}") from None
     if data.fingerprint != folder.fingerprint:
-        raise RecsysError(f"split={split}: the run's data has changed since it trained; give the rows as input=FILE")
-    if split not in data.datasets:
-        raise RecsysError(f"split={split}: {folder.path} has no {split} rows")
-    return of_dataset(dataclasses.replace(in_vocabularies_of(folder.path, data).datasets[split], expansion=None))
+        remedy = "; give the rows as input=FILE" * purpose.startswith("split")
+        raise RecsysError(f"{purpose}: the run's data has changed since it trained{remedy}")
+    return in_vocabularies_of(folder.path, data)
+
+
+def raw_rows(trained: Trained, rows: Input, split: str | None, purpose: str) -> RawRows:
+    """Returns what has the text of these rows."""
+    settings, columns = trained.settings.data, trained.encoding.columns
+    if rows.raw:
+        return rows.raw
+    if not split or columns is None or not isinstance(settings, CriteoTsv | Table):
+        raise RecsysError(f"{purpose} needs the text of the rows, which binary and generated ones lack")
+    try:
+        return RawRows.of_split(settings, columns, split)
+    except RecsysError as error:
+        raise RecsysError(f"{purpose} reads the run's files again, and can skip no row: {error}") from None

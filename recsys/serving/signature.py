@@ -22,16 +22,10 @@ class InputSpec(NamedTuple):
     event_separator: str | None = None  # joins the ids of one event, in a history of bags
 
 
-def number_columns(encoding: Encoding) -> tuple[str, ...]:
-    if encoding.columns:
-        return encoding.columns.numbers
-    return tuple(f"I{i + 1}" for i in range(encoding.schema.dense_features))
-
-
 def slots_of(encoding: Encoding) -> list[InputSpec]:
     """Names each input after its column, as far as TensorFlow's rules for names allow."""
     if (columns := encoding.columns) is None:
-        found = [InputSpec("", name, "float64") for name in number_columns(encoding)]
+        found = [InputSpec("", name, "float64") for name in encoding.number_names]
         found += [InputSpec("", one.name, "int64", one.length > 1) for one in encoding.schema.features]
     else:
         numbers = filter(None, (*columns.numbers, columns.offset))

@@ -9,13 +9,13 @@ from typing import Any
 import tensorflow as tf
 
 
-def scores(folder: str, batches: list[dict[str, list[Any]]]) -> Iterator[dict[str, list[float]] | str]:
+def scores(folder: str, batches: list[tuple[str, dict[str, list[Any]]]]) -> Iterator[dict[str, list[float]] | str]:
     """Yields each batch's outputs, or the message with which the model refuses it."""
     tf.config.set_visible_devices([], "GPU")
     model = tf.saved_model.load(folder)
-    serve = model.signatures["serving_default"]
-    specs = serve.structured_input_signature[1]
-    for batch in batches:
+    for signature, batch in batches:
+        serve = model.signatures[signature]
+        specs = serve.structured_input_signature[1]
         try:
             outputs = serve(**{name: tf.constant(batch[name], specs[name].dtype) for name in specs})
             yield {name: values.numpy().tolist() for name, values in outputs.items()}

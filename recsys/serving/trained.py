@@ -1,8 +1,9 @@
 """A run's model, rebuilt from its folder. Whatever can be checked without TensorFlow is checked first."""
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from recsys.config.run import Settings
 from recsys.config.sources import FileSource
 from recsys.data.encoding import Encoding
 from recsys.data.multi_hot import Expansion
-from recsys.data.paths import EVENTS, KEYS, files_of, named_paths, side_files
+from recsys.data.paths import EVENTS, KEYS, expand, files_of, named_paths, side_files
+from recsys.data.remote import is_remote, with_local_paths
 from recsys.data.schema import Schema
 from recsys.errors import RecsysError
 from recsys.runs.checkpoint import Checkpoint
@@ -57,7 +59,24 @@ class Trained:
         files = itertools.chain(files, (self.folder.path / EVENTS).glob("*"))
         return path.resolve() in {file.resolve() for file in files}
 
-    @property
+    def side_tables_with(self, path: Path) -> list[str]:
+        """Returns the names of the joins that read this file."""
+        with contextlib.suppress(RecsysError):
+            if isinstance(self.settings.data, FileSource):
+                sides = side_files(with_local_paths(self.settings.data, None))
+                return [name for name, files in sides.items() if path.resolve() in map(Path.resolve, files)]
+        return []
+
+    def check_output(self, output: Path, read: Mapping[str, Sequence[str]]) -> None:
+        """Refuses a file that would replace a part of what these keys name, or of the run's own data."""
+        patterns = ((key, one) for key, own in read.items() for one in own if not is_remote(one))
+        inputs = {path.resolve() for key, one in patterns for path in expand(one, key)}
+        if inputs & {output.resolve(), *output.resolve().parents} or output.is_dir():
+            raise RecsysError(f"output: {output} is a folder, or would be part of the input; name another file")
+        if self.has_read(output):
+            raise RecsysError(f"output: {output} is among the run's own data; name another file")
+
+    @functools.cached_property
     def task(self) -> Task:
         return task_of(self.settings.tasks)
 
@@ -69,8 +88,9 @@ class Trained:
 
 def _files(settings: Settings, split: str) -> list[Path]:
     with contextlib.suppress(RecsysError):
-        if isinstance(settings.data, FileSource) and split == "join":
-            return [file for files in side_files(settings.data).values() for file in files]
         if isinstance(settings.data, FileSource):
-            return files_of(named_paths(settings.data).get(split, []), split)
+            data = with_local_paths(settings.data, None)
+            if split == "join":
+                return [file for files in side_files(data).values() for file in files]
+            return files_of(named_paths(data).get(split, []), split)
     return []

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys.evaluation.binary import measure_binary
-from recsys.evaluation.metrics import Metrics
+from recsys.evaluation.metrics import Metrics, standard_error
 from recsys.evaluation.ranking import Ranking
-from recsys.tasks.task import Task
+from recsys.tasks.task import Task, Weights
 
 _POSITIVE = re.compile(r"1|t|y|yes|pos|positive|click(ed)?")
 _NEGATIVE = re.compile(r"0|-1|f|n|no|neg|negative|(no|not|non|un)[ _-]?click(ed)?")
@@ -66,6 +66,15 @@ class BinaryTask(Task):
 
     def best_possible(self, labels: NDArray[np.bool_], true_logits: NDArray[np.float32]) -> Metrics:
         return {"best_possible_auc": Ranking(labels, true_logits).auc()[0]}
+
+    def standard_errors(self, labels: NDArray[Any], logits: NDArray[Any], weights: Weights = None) -> Metrics:
+        losses = np.logaddexp(0, np.where(labels, -logits, logits).astype(np.float64))
+        return {"logloss_standard_error": standard_error(losses, weights)}
+
+    def skills(self, labels: NDArray[Any], logits: NDArray[Any], weights: Weights = None) -> dict[str, float]:
+        """That is 2 AUC − 1."""
+        auc, _ = Ranking(labels.astype(bool), logits, weights).auc()
+        return {"": 0 if auc is None else 2 * auc - 1}
 
     def warnings(self, metrics: Metrics) -> Iterator[str]:
         """The means may differ by a quarter of the rarer class's share, and by what chance explains."""

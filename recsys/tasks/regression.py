@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recsys.config.tasks import TaskSettings
-from recsys.evaluation.metrics import Metrics
-from recsys.tasks.task import Task
+from recsys.evaluation.metrics import Metrics, standard_error
+from recsys.tasks.task import Task, Weights
 
 _LARGEST_LOG = 88.0  # whose exponential float32 still holds
 
@@ -69,6 +69,19 @@ class RegressionTask(Task):
         squared, absolute, predicted, mean = (float(np.average(term, weights=weights)) for term in terms)
         errors = {"rmse": math.sqrt(squared), "mae": absolute}
         return {"rows": len(labels), **errors, "mean_prediction": predicted, "mean_label": mean}
+
+    def standard_errors(self, labels: NDArray[Any], logits: NDArray[Any], weights: Weights = None) -> Metrics:
+        errors = np.abs(self.scores(logits) - labels)
+        of_squares, rmse = standard_error(errors**2, weights), math.sqrt(np.average(errors**2, weights=weights))
+        of_rmse = of_squares and of_squares / (2 * rmse)
+        return {"rmse_standard_error": of_rmse, "mae_standard_error": standard_error(errors, weights)}
+
+    def skills(self, labels: NDArray[Any], logits: NDArray[Any], weights: Weights = None) -> dict[str, float]:
+        """That is the squared correlation of scores and labels."""
+        if len(labels) < 3:
+            return {"": 0}
+        (of_scores, shared), (_, of_labels) = np.cov(self.scores(logits), labels, ddof=0, aweights=weights)
+        return {"": float(max(shared, 0) ** 2 / (of_scores * of_labels or math.inf))}
 
     def warnings(self, metrics: Metrics) -> Iterator[str]:
         predicted, mean = metrics["mean_prediction"], metrics["mean_label"]

@@ -11,7 +11,7 @@ from recsys.config.tasks import MEANS, METRICS, TaskSettings, trained_apart
 from recsys.evaluation.metrics import Metrics
 from recsys.tasks.binary import BINARY
 from recsys.tasks.regression import RegressionTask
-from recsys.tasks.task import Task
+from recsys.tasks.task import Task, Weights
 
 
 class SeveralTasks(Task):
@@ -79,6 +79,24 @@ class SeveralTasks(Task):
             found[name]["rows_without_given"] = count
         trained = {"trained": _means(found, names)} if (names := trained_apart(self._settings)) else {}
         return {"rows": len(labels), **_means(found, self._binary), **trained, "tasks": found}
+
+    def standard_errors(self, labels: NDArray[Any], logits: NDArray[Any], weights: Weights = None) -> Metrics:
+        each = self._labelled(labels, logits, weights)
+        return {"tasks": {name: self._tasks[name].standard_errors(*rows) for name, rows in each}}
+
+    def skills(self, labels: NDArray[Any], logits: NDArray[Any], weights: Weights = None) -> dict[str, float]:
+        return {name: self._tasks[name].skills(*rows)[""] for name, rows in self._labelled(labels, logits, weights)}
+
+    @property
+    def parts(self) -> Mapping[str, Task]:
+        return self._tasks
+
+    def _labelled(self, labels: NDArray[Any], logits: NDArray[Any], weights: Weights) -> Iterator[tuple[str, Any]]:
+        """Yields the labels, logits and weights of each task that some row with any weight has a label for."""
+        for i, name, _, known in self._each(labels):
+            own = None if weights is None else weights[known]
+            if known.any() if own is None else own.any():
+                yield name, (labels[known, i], logits[known, i], own)
 
     def without_given(self, labels: NDArray[Any]) -> dict[str, int]:
         """Counts, for each task that is given another, the rows that are 1 although the other is 0."""

@@ -10,6 +10,12 @@ from numpy.typing import NDArray
 from recsys.config.tasks import metric_named
 from recsys.evaluation.metrics import Metrics, format_metric, metric_at
 
+Weights = NDArray[np.float32] | None
+
+
+def path_of(task: str, metric: str) -> str:
+    return f"tasks.{task}.{metric}" if task else metric
+
 
 def merit(path: str, value: float) -> float:
     """Returns the metric's value with the sign that makes more of it better."""
@@ -51,6 +57,19 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def best_possible(self, labels: NDArray[Any], true_logits: NDArray[np.float32]) -> Metrics:
         """Returns what the rule that generated the labels would score."""
+
+    @abc.abstractmethod
+    def standard_errors(self, labels: NDArray[Any], logits: NDArray[Any], weights: Weights = None) -> Metrics:
+        """Returns those of the main metrics that `measure` does not give, as NAME_standard_error."""
+
+    @abc.abstractmethod
+    def skills(self, labels: NDArray[Any], logits: NDArray[Any], weights: Weights = None) -> dict[str, float]:
+        """Returns, by the names of `parts`, how good the scores are: 0 for a constant and 1 for perfect ones."""
+
+    @property
+    def parts(self) -> Mapping[str, "Task"]:
+        """The single tasks by their names. One that is not among `tasks` has none."""
+        return {"": self}
 
     def fit_scale(self, labels: NDArray[Any], weights: NDArray[np.float32]) -> Any:
         """Returns what the model's output must be scaled by to be of the size of these labels, if anything."""

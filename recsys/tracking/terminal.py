@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from recsys.evaluation.metrics import format_metric, scalars
 from recsys.runtime.memory import format_bytes
 from recsys.runtime.pipes import drop_unread
 from recsys.tasks.task import Task
+from recsys.tracking.bars import Bar, notebook_bar, terminal_bar
 
 _PLAIN_LINE_SECONDS = 10
 _STOP_REASONS = {
@@ -33,12 +33,14 @@ class _Console(Console):
 
 
 class Terminal:
-    """Shows a progress bar on a terminal, and a plain line now and then anywhere else or when not `live`."""
+    """Shows a progress bar on a terminal or in a notebook. Elsewhere, or when not `live`, a line now and then."""
 
     def __init__(self, quiet: bool = False, live: bool = True, stderr: bool = False) -> None:
-        self._console = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=quiet, stderr=stderr)
-        self._live = live and not quiet and self._console.file.isatty()
-        self._bar: Progress | None = None
+        plain: dict[str, Any] = dict.fromkeys(["markup", "highlight", "emoji", "force_jupyter"], False)
+        self._console = _Console(soft_wrap=True, quiet=quiet, stderr=stderr, **plain)
+        self._in_notebook = Console().is_jupyter
+        self._live = live and not quiet and (self._in_notebook or self._console.file.isatty())
+        self._bar: Bar | None = None
         self._total_steps = self._earlier_steps = 0
         self._next_line = float("inf")
 
@@ -69,9 +71,7 @@ class Terminal:
             self._next_line = 0
             yield
             return
-        columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn()
-        with Progress(*columns, console=self._console, refresh_per_second=4, transient=True) as self._bar:
-            self._task = self._bar.add_task("compiling", total=total_steps)
+        with notebook_bar(total_steps) if self._in_notebook else terminal_bar(self._console, total_steps) as self._bar:
             yield
 
     def advance(self, step: int, loss: float, rows_per_second: float | None) -> None:
@@ -79,7 +79,7 @@ class Terminal:
             return
         status = f"loss {loss:.4f}  {rows_per_second:,.0f} rows/s"
         if self._bar:
-            self._bar.update(self._task, completed=step - self._earlier_steps, description=status)
+            self._bar(step - self._earlier_steps, status)
         elif time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _PLAIN_LINE_SECONDS
             self.say(f"step {step:,}/{self._total_steps:,}  {status}")

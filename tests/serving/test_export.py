@@ -17,7 +17,7 @@ from recsys.composition import compose
 from recsys.data.encoding import Category, Encoding
 from recsys.data.reading import keys
 from recsys.data.reading.fields import bare
-from recsys.serving import graph_encoding
+from recsys.serving import graph_encoding, graph_keys
 from tests.toys import TOY_DATA, TOY_MODEL, as_text, click_table, command, criteo_rows
 
 COMMON = [*TOY_MODEL, "optimizer.lr=0.03", "trainer.max_steps=5", "tracking.mlflow=false", "run_dir=run"]
@@ -135,6 +135,6 @@ def test_the_graph_makes_the_same_keys_of_any_text(form):
         bags = [bag if category.is_bag else [bag] for bag in expected.to_list()]
         every = keys.bag_keys(text, Category("c", form, True, "|"), ["NA"]).to_list() if category.is_bag else bags
         good = [i for i, bag in enumerate(every) if None not in bag]
-        found = graph_encoding.keys_of(tf.constant(texts[good].to_list()), category, ["NA"]).numpy().tolist()
+        found = graph_keys.keys_of(tf.constant(texts[good].to_list()), category, ["NA"]).numpy().tolist()
         assert len(good) > 300
         assert [[key for key in row if key >= 0] for row in found] == [bags[i] or [0] for i in good]

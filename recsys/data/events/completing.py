@@ -1,7 +1,5 @@
 """New rows for a trained model get the joined columns and the histories that they do not have themselves."""
 
-import dataclasses
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,14 +11,15 @@ from recsys.data.columns import Columns
 from recsys.data.engine import Engine, open_engine, write_frames
 from recsys.data.events.histories import Timeline, coverage, find_spans, last_of, timelines_of, write_events
 from recsys.data.events.joins import Side, joined, matches, side_of, side_path, write_side
+from recsys.data.events.needs import cut_histories, for_scoring, needs_of, stored, traced
 from recsys.data.events.parts import Part, with_needs
 from recsys.data.jagged import lengths_of, places_in
-from recsys.data.reading.derived import Derived
 from recsys.data.reading.fields import SourceFile
 from recsys.data.reading.keys import as_lists
 from recsys.data.reading.reader import read_values
 from recsys.data.reading.side_files import Sides
 from recsys.errors import RecsysError, counted
+from recsys.files import Scratch
 
 
 @dataclass(frozen=True)
@@ -42,20 +41,13 @@ class Completion:
         self._events: dict[int, pl.Series] = {}  # by the number of a history's category
         self._spans: dict[int, np.ndarray] = {}
         self._joined: Path | None = None
-        histories = [one for one in columns.histories if not _all_have(files, one.name)]
-        needs = {*columns.as_given().names} - {one.name for one in histories} | {
-            key for one in histories for key in one.by
-        }
-        clock = columns.time
-        if clock and _all_have(files, clock.column) and (histories or any(_derives(file) for file in files)):
-            needs.add(clock.column)
-        names, taken = self._traced(files, needs)
-        self.part = Part.of(_for_scoring(self._whole), names)
+        names, taken, histories = needs_of(files, self._whole)
+        self.part = Part.of(for_scoring(self._whole), names)
         self._refuse_unused(sources, bool(histories), taken)
         if not histories and not taken:
             return
-        self._scratch = tempfile.TemporaryDirectory(prefix="recsys-")  # it goes when this object does
-        self._folder, lacking = Path(self._scratch.name), {columns.number_of(one.name) for one in histories}
+        self._scratch = Scratch()
+        self._folder, lacking = self._scratch.path, {columns.number_of(one.name) for one in histories}
         with open_engine(self._folder / "spill") as engine:
             for number, join in enumerate(columns.joins):
                 if own := sources.sides.get(join.name):
@@ -96,34 +88,12 @@ class Completion:
                 text = f"warning: {text}, their own too if they are among them, which flatters the metrics"
             self._say(text)
 
-    def _traced(self, files: Sequence[SourceFile], needs: set[str]) -> tuple[set[str], dict[str, set[str]]]:
-        """Returns the columns to read from the files, and those to take from each side table."""
-        names, taken = set(needs), {}
-        for join in reversed(self._whole.joins):
-            if absent := {name for name in names & {*join.columns} if not _all_have(files, name)}:
-                names, taken[join.name] = names - absent | {*join.key}, absent
-        clock = self._whole.time
-        for file in files:
-            for name in sorted(names):
-                if clock and name in clock.features and not file.has(name):
-                    raise RecsysError(f"{file.path} has no column named {name}, nor {clock.column} to take it from")
-                file.position(name)
-        return names, taken
-
     def _refuse_unused(self, sources: Sources, needs_events: bool, taken: dict[str, set[str]]) -> None:
         if sources.events and not needs_events:
             why = "the input has the histories itself" if self._whole.histories else "the run has no data.histories"
             raise RecsysError(f"events is where histories come from, but {why}")
         for name in sources.sides.keys() - taken.keys() if not sources.events else ():
             raise RecsysError(f"data.join.{name}.path would not be read, since the input has that table's columns")
-
-    def _stored(self, path: Path) -> Path:
-        try:
-            pl.scan_parquet(path, glob=False, hive_partitioning=False).collect_schema()
-        except (OSError, pl.exceptions.PolarsError):
-            remedy = "give events= and data.join.NAME.path=, or remove that folder and resume the run"
-            raise RecsysError(f"{path} is missing or damaged; {remedy}") from None
-        return path
 
     def _join(
         self, engine: Engine, files: Sequence[SourceFile], part: Part, taken: dict[str, set[str]], name: str
@@ -132,7 +102,7 @@ class Completion:
         sides: list[Side] = []
         for number, join in enumerate(self._whole.joins):
             if join.name in taken:
-                path = self._newer.get(join.name) or self._stored(side_path(self._run, number))
+                path = self._newer.get(join.name) or stored(side_path(self._run, number))
                 sides.append(side_of(self._whole, join, path, taken[join.name]))
         read, done = self._folder / f"{name}-read.parquet", self._folder / f"{name}.parquet"
         frames = (part.placed(one.values) for one in read_values(files, part.columns, lambda _: None))
@@ -153,7 +123,7 @@ class Completion:
         used = {number for timeline in timelines for number in timeline.values}
         histories = [one for one in whole.histories if whole.number_of(one.name) in used]
         needs = {whole.time.column, *(name for one in histories for name in (one.of, *one.by))}
-        names, taken = self._traced(files, needs | {one.where.column for one in histories if one.where})
+        names, taken = traced(files, whole, needs | {one.where.column for one in histories if one.where})
         return self._join(engine, files, Part.of(whole.without_truth(), names), taken, "log")
 
     def _find(self, engine: Engine, timeline: Timeline, log: Path | None, lacking: set[int]) -> None:
@@ -161,7 +131,7 @@ class Completion:
         if log:
             write_events(engine, timeline, log, events := self._folder / f"events-{timeline.number}.parquet")
         else:
-            events = self._stored(timeline.last_events_path(self._run))
+            events = stored(timeline.last_events_path(self._run))
         found = list(find_spans(engine, timeline, events, self._joined, self._folder))
         spans, numbers = np.concatenate([one.spans for one in found]), sorted(lacking & timeline.values.keys())
         for number in numbers:
@@ -171,24 +141,4 @@ class Completion:
         names = [self._whole.categories[number].name for number in numbers]
         self._say(coverage(names, int(np.count_nonzero(lengths_of(spans))), len(spans)))
         if short := sum(one.lacking for one in found):
-            self._warn(
-                f"{counted(short, 'row')} would see earlier events in {names[0]} than the last ones, which the run "
-                "stores; for whole histories, name the log in events=PATH"
-            )
-
-
-def _derives(file: SourceFile) -> bool:
-    return isinstance(file, Derived) and bool(file.features)
-
-
-def _all_have(files: Sequence[SourceFile], name: str) -> bool:
-    if len({file.has(name) for file in files}) > 1:
-        has, lacks = (next(file.path for file in files if file.has(name) == wanted) for wanted in (True, False))
-        raise RecsysError(f"{has} has the column {name}, and {lacks} does not; give it in all of the files or in none")
-    return files[0].has(name)
-
-
-def _for_scoring(whole: Columns) -> Columns:
-    """A row that is scored needs no time, and is no event."""
-    clock = whole.time and dataclasses.replace(whole.time, may_lack=True)
-    return dataclasses.replace(whole, time=clock, marks=(), ordered=())
+            self._warn(cut_histories(short, names[0]))

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from recsys.config.sources import CRITEO_IDS, CRITEO_NUMBERS, MISSING, CriteoTsv
-from recsys.data.reading.fields import PADDING
+from recsys.data.reading.fields import PADDING, SourceFile
+from recsys.data.reading.parquet import ParquetFile, is_parquet
 from recsys.data.reading.streams import Stream
 from recsys.data.reading.text import DELIMITERS, Dialect, Record, TextFile
 from recsys.errors import RecsysError
@@ -15,7 +16,9 @@ _NAMES = (LABEL, *CRITEO_NUMBERS, *CRITEO_IDS)
 _FIRST_ID = 1 + len(CRITEO_NUMBERS)
 
 
-def open_criteo(path: Path, settings: CriteoTsv, needs_label: bool = True) -> TextFile:
+def open_criteo(path: Path, settings: CriteoTsv, needs_label: bool = True) -> SourceFile:
+    if is_parquet(path):
+        return ParquetFile.open(path)
     # No field holds a separator, so quotes are only padding, and a stray one cannot swallow lines.
     stream = Stream(path.absolute(), MAX_LINE_BYTES, quotes=False)
     dialects = [Dialect(path, stream, one, PADDING + '"') for one in DELIMITERS]

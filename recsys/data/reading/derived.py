@@ -27,7 +27,8 @@ def partitions_of(path: Path) -> dict[str, str]:
 
 def with_derived(file: SourceFile, clock: Clock | None = None) -> SourceFile:
     """A column of the file itself comes first, unless it is the time, after which a feature is named."""
-    partitions = {name.casefold(): value for name, value in partitions_of(file.path).items() if not file.has(name)}
+    named = partitions_of(file.path) if file.is_stored else {}
+    partitions = {name.casefold(): value for name, value in named.items() if not file.has(name)}
     features: tuple[str, ...] = ()
     if clock and (file.has(clock.column) or clock.column.casefold() in partitions):
         features = tuple(name for name in clock.features if not file.has(name) or name == clock.column.casefold())

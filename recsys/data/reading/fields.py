@@ -84,6 +84,7 @@ class SourceFile(abc.ABC):
     lists: frozenset[int] = field(default=frozenset(), kw_only=True)  # the places of columns that hold lists
     fractions: frozenset[int] = field(default=frozenset(), kw_only=True)  # and of those typed as floats or decimals
     unit: ClassVar[str] = "line"
+    is_stored: ClassVar[bool] = True  # its `path` is a file's
 
     def __post_init__(self) -> None:
         if len(self.names) > MAX_COLUMNS:

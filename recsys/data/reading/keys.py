@@ -12,8 +12,8 @@ from farmhash import Fingerprint64
 from numpy.typing import NDArray
 
 from recsys.data.encoding import Category
-from recsys.data.reading.fields import bare
-from recsys.data.reading.spelling import spelt
+from recsys.data.reading.fields import PADDING, bare
+from recsys.data.reading.spelling import MAY_CHANGE, spelt
 
 LARGEST_KEY = 2**63 - 1
 # The patterns are also used by TensorFlow's RE2, so they keep to what both engines read alike.
@@ -22,6 +22,8 @@ OWN_KEY = r"^[1-9][0-9]{0,17}$"
 ROUNDED = r"^-?(?:[0-9]+(?:[.,][0-9]+)?[Ee]\+[0-9]+|[1-9]\.[0-9]+E[0-9]+)$"
 # What pandas or DuckDB makes of a list in a CSV file.
 PRINTED_LIST = r"""^\[(?:'.*'|".*"|[^\[\]|]*, [^\[\]|]*| *-?[0-9.]+(?:,? +-?[0-9.]+)+ *)\]$"""
+# Any other text is hashed as it stands, so that a request need not go through the rules of spelling.
+NOT_PLAIN = f"^[{PADDING}].*$|^.*[{PADDING}]$|{ROUNDED}|{MAY_CHANGE}"
 _VIEW = np.dtype([("length", "<u4"), ("text", "<u8"), ("rest", "<u4")])
 
 

@@ -65,10 +65,15 @@ class ParquetFile(SourceFile):
                 raise BrokenFile(0, f"the Parquet data is damaged, here or later ({error})") from None
 
     def _split(self, batch: pa.RecordBatch, names: list[str], wanted: Wanted) -> Fields:
-        texts = (_text(batch[stored], name, wanted) for stored, name in zip(names, wanted.names, strict=True))
-        table = pl.DataFrame({f"c{i}": text for i, text in enumerate(texts)})
-        line = pl.int_range(pl.len(), dtype=pl.UInt32)
-        return Fields(table.with_columns(line=line, count=self.width, open_ended=False), len(table))
+        return as_fields([batch[name] for name in names], wanted, self.width)
+
+
+def as_fields(arrays: Sequence[pa.Array], wanted: Wanted, width: int) -> Fields:
+    """Takes an array for each of the wanted names."""
+    texts = (_text(array, name, wanted) for array, name in zip(arrays, wanted.names, strict=True))
+    table = pl.DataFrame({f"c{i}": text for i, text in enumerate(texts)})
+    line = pl.int_range(pl.len(), dtype=pl.UInt32)
+    return Fields(table.with_columns(line=line, count=width, open_ended=False), len(table))
 
 
 class UnreadableType(BrokenFile):

@@ -1,7 +1,6 @@
 """Checked values to rows, under a fitted encoding."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from recsys.data.batch import Batch
-from recsys.data.encoding import Encoding
+from recsys.data.encoding import Encoding, Vocabularies
 from recsys.data.jagged import Jagged, bag_of_each_event, end_to_end
 from recsys.data.reading.keys import flattened
 from recsys.data.reading.vectors import as_matrix
@@ -22,10 +21,10 @@ class Bags(NamedTuple):
     lengths: NDArray[np.int64]
 
 
-def encode(values: pl.DataFrame, encoding: Encoding, vocabularies_in: Path) -> Iterator[Batch]:
+def encode(values: pl.DataFrame, encoding: Encoding, vocabularies_in: Vocabularies) -> Iterator[Batch]:
     numbers = [i for i, feature in enumerate(encoding.schema.features) if feature.jagged]
     for part in slices_of(values, encoding):
-        bags = [_jagged(part[f"k{i}"], i, encoding, vocabularies_in) for i in numbers]
+        bags = [encode_jagged(part[f"k{i}"], i, encoding, vocabularies_in) for i in numbers]
         yield encode_columns(part, encoding, vocabularies_in).with_bags(bags)
 
 
@@ -33,17 +32,17 @@ def slices_of(values: pl.DataFrame, encoding: Encoding) -> Iterator[pl.DataFrame
     return values.iter_slices(max(1, CHUNK_VALUES // (encoding.schema.ids_in_a_row + encoding.schema.dense_features)))
 
 
-def encode_bags(keys: pl.Series, number: int, encoding: Encoding, vocabularies_in: Path, fill: bool) -> Bags:
+def encode_bags(keys: pl.Series, number: int, encoding: Encoding, vocabularies_in: Vocabularies, fill: bool) -> Bags:
     """Encodes lists of keys, or single ones. With `fill`, an empty bag reads the row for missing ids."""
     lengths = keys.list.len().to_numpy().astype(np.int64) if keys.dtype.is_nested() else np.ones(len(keys), np.int64)
     flat = (flattened(keys) if keys.dtype.is_nested() else keys).cast(pl.Int64).to_numpy()
-    rows = encoding.table_rows(number, flat, vocabularies_in).astype(_id_type(encoding))
+    rows = encoding.table_rows(number, flat, vocabularies_in).astype(id_type_of(encoding))
     if not fill:
         return Bags(rows, lengths)
     return Bags(np.insert(rows, np.cumsum(lengths)[lengths == 0], 0), np.maximum(lengths, 1))
 
 
-def _jagged(keys: pl.Series, number: int, encoding: Encoding, vocabularies_in: Path) -> Jagged:
+def encode_jagged(keys: pl.Series, number: int, encoding: Encoding, vocabularies_in: Vocabularies) -> Jagged:
     feature = encoding.schema.features[number]
     if not feature.of_bags:
         bags = encode_bags(keys, number, encoding, vocabularies_in, fill=not feature.history)
@@ -53,13 +52,13 @@ def _jagged(keys: pl.Series, number: int, encoding: Encoding, vocabularies_in: P
     return Jagged(bags.values, bag_of_each_event(events, offsets, feature.length))
 
 
-def _id_type(encoding: Encoding) -> type[np.signedinteger]:
+def id_type_of(encoding: Encoding) -> type[np.signedinteger]:
     return np.int32 if all(feature.size for feature in encoding.schema.features) else np.int64
 
 
-def encode_columns(values: pl.DataFrame, encoding: Encoding, vocabularies_in: Path) -> Batch:
+def encode_columns(values: pl.DataFrame, encoding: Encoding, vocabularies_in: Vocabularies) -> Batch:
     """Encodes all but the jagged features."""
-    features, id_type = encoding.schema.features, _id_type(encoding)
+    features, id_type = encoding.schema.features, id_type_of(encoding)
     ids = [np.empty((0, len(values)), id_type)]
     for i in (i for i in range(len(encoding.id_kinds)) if not features[i].jagged):
         keys = values[f"k{i}"]

@@ -13,6 +13,7 @@ import polars as pl
 from recsys.data.encoding import Category
 
 DECIMAL_COMMA = r"^([-+]?[0-9]*),([0-9]+(?:[Ee][-+]?[0-9]+)?)$"
+_FRACTION_WITH_ZEROS = r"^(-?[0-9]+\.[0-9]*[1-9])0+$"
 _WHOLE_WITH_ZEROS = r"^(-?[0-9]+)\.0+$"
 _CASELESS = r"^(?:[0-9A-Fa-f]{8,}|[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}|True|TRUE|False|FALSE)$"
 _MOMENT = (
@@ -26,6 +27,14 @@ _TRAILING_ZEROS = r"\.0*$|(\.[0-9]*[1-9])0+$"
 _FRACTION = r"^-?(?:0|[1-9][0-9]{0,6})\.[0-9]{0,30}[1-9]$"
 _TINY = r"^-?(?:0\.0000[0-9]{1,30}|[0-9](?:\.[0-9]+)?[Ee]-[0-3]?[0-9])$|^-0$"
 RESPELT = "|".join([_MOMENT, _CLOCK, _FRACTION, _TINY])  # all that `of_times_and_fractions` may change
+# Text of _CASELESS in which there is a capital, so that hexadecimal ids in lower case pass for what they are.
+_WITH_CAPITALS = "|".join(
+    [
+        *(f"^[0-9a-f]{{{place}}}[A-F][0-9A-Fa-f-]{{{7 - place},}}$" for place in range(7)),
+        "^[0-9a-f-]{7,}[A-F][0-9A-Fa-f-]*$|^(?:True|TRUE|False|FALSE)$",
+    ]
+)
+MAY_CHANGE = "|".join([DECIMAL_COMMA, _FRACTION_WITH_ZEROS, _WHOLE_WITH_ZEROS, _WITH_CAPITALS, RESPELT])
 
 
 class TextOps(Protocol):
@@ -52,7 +61,7 @@ class TextOps(Protocol):
 def of_numbers_and_case(text: Any, ops: TextOps, category: Category) -> Any:
     """260.0 becomes 260, and hexadecimal ids, UUIDs and truth values are put in lower case."""
     text = ops.replace(text, DECIMAL_COMMA, r"\1.\2") if category.decimal_comma else text
-    text = ops.replace(text, r"^(-?[0-9]+\.[0-9]*[1-9])0+$", r"\1") if category.is_number else text
+    text = ops.replace(text, _FRACTION_WITH_ZEROS, r"\1") if category.is_number else text
     text = ops.replace(text, _WHOLE_WITH_ZEROS, r"\1")
     return ops.where(ops.matches(text, _CASELESS), ops.lower(text), text)
 

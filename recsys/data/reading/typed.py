@@ -118,7 +118,7 @@ def _argument(column: Any, spec: Mapping[str, Any]) -> NDArray[Any]:
         pairs = zip(column.array, column.isna(), strict=True)
         cells = [None if is_missing else _printed(cell) for cell, is_missing in pairs]
     elif column.dtype == object:
-        cells = _objects(column.tolist(), is_id)
+        cells = objects_as_text(column.tolist(), is_id)
     else:
         cells = as_text(_narrowed(pa.array(column, from_pandas=True), is_id), is_id, event_separator).to_pylist()
     if spec.get("length"):
@@ -165,7 +165,7 @@ def _printed(cell: Any) -> Any:
     return cell.decode() if isinstance(cell, bytes) else str(cell)
 
 
-def _objects(cells: list[Any], is_id: bool) -> list[Any]:
+def objects_as_text(cells: list[Any], is_id: bool) -> list[Any]:
     """Converts each type by itself, so that a value's text does not depend on the rows beside it."""
     places, texts = collections.defaultdict(list), list[Any]([None] * len(cells))
     for place, cell in enumerate(cells):
@@ -175,7 +175,7 @@ def _objects(cells: list[Any], is_id: bool) -> list[Any]:
         values = [cells[place] for place in own]
         found: list[Any]
         if issubclass(kind, list | tuple | np.ndarray):
-            items = iter(_objects([item for bag in values for item in bag], is_id))
+            items = iter(objects_as_text([item for bag in values for item in bag], is_id))
             found = [[next(items) for _ in bag] for bag in values]
         elif kind in (str, int, decimal.Decimal, uuid.UUID):  # Arrow would bound or rescale the numbers
             found = list(map(str, values))

@@ -14,6 +14,7 @@ from recsys.data import unseen
 from recsys.data.carried import COUNTS, Carried
 from recsys.data.encoding import FOLDER, Encoding
 from recsys.data.paths import EVENTS, expand
+from recsys.data.remote import is_remote
 from recsys.errors import RecsysError
 from recsys.files import remove, sync, whole_or_absent
 from recsys.runs.checkpoint import Checkpoint, Damaged
@@ -134,6 +135,6 @@ class Parent:
 
 def _exists(pattern: str) -> bool:
     try:
-        return bool(expand(pattern, ""))
+        return is_remote(pattern) or bool(expand(pattern, ""))
     except RecsysError:
         return False

@@ -1,0 +1,126 @@
+"""`recsys.load`: a run's model, kept in memory between calls."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recsys.api import PathLike
+from recsys.api.library import with_own_errors
+from recsys.api.tables import paths_or_frame
+from recsys.config.commands import Evaluate, Explaining, Scoring
+from recsys.config.parse import parse_section
+from recsys.data.inputs import InputColumns, named_columns
+from recsys.data.reading.frames import Frame
+from recsys.data.requests.encoder import RequestEncoder
+from recsys.data.unseen import FEWEST_ROWS, SeenIds, UnseenCount
+from recsys.diagnosis.evaluating import evaluated
+from recsys.diagnosis.explaining import explained
+from recsys.errors import RecsysError
+from recsys.evaluation.metrics import Metrics
+from recsys.runtime import placement
+from recsys.serving.scoring import Predictor, open_scoring
+from recsys.serving.trained import Trained
+
+Scores = NDArray[np.float32] | dict[str, NDArray[np.float32]]
+Keys = TypeVar("Keys", bound=Scoring)
+_LARGEST_REQUEST = 4096  # more rows are read faster as a file's are
+
+
+class LoadedModel:
+    """Rows are a path, a list of paths, a pandas, Polars or Arrow table, a dict of columns or a list of dicts.
+
+    Further keyword arguments are the keys of the command of the same name. Several threads may call it at once.
+    """
+
+    def __init__(self, run_dir: PathLike, step: int | None, batch_size: int) -> None:
+        self._keys = {"run_dir": os.fspath(run_dir), "step": step, "batch_size": batch_size}
+        settings = parse_section(Scoring, self._keys)
+        self.run_dir = Path(settings.run_dir).expanduser().resolve()  # a link may move on to the next day's run
+        self._trained = trained = Trained.open(settings.model_copy(update={"run_dir": str(self.run_dir)}), _say)
+        self.step, self.tasks = trained.checkpoint.manifest.step, tuple(trained.settings.tasks)
+        self._predictor, self._seen = Predictor(trained, batch_size), SeenIds.read(self.run_dir)
+        self._has_warned = False
+        placement.start_as_a_run_would()
+        if trained.encoding.columns:
+            self._encoder = RequestEncoder(trained.encoding, self.run_dir)
+            self._scorer = self._predictor.scorer(self._encoder.schema)
+        else:
+            self._predictor.scorer(trained.encoding.schema)
+
+    def __repr__(self) -> str:
+        return f"LoadedModel({str(self.run_dir)!r}, step={self.step})"
+
+    def predict(self, rows: Any, **keys: Any) -> Scores:
+        """Returns each row's score, in order. With `tasks` it returns them by the name of the task."""
+        given = paths_or_frame(rows)
+        if isinstance(given, Frame) and given.rows <= _LARGEST_REQUEST and not keys:
+            return self._answer(given, None, checks_ids=given.rows >= FEWEST_ROWS and not self._has_warned)
+        with with_own_errors():
+            opened, unseen = open_scoring(self._trained, given, self._settings(Scoring, keys), InputColumns(), _say)
+            logits = np.concatenate([own for _, own in self._predictor.scored(opened)])
+        for warning in unseen.warnings():
+            _say(warning)
+        return self._scores(logits)
+
+    def rank(self, user: Any, candidates: Any) -> Scores:
+        """Returns what `predict` would if every candidate had the values of `user`, a dict or a table of one row.
+
+        The scores are in the order of the candidates, which must be in memory.
+        """
+        return self._answer(Frame.of(candidates, "the candidates"), Frame.of_one_row(user, "the user"), False)
+
+    def evaluate(self, rows: Any = None, **keys: Any) -> Metrics:
+        """Returns what the command prints. `by` adds the metrics of segments; split="test" takes the run's own rows."""
+        given = None if rows is None else paths_or_frame(rows)
+        with with_own_errors():
+            return evaluated(self._predictor, given, self._settings(Evaluate, keys, given), _say)
+
+    def explain(self, rows: Any = None, output: PathLike | None = None, **keys: Any) -> dict[str, Any]:
+        """Returns what explain.json holds. With `output`, it also writes that and explain.html to this folder."""
+        from recsys.diagnosis import page  # Matplotlib is slow to import
+
+        given, folder = None if rows is None else paths_or_frame(rows), Path(output).expanduser() if output else None
+        with with_own_errors():
+            if folder:
+                page.check_folder(folder)
+            found = explained(self._predictor, given, self._settings(Explaining, keys, given), _say)
+            if folder:
+                page.write_explanation(found, folder)
+        return found
+
+    def _settings(self, section: type[Keys], keys: dict[str, Any], given: object = None) -> Keys:
+        for key in keys.keys() & {*self._keys, "input"}:
+            raise RecsysError(f"{key} is {'the first argument' if key == 'input' else 'an argument of recsys.load'}")
+        return parse_section(section, self._keys | _with_text_paths(keys) | ({"input": "rows"} if given else {}))
+
+    def _answer(self, rows: Frame, shared: Frame | None, checks_ids: bool) -> Scores:
+        named_columns(self._trained.encoding)
+        encoded = self._encoder.encode(rows, shared, lambda text: _say(f"warning: {text}"))
+        if checks_ids:
+            (unseen := UnseenCount(self._seen)).add(encoded.batch, self._encoder.schema)
+            for warning in unseen.warnings():
+                self._has_warned = True  # a server would repeat it with each request
+                _say(warning)
+        return self._scores(self._scorer.logits(*encoded))
+
+    def _scores(self, logits: NDArray[np.float32]) -> Scores:
+        scores = self._trained.task.scores(logits).astype(np.float32)
+        return dict(zip(self.tasks, scores.T.copy(), strict=True)) if self.tasks else scores
+
+
+def _say(text: str) -> None:
+    """The command's warnings become Python's. What else it says is left out."""
+    if text.startswith("warning: "):
+        warnings.warn(text.removeprefix("warning: "), stacklevel=1)
+
+
+def _with_text_paths(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_text_paths(own) for key, own in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_with_text_paths, value)]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,73 @@
+"""Where the features of new rows come from: their own columns, side tables, or earlier events."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from recsys.data.columns import Columns, History
+from recsys.data.reading.derived import Derived
+from recsys.data.reading.fields import SourceFile
+from recsys.errors import RecsysError, counted
+
+
+class Needs(NamedTuple):
+    names: set[str]  # the columns to read from the rows themselves
+    taken: dict[str, set[str]]  # those to take from each side table
+    histories: list[History]  # that the rows lack
+
+
+def needs_of(files: Sequence[SourceFile], whole: Columns) -> Needs:
+    histories = [one for one in whole.histories if not all_have(files, one.name)]
+    wanted = {*dataclasses.replace(whole.as_given(), keys=(), marks=()).names} - {one.name for one in histories}
+    wanted |= {key for one in histories for key in one.by}
+    derives = any(isinstance(file, Derived) and file.features for file in files)
+    if whole.time and all_have(files, whole.time.column) and (histories or derives):
+        wanted.add(whole.time.column)
+    return Needs(*traced(files, whole, wanted), histories)
+
+
+def traced(files: Sequence[SourceFile], whole: Columns, wanted: set[str]) -> tuple[set[str], dict[str, set[str]]]:
+    """Returns the columns to read from the files, and those to take from each side table."""
+    names, taken, clock = set(wanted), {}, whole.time
+    for join in reversed(whole.joins):
+        if absent := {name for name in names & {*join.columns} if not all_have(files, name)}:
+            names, taken[join.name] = names - absent | {*join.key}, absent
+    for file in files:
+        for name in sorted(names):
+            if clock and name in clock.features and not file.has(name):
+                raise RecsysError(f"{file.path} has no column named {name}, nor {clock.column} to take it from")
+            file.position(name)
+    return names, taken
+
+
+def all_have(files: Sequence[SourceFile], name: str) -> bool:
+    if len({file.has(name) for file in files}) > 1:
+        has, lacks = (next(file.path for file in files if file.has(name) == wanted) for wanted in (True, False))
+        raise RecsysError(f"{has} has the column {name}, and {lacks} does not; give it in all of the files or in none")
+    return files[0].has(name)
+
+
+def for_scoring(whole: Columns) -> Columns:
+    """A row that is scored needs no time, and is no event."""
+    clock = whole.time and dataclasses.replace(whole.time, may_lack=True)
+    return dataclasses.replace(whole, time=clock, marks=(), ordered=())
+
+
+def stored(path: Path) -> Path:
+    """Returns the path of a run's side table or last events, if they can be read."""
+    try:
+        pl.scan_parquet(path, glob=False, hive_partitioning=False).collect_schema()
+    except (OSError, pl.exceptions.PolarsError):
+        remedy = "give events= and data.join.NAME.path=, or remove that folder and resume the run"
+        raise RecsysError(f"{path} is missing or damaged; {remedy}") from None
+    return path
+
+
+def cut_histories(rows: int, name: str) -> str:
+    return (
+        f"{counted(rows, 'row')} would see earlier events in {name} than the last ones, which the run stores; for "
+        "whole histories, name the log in events=PATH"
+    )
