@@ -56,7 +56,7 @@ if(failed)
 endif()
 list(POP_FRONT tensorflow tensorflow_include tensorflow_lib)
 
-add_library(recsys_ops MODULE ops/attention_ops.cc ops/dense_ops.cc ops/device_dense_ops.cc
+add_library(recsys_ops MODULE ops/attention_ops.cc ops/call_op.cc ops/dense_ops.cc ops/device_dense_ops.cc
             ops/device_stream_ops.cc ops/device_table_ops.cc ops/layer_ops.cc ops/norm_ops.cc
             ops/row_ops.cc ops/table_ops.cc)
 target_include_directories(recsys_ops SYSTEM PRIVATE ${tensorflow_include})

@@ -101,8 +101,8 @@ void Stack::Activate(size_t index, const Block& block, const Tiles& residual, co
   });
 }
 
-void Stack::Forward(float* result, Tile* saved, const float* mask, double* moments) const {
-  const PackedWeights weights(Kernels(), false, engine_);
+void Stack::Forward(const PackedWeights& weights, float* result, Tile* saved, const float* mask,
+                    double* moments) const {
   const int64_t size = 2 * int64_t{width()};
   std::vector<double> parts(mask ? std::max<int64_t>(TilesFor(rows_), 1) * size : 0);
   ForBlocks(saved, [&](const Block& block, const Block& next) {

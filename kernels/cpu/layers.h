@@ -49,7 +49,12 @@ class Stack {
   int64_t saved_tiles() const { return TilesFor(rows_) * saved_stride_; }
 
   // `saved` takes what Backward needs, or is null. With a `mask`, `moments` takes Norm::Moments of the result.
-  void Forward(float* result, Tile* saved, const float* mask, double* moments) const;
+  void Forward(float* result, Tile* saved, const float* mask, double* moments) const {
+    Forward(Pack(), result, saved, mask, moments);
+  }
+  // The same with weights that were packed earlier. For a few rows, packing them costs more than the products.
+  void Forward(const PackedWeights& weights, float* result, Tile* saved, const float* mask, double* moments) const;
+  PackedWeights Pack() const { return {Kernels(), false, engine_}; }
   void Backward(const float* upstream, const Tile* saved, const StackGradients& out, ResultNorm norm = {}) const;
 
  private:

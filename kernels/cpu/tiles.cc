@@ -41,7 +41,7 @@ const void* Upcoming::NextPiece() {
 }
 
 PackedWeights::PackedWeights(const std::vector<Matrix>& matrices, bool transposed, const Engine& engine)
-    : engine_(engine) {
+    : loops_(engine.loops), pairs_(engine.pairs()) {
   const int together = engine.pairs() ? 2 : 1;
   std::vector<std::pair<int, int>> tasks;  // a matrix and a band
   for (const Matrix& matrix : matrices) {
@@ -66,13 +66,13 @@ PackedWeights::PackedWeights(const std::vector<Matrix>& matrices, bool transpose
 
 void PackedWeights::Multiply(const Tiles& left, int index, const Tiles& out, bool adds, Upcoming& upcoming) const {
   const Tiles& right = packed_[index];
-  const int together = engine_.pairs() ? 2 : 1, steps = (left.across() + together - 1) / together;
-  const TileBuffer pairs(engine_.pairs() ? left.bands() * steps : 0);
-  const Tiles factors = engine_.pairs() ? Tiles{pairs.data(), steps, left.rows, 0} : left;
-  for (int64_t band = 0; engine_.pairs() && band < left.bands(); ++band) {
+  const int together = pairs_ ? 2 : 1, steps = (left.across() + together - 1) / together;
+  const TileBuffer pairs(pairs_ ? left.bands() * steps : 0);
+  const Tiles factors = pairs_ ? Tiles{pairs.data(), steps, left.rows, 0} : left;
+  for (int64_t band = 0; pairs_ && band < left.bands(); ++band) {
     for (int j = 0; j < left.across(); j += 2) {
       const Tile* high = j + 1 < left.across() ? &left.At(band, j + 1) : nullptr;
-      engine_.loops.pair_tiles(left.At(band, j), high, &factors.At(band, j / 2));
+      loops_.pair_tiles(left.At(band, j), high, &factors.At(band, j / 2));
     }
   }
   for (int j = 0; j < out.across(); j += 2) {
@@ -81,12 +81,12 @@ void PackedWeights::Multiply(const Tiles& left, int index, const Tiles& out, boo
       const int next_k = (k + 1) % steps, next_j = next_k ? j : j + 2;
       for (int64_t band = 0; band < left.bands(); ++band) {
         ProductTask task{&factors.At(band, k), &right.At(k, j), &out.At(band, j), left.RowsOf(band),
-                         left.ColumnsOf(k * together), columns, adds || k > 0, engine_.pairs(), {}};
+                         left.ColumnsOf(k * together), columns, adds || k > 0, pairs_, {}};
         for (int i = 0; i < 2 && band + 1 == left.bands() && next_j + i < out.across(); ++i) {
           task.ahead[i] = &right.At(next_k, next_j + i);
         }
         if (columns > kTileSize && task.depth > kTileSize / 2) task.ahead[2] = upcoming.NextPiece();  // if it is long
-        engine_.loops.multiply(task);
+        loops_.multiply(task);
       }
     }
   }

@@ -93,7 +93,8 @@ class PackedWeights {
   void Multiply(const Tiles& left, int index, const Tiles& out, bool adds, Upcoming& upcoming) const;
 
  private:
-  const Engine& engine_;
+  const Loops& loops_;
+  const bool pairs_;
   std::vector<TileBuffer> buffers_;
   std::vector<Tiles> packed_;
 };

@@ -1,4 +1,7 @@
 // The ops around cpu/layers.h. recsys/models/stack.py puts them together.
+#include <mutex>
+#include <optional>
+
 #include "cpu/layers.h"
 #include "ops/op.h"
 
@@ -71,11 +74,13 @@ class StackOp : public Op {
   }
 };
 
-// With a `mask` it gives the result's moments, and with `saves` what its gradient needs.
+// With a `mask` it gives the result's moments, and with `saves` what its gradient needs. With `frozen` it keeps the
+// kernels of its first call, packed.
 REGISTER_OP("RecsysLayers")
     .RECSYS_STACK_SIGNATURE.Input("mask: M * float")
     .Attr("M: int >= 0")
     .Attr("saves: bool")
+    .Attr("frozen: bool = false")
     .Output("result: float")
     .Output("moments: double")
     .Output("saved: uint8");
@@ -89,9 +94,16 @@ class Layers : public StackOp {
     const float* mask = own < num_inputs() ? call.Floats(own, "mask", {rows}) : nullptr;
     static_assert(tf::Allocator::kAllocatorAlignment % alignof(Tile) == 0);
     auto* saved = reinterpret_cast<Tile*>(call.Output<uint8_t>(2, {saves * stack.saved_tiles(), sizeof(Tile)}));
-    stack.Forward(call.Output<float>(0, {rows, stack.width()}), saves ? saved : nullptr, mask,
-                  call.Output<double>(1, {mask ? 2 : 0, stack.width()}));
+    float* result = call.Output<float>(0, {rows, stack.width()});
+    double* moments = call.Output<double>(1, {mask ? 2 : 0, stack.width()});
+    if (!Attribute<bool>("frozen")) return stack.Forward(result, saves ? saved : nullptr, mask, moments);
+    std::call_once(packing_, [&] { packed_.emplace(stack.Pack()); });
+    stack.Forward(*packed_, result, saves ? saved : nullptr, mask, moments);
   }
+
+ private:
+  std::once_flag packing_;
+  std::optional<PackedWeights> packed_;
 };
 RECSYS_KERNEL("RecsysLayers", Layers);
 

@@ -16,6 +16,7 @@
 #include "tensorflow/core/framework/resource_mgr.h"
 #include "tensorflow/core/platform/denormal.h"
 #include "tensorflow/core/platform/threadpool.h"
+#include "tensorflow/core/util/work_sharder.h"
 
 #define RECSYS_OPTIMIZER_ATTRS                \
   Attr("rule: string")                        \
@@ -68,7 +69,8 @@ class Call {
 
   explicit Call(tf::OpKernelContext* context) : context(context) {
     const auto* workers = context->device()->tensorflow_cpu_worker_threads();
-    threads = {workers->num_threads, [workers](std::function<void()> work) { workers->workers->Schedule(work); }};
+    threads = {std::min(workers->num_threads, tf::GetPerThreadMaxParallelism()),
+               [workers](std::function<void()> work) { workers->workers->Schedule(work); }};
   }
 
   // The input, once it is known to have this shape.

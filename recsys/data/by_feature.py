@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from recsys.data.batch import Batch
 from recsys.data.encoding import Encoding
-from recsys.data.jagged import Jagged
+from recsys.data.jagged import Jagged, gathered
 from recsys.data.schema import Schema
 
 Rows = NDArray[Any] | Jagged  # of one feature: its ids or numbers, [rows, n], or its bags
+_MOST_UNUSED = 8  # values a row, past which it pays to copy only those that the bags hold
 
 
 def dense_places(encoding: Encoding) -> dict[str, slice]:
@@ -30,19 +31,32 @@ def taken_apart(batch: Batch, schema: Schema, dense: Mapping[str, slice]) -> dic
     return found | {name: batch.dense[:, place] for name, place in dense.items()}
 
 
-def put_together(features: Mapping[str, Rows], schema: Schema, dense: Mapping[str, slice], like: Batch) -> Batch:
-    """Returns `like` with these features. Those that are not given get no ids, and numbers of 0."""
-    ids = np.full((like.rows, schema.id_columns), -1, like.ids.dtype)
-    numbers, bags = np.zeros((like.rows, schema.dense_features), np.float32), []
-    for one, place in zip(schema.features, schema.places().values(), strict=True):
-        own: Any = features.get(one.name)
-        if one.jagged:
-            bags.append(own or Jagged(np.empty(0, ids.dtype), np.zeros((like.rows, one.bags, 2), np.int64)))
-        elif own is not None:
-            ids[:, place] = own
-    for name in dense.keys() & features.keys():
-        numbers[:, dense[name]] = features[name]
-    return like.replace(ids=ids, dense=numbers).with_bags(bags)
+def put_together(
+    features: Mapping[str, Rows], schema: Schema, dense: Mapping[str, slice], rows: int, id_type: np.dtype[Any]
+) -> Batch:
+    """Returns a batch without labels. If a feature has one row and the batch has more, that value stands for all.
+
+    It is then not repeated: the batch gets a first row more, which has those features and no others.
+    """
+    first = int(rows > 1 and any(count_rows(own) == 1 for own in features.values()))
+    ids = np.full((first + rows, schema.id_columns), -1, id_type)
+    numbers, bags, values = np.zeros((first + rows, schema.dense_features), np.float32), [], []
+
+    def own_rows(own: Rows) -> slice:
+        return slice(first, None) if count_rows(own) == rows else slice(1)
+
+    for name, place in schema.places().items():
+        if isinstance(own := features[name], Jagged):
+            own = gathered([own]) if len(own.values) > _MOST_UNUSED * len(own.spans) else own
+            bags.append(np.zeros((first + rows, *own.spans.shape[1:]), np.int64))
+            bags[-1][own_rows(own)] = own.spans + sum(map(len, values))
+            values.append(own.values)
+        else:
+            ids[own_rows(own), place] = own
+    for name, place in dense.items():
+        numbers[own_rows(features[name]), place] = features[name]
+    jagged = {"bag_spans": np.concatenate(bags, axis=1), "bag_values": np.concatenate(values)} if bags else {}
+    return Batch(labels=np.zeros(first + rows, np.float32), dense=numbers, ids=ids, **jagged)
 
 
 def rows_at(rows: Rows, places: NDArray[np.integer]) -> Rows:

@@ -1,5 +1,6 @@
 """What a row holds."""
 
+import functools
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -74,7 +75,7 @@ class Schema:
     def bag_lengths(self) -> dict[str, int]:
         return {feature.name: feature.length for feature in self.features}
 
-    @property
+    @functools.cached_property
     def id_columns(self) -> int:
         return sum(feature.length for feature in self.features if not feature.jagged)
 
@@ -88,8 +89,12 @@ class Schema:
         guesses = (one.length * (1 + 3 * one.of_bags) if one.history else one.length // 8 for one in self.jagged)
         return max(1, self.id_columns + sum(guesses))
 
-    def places(self) -> dict[str, slice]:
+    def places(self) -> Mapping[str, slice]:
         """Each feature's columns of a batch's `ids`, or a jagged one's of its `bag_spans`."""
+        return self._places
+
+    @functools.cached_property
+    def _places(self) -> dict[str, slice]:
         places, ends = {}, {False: 0, True: 0}
         for one in self.features:
             first, ends[one.jagged] = ends[one.jagged], ends[one.jagged] + (one.bags or one.length)

@@ -56,7 +56,9 @@ def explained(
         raise RecsysError(f"explain measures by {monitor}, which these rows do not give: {(why or ['no groups'])[0]}")
 
     def score(changed: Mapping[str, Rows]) -> NDArray[np.float32]:
-        return scorer.logits(put_together(changed, rows.schema, dense, batch))
+        return scorer.logits(
+            put_together(changed, rows.schema, dense, batch.rows, batch.ids.dtype), offsets=batch.offsets
+        )
 
     experiments, paths = (
         Experiments(features, score, task, truth, settings.seed),

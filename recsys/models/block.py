@@ -24,6 +24,7 @@ class Context:
     stock_ops: bool  # use none of our kernels
     dtype: tf.DType = tf.float32  # that `mixed` blocks compute in
     gates: dict[str, tf.Tensor] | None = None  # while validating, takes each task's weights of its experts
+    frozen: bool = False  # no weight changes while this graph lives, so our kernels keep them packed
 
 
 class Block:

@@ -25,12 +25,14 @@ class DotInteraction(Block):
 
     def call(self, *inputs: tf.Tensor, context: Context) -> tf.Tensor:
         first, rest = inputs if len(inputs) == 2 else tf.split(inputs[0], [self.width, -1], axis=1)
-        result = ((not context.stock_ops and kernels.fused_op("dot")) or stock_dot)(first, rest)
+        fused = not context.stock_ops and kernels.fused_op("dot")
+        result = fused(first, rest) if fused else stock_dot(first, rest, own_gradient=not context.frozen)
         result.set_shape([first.shape[0], self.width + self.count * (self.count - 1) // 2])
         return result if len(inputs) == 2 else result[:, self.width :]
 
 
-def stock_dot(first: tf.Tensor, rest: tf.Tensor) -> tf.Tensor:
+def stock_dot(first: tf.Tensor, rest: tf.Tensor, own_gradient: bool = True) -> tf.Tensor:
+    """An export must have no gradient of our own, or TensorFlow warns of it on loading."""
     width = first.shape[1]
     count = 1 + rest.shape[1] // width
     i, j = np.tril_indices(count, -1)
@@ -46,4 +48,4 @@ def stock_dot(first: tf.Tensor, rest: tf.Tensor) -> tf.Tensor:
         return tf.gather(products, i * count + j, axis=1), gradient
 
     stacked = tf.reshape(tf.concat([first, rest], axis=1), [-1, count, width])
-    return tf.concat([first, tf.custom_gradient(dots)(stacked)], axis=1)
+    return tf.concat([first, tf.custom_gradient(dots)(stacked) if own_gradient else dots(stacked)[0]], axis=1)

@@ -73,6 +73,7 @@ class StackGradients(NamedTuple):
 class Stack:
     def __init__(self, layers: Sequence[Linear], context: Context) -> None:
         self._layers, self._context = layers, context
+        self._has_variables = all(isinstance(layer.kernel, tf.Variable) for layer in layers)  # and none is computed
         biases = [tf.zeros([0]) if layer.bias is None else layer.bias for layer in layers]
         self.weights = [tf.convert_to_tensor(one) for one in (*(layer.kernel for layer in layers), *biases)]
 
@@ -101,7 +102,9 @@ class Stack:
         inputs = x, context.step, self.weights[:count], self.weights[count:], list(norm[:3]) if norm else []
         attributes = self._attributes(norm.dropout if norm else None)
         mask = [context.mask] if moments and context.training else []
-        result, sums, saved = ops.recsys_layers(*inputs, mask, saves=context.training, **attributes)
+        result, sums, saved = ops.recsys_layers(
+            *inputs, mask, saves=context.training, frozen=context.frozen and self._has_variables, **attributes
+        )
         result.set_shape([x.shape[0], width := self._layers[-1].kernel.shape[1]])
         sums.set_shape([2 * len(mask), width])
 

@@ -4,13 +4,13 @@ import contextlib
 import re
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from recsys.errors import RecsysError
-from recsys.runtime import placement
+from recsys.runtime import kernels, placement
 from recsys.runtime.gpu_coverage import ops_without_gpu_kernel
 
 
@@ -26,30 +26,36 @@ class Compiled:
         self._tracing = threading.Lock()
 
     def __call__(self, *arrays: Any, **named: Any) -> Any:
+        with placement.current().on_host():  # the graph copies to the GPU only what is used there
+            tensors = [tf.constant(array) for array in (*arrays, *named.values())]
+        return self._graph(arrays, named)(*tensors)
+
+    def here(self, threads: int, **named: Any) -> tf.Tensor:
+        """Calls it on this thread, with up to this many in each op. It must give one tensor of floats, on the CPU."""
+        graph = self._graph((), named)
+        arguments = [*named.values(), *graph.captured_inputs]
+        return kernels.ops().recsys_call_here(arguments, function=graph, threads=threads)
+
+    def _graph(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> Any:
         given = *arrays, *named.values()
         shapes = [array.shape for array in arrays]
         shapes += [(None, *one.shape[1:]) if name in self._any_length else one.shape for name, one in named.items()]
         kinds = *named, *shapes, *(array.dtype for array in given)
-        with placement.current().on_host():  # the graph copies to the GPU only what is used there
-            tensors = [tf.constant(array) for array in given]
         if kinds not in self._graphs:
             with self._tracing:
                 if kinds not in self._graphs:
-                    self._graphs[kinds] = self._trace(list(map(_spec, tensors, shapes)), len(arrays), list(named))
-        return self._graphs[kinds](*tensors)
+                    specs = [tf.TensorSpec(shape, array.dtype) for shape, array in zip(shapes, given, strict=True)]
+                    self._graphs[kinds] = self._trace(specs, len(arrays), list(named))
+        return self._graphs[kinds]
 
-    def _trace(self, tensors: list[tf.Tensor | tf.TensorSpec], unnamed: int, names: list[str]) -> Any:
+    def _trace(self, specs: list[tf.TensorSpec], unnamed: int, names: list[str]) -> Any:
         def call(*given: tf.Tensor) -> Any:
             return self._function(*given[:unnamed], **dict(zip(names, given[unnamed:], strict=True)))
 
-        function, place = tf.function(call, autograph=False).get_concrete_function(*tensors), placement.current()
+        function, place = tf.function(call, autograph=False).get_concrete_function(*specs), placement.current()
         if place.gpu and place.host and (gaps := ops_without_gpu_kernel(function.graph, place.host)):
             print(f"warning: these ops have no GPU kernel and run on the host: {', '.join(gaps)}", file=sys.stderr)
         return function
-
-
-def _spec(tensor: tf.Tensor, shape: tuple[int | None, ...]) -> tf.Tensor | tf.TensorSpec:
-    return tf.TensorSpec(shape, tensor.dtype) if None in shape else tensor
 
 
 @contextlib.contextmanager

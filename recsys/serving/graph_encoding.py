@@ -1,6 +1,7 @@
 """Numbers and keys to what a model reads, in stock TensorFlow ops: the twin of data/encoding.py."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -8,6 +9,25 @@ from numpy.typing import NDArray
 
 from recsys.data.encoding import MOST_DEVIATIONS, UNSEEN_ROW, NumberCode
 from recsys.data.vocabulary import Vocabulary
+
+Held = tf.Variable | NDArray[Any]
+_LARGEST_CONSTANT = 1 << 16  # bytes
+
+
+def held(values: NDArray[Any], variables: list[tf.Variable]) -> Held:
+    """Each variable adds to the time of a call, so only a large array becomes one, and joins `variables`.
+
+    A variable must be either gathered from or read whole, never both: the second would then copy it on every call.
+    """
+    if values.nbytes <= _LARGEST_CONSTANT:
+        return np.array(values)
+    variables.append(tf.Variable(values, trainable=False))
+    return variables[-1]
+
+
+def for_all(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """Repeats a row that stands for all. What has them all is not copied."""
+    return tf.broadcast_to(values, [rows, *values.shape[1:]])
 
 
 def require(good: tf.Tensor, values: tf.Tensor, message: str | tf.Tensor, owners: tf.Tensor | None = None) -> tf.Tensor:
@@ -63,9 +83,9 @@ def vector(values: tf.Tensor, name: str) -> tf.Tensor:
     return tf.where(missing, 0.0, narrow)
 
 
-def places_in(ascending: tf.Variable, wanted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def places_in(ascending: Held, wanted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the places of keys of any shape, and whether each is there. `ascending` is [1, n], and n is not 0."""
-    known, flat = ascending.read_value(), tf.reshape(wanted, [1, -1])
+    known, flat = tf.convert_to_tensor(ascending), tf.reshape(wanted, [1, -1])
     places = tf.raw_ops.LowerBound(sorted_inputs=known, values=flat, out_type=tf.int64)
     shape = [-1, 1] if wanted.shape[1:] == [1] else tf.shape(wanted)
     places = tf.reshape(tf.minimum(places, ascending.shape[1] - 1), shape)
@@ -81,7 +101,7 @@ def searchable(vocabulary: Vocabulary) -> tuple[NDArray[np.int64], NDArray[np.in
     return np.concatenate([[-1, 0, 0], vocabulary.keys]), rows
 
 
-def vocabulary_rows(found: tf.Tensor, keys: tf.Variable, rows: tf.Variable | None) -> tf.Tensor:
+def vocabulary_rows(found: tf.Tensor, keys: Held, rows: Held | None) -> tf.Tensor:
     places, known = places_in(keys, found)
     own = places - 1 if rows is None else tf.cast(tf.gather(rows, places), tf.int64)
     return tf.where(known, own, np.int64(UNSEEN_ROW))

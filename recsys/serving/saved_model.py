@@ -8,14 +8,12 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from recsys.data.vocabulary import Vocabulary
-from recsys.embedding.spec import Lookup
-from recsys.runs.checkpoint import StoredTable
 from recsys.serving import graph_encoding, graph_keys
+from recsys.serving.graph_encoding import Held, for_all, held
+from recsys.serving.graph_tables import GraphTables
 from recsys.serving.scorer import load_model, scoring_context
 from recsys.serving.signature import slots_of
 from recsys.serving.trained import Trained
-
-_NO_KEY = np.array([-2], np.int64)  # stands in for an empty list of keys
 
 
 def write_saved_model(trained: Trained, folder: Path) -> None:
@@ -53,57 +51,36 @@ def _count_rows(inputs: dict[str, tf.Tensor], may_share: tf.Tensor) -> tf.Tensor
         return tf.identity(rows)
 
 
-def _for_all(matrix: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """Repeats a row that stands for all. A matrix that has them all is not copied."""
-    return tf.broadcast_to(matrix, [rows, *matrix.shape[1:]])
-
-
 class _Graph:
-    """A variable is either gathered from or read whole, never both: the second would then copy it on every call."""
-
     def __init__(self, trained: Trained) -> None:
         self._trained, self._encoding, self._model = trained, trained.encoding, load_model(trained)
-        self.variables = list(self._model.variables().values())
+        self._tables = GraphTables(trained.checkpoint, self._model)
+        self.variables = [*self._model.variables().values(), *self._tables.variables]
         numbers = dict.fromkeys(self._encoding.vocabularies().values())
         self._vocabularies = {i: self._vocabulary(Vocabulary.read(trained.folder.path, i)) for i in numbers}
-        self._tables = {table.name: self._table(table) for table in trained.checkpoint.manifest.tables}
-        self._bags = [self._variable(matrix) for matrix in trained.expansion.matrices] if trained.expansion else []
+        self._bags = [self._held(matrix) for matrix in trained.expansion.matrices] if trained.expansion else []
 
-    def _variable(self, values: NDArray[Any] | tf.Tensor) -> tf.Variable:
-        self.variables.append(tf.Variable(values, trainable=False))
-        return self.variables[-1]
+    def _held(self, values: NDArray[Any]) -> Held:
+        return held(values, self.variables)
 
-    def _keys(self, ascending: NDArray[np.int64]) -> tf.Variable:
-        return self._variable((ascending if len(ascending) else _NO_KEY)[None])
-
-    def _vocabulary(self, vocabulary: Vocabulary) -> tuple[tf.Variable, tf.Variable | None]:
+    def _vocabulary(self, vocabulary: Vocabulary) -> tuple[Held, Held | None]:
         keys, rows = graph_encoding.searchable(vocabulary)
-        return self._keys(keys), None if rows is None else self._variable(rows)
-
-    def _table(self, table: StoredTable) -> tuple[tf.Variable | None, tf.Variable]:
-        """Returns a hash table's keys, and the rows. Row 0 is zeros, for padding and for keys that have no row."""
-        rows, keys, at = np.zeros((1 + table.rows, table.width), np.float32), [_NO_KEY[:0]], 1
-        for own, weights, _ in self._trained.checkpoint.read_ascending(table):
-            rows[at : (at := at + len(own))] = weights
-            keys += [own] if table.keyed else []
-        rows = tf.constant(rows)  # lets go of the array before the variable makes its copy
-        return self._keys(np.concatenate(keys)) if table.keyed else None, self._variable(rows)
+        return self._held(keys[None]), None if rows is None else self._held(rows)
 
     def logits(self, raw: dict[str, tf.Tensor], rows: tf.Tensor) -> tf.Tensor:
-        """An id of one row is encoded and looked up once, and its vector is then repeated."""
+        """An input of one row is encoded once, whatever the number of `rows`."""
         encoding, ids = self._encoding, self._ids(raw)
         parts, buckets = self._numbers(raw, rows)
         ids |= buckets
         for name, matrix in zip(encoding.schema.bag_lengths, self._bags, strict=False):
             ids[name] = tf.concat([ids[name], tf.cast(tf.gather(matrix, ids[name][:, 0]), tf.int64)], axis=1)
-        vectors = [_for_all(self._vectors(lookup, ids[lookup.feature]), rows) for lookup in self._model.lookups]
         for one in getattr(encoding.columns, "vectors", ()):
-            parts.append(_for_all(graph_encoding.vector(raw[one.name], one.name), rows))
+            parts.append(for_all(graph_encoding.vector(raw[one.name], one.name), rows))
         for feature in self._model.masks.values():
-            held = self._in_places(feature, ids[feature]) >= 0
-            parts.append(_for_all(tf.cast(held[:, :, 0] if held.shape.rank == 3 else held, tf.float32), rows))
+            mask = self._tables.in_places(feature, ids[feature]) >= 0
+            parts.append(for_all(tf.cast(mask[:, :, 0] if mask.shape.rank == 3 else mask, tf.float32), rows))
         numbers = tf.concat(parts, axis=1) if parts else tf.zeros([rows, 0])
-        logits = self._model(numbers, tf.concat(vectors, axis=1), context=scoring_context(rows, stock_ops=True))
+        logits = self._model(numbers, self._tables.vectors(ids, rows), context=scoring_context(rows, stock_ops=True))
         offset = encoding.columns and encoding.columns.offset
         if not offset:
             return logits
@@ -116,7 +93,7 @@ class _Graph:
         if not (names := self._encoding.number_names):
             return [], {}
         marks = [columns.missing_numbers(name) if columns else [] for name in names]
-        values = tf.stack([_for_all(raw[name], rows) for name in names], axis=1)
+        values = tf.stack([for_all(raw[name], rows) for name in names], axis=1)
         values = graph_encoding.checked_numbers(values, names, marks)
         ids = {
             name: graph_encoding.bucket_rows(values[:, place], code)[:, None]
@@ -144,33 +121,3 @@ class _Graph:
             elif kind == "vocabulary":
                 ids[one.name] = graph_encoding.vocabulary_rows(ids[one.name], *self._vocabularies[encoding.owner_of(i)])
         return ids
-
-    def _in_places(self, name: str, ids: tf.Tensor) -> tf.Tensor:
-        """Returns the ids in as many places as the model has. Of a history, the last events count."""
-        (feature,) = (one for one in self._model.schema.features if one.name == name)
-        if feature.history:
-            ids = tf.pad(ids, [[0, 0], [feature.length, 0], [0, 0]][: ids.shape.rank], constant_values=-1)
-            return tf.ensure_shape(ids[:, -feature.length :], [None, feature.length, None][: ids.shape.rank])
-        spare = feature.length - tf.shape(ids)[1]
-        ids = graph_encoding.require(tf.fill(tf.shape(ids), spare >= 0), ids, f"{name} has over {feature.length} ids")
-        return tf.ensure_shape(tf.pad(ids, [[0, 0], [0, spare]], constant_values=-1), [None, feature.length])
-
-    def _vectors(self, lookup: Lookup, ids: tf.Tensor) -> tf.Tensor:
-        keys, table = self._tables[lookup.table]
-        length = self._model.schema.bag_lengths[lookup.feature]
-        if (of_bags := ids.shape.rank == 3) or lookup.pooling == "none":
-            ids = self._in_places(lookup.feature, ids)
-        if of_bags:  # each event is pooled as a row would be
-            ids = tf.reshape(ids, [-1, tf.shape(ids)[2]])
-        rows = ids + 1
-        if keys is not None:
-            places, known = graph_encoding.places_in(keys, ids)
-            rows = tf.where(known, places + 1, np.int64(0))
-        if ids.shape[1] == 1 and not of_bags:
-            return tf.reshape(tf.gather(table, rows), [-1, table.shape[1]])
-        vectors = tf.ensure_shape(tf.gather(table, rows), [None, None, table.shape[1]])
-        if lookup.pooling == "none":
-            return tf.reshape(vectors, [-1, length * table.shape[1]])
-        counts = tf.reduce_sum(tf.cast(ids >= 0, tf.float32), axis=1, keepdims=True)
-        pooled = tf.reduce_sum(vectors, axis=1) / (tf.maximum(counts, 1) if lookup.pooling == "mean" else 1)
-        return tf.reshape(pooled, [-1, length * table.shape[1]]) if of_bags else pooled

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 
 import numpy as np
 import tensorflow as tf
@@ -25,6 +26,9 @@ from recsys.runtime.placement import ON_HOST
 from recsys.serving.trained import Trained
 
 _MOST_IDS = 1 << 24  # in a batch
+_LEAST_SHARED_WORK = 20_000_000  # rows × dense weights. On less, waking other threads costs more than they give
+_ALL_THREADS = 1 << 20
+_FEATURES = ["dense", "ids", "bag_spans", "bag_values"]  # the fields of a batch that a logit is made from
 
 
 def load_model(trained: Trained) -> Model:
@@ -35,7 +39,7 @@ def load_model(trained: Trained) -> Model:
 
 
 def scoring_context(rows: int | tf.Tensor, stock_ops: bool) -> Context:
-    return Context(False, tf.constant(1, tf.int64), 0, tf.ones([rows]), list, stock_ops)
+    return Context(False, tf.constant(1, tf.int64), 0, tf.ones([rows]), list, stock_ops, frozen=True)
 
 
 class Scorer:
@@ -66,29 +70,33 @@ class Scorer:
         load_tables(trained.checkpoint, self._tables, lambda _: Part(), state=False)
         self._stock_ops, self._shape = not settings.fused_ops, trained.task.shape
         self._size = max(1, min(batch_size, _MOST_IDS // layout.columns))
+        self._weights = sum(math.prod(one.shape) for one in self._model.variables().values())
         self._pads = isinstance(settings.model, UserModel)  # whose blocks may count on a known number of rows
-        any_length = ["bag_values"] if self._pads else ["bag_values", "bag_spans", "ids", "dense"]
+        any_length = ["bag_values"] if self._pads else _FEATURES
         self._compiled = [Compiled(functools.partial(self._logits, own), any_length) for own in (False, True)]
 
-    def logits(self, batch: Batch, shared: Batch | None = None) -> NDArray[np.float32]:
-        """`shared` is one row with the features that the batch lacks. It is looked up once, and added to each."""
-        parts, rows = [], batch.replace(weights=None, groups=None, offsets=None)
-        for start in range(0, batch.rows, self._size):
-            part = rows.slice(start, start + self._size).compact() if batch.rows > self._size else rows
-            count = part.rows
-            part = (
-                part.padded(min(self._size, 1 << (count - 1).bit_length())).replace(mask=None) if self._pads else part
-            )
-            part = self._fitted(Batch.concatenate([shared, part]) if shared else part)
-            arrays = {name: values for name, values in part.arrays().items() if name != "labels"}
+    def logits(
+        self, batch: Batch, first_is_shared: bool = False, offsets: NDArray[np.float32] | None = None
+    ) -> NDArray[np.float32]:
+        """A shared first row has the features that the others lack. It is looked up once, and added to each of them."""
+        parts, first, offsets = [], int(first_is_shared), batch.offsets if offsets is None else offsets
+        for start in range(first, batch.rows, self._size):
+            count, part = min(self._size, batch.rows - start), batch
+            if first + count < batch.rows:
+                part = batch.take(np.r_[:first, start : start + count]).compact()
+            if self._pads:
+                part = part.padded(first + min(self._size, 1 << (count - 1).bit_length()))
+            part = self._fitted(part)
+            arrays = {name: own for name in _FEATURES if (own := getattr(part, name)) is not None}
+            threads = 1 if count * self._weights < _LEAST_SHARED_WORK else _ALL_THREADS
             with plain_errors():
-                parts.append(np.asarray(self._compiled[shared is not None](**arrays))[:count])
+                parts.append(np.asarray(self._compiled[first].here(threads, **arrays))[:count])
         logits = np.concatenate(parts).reshape(-1, *self._shape)
         if not np.isfinite(logits).all():
             raise RecsysError(
                 "the model's scores are not finite; its weights have diverged, or a number is far too large"
             )
-        return np.asarray(batch.offset(logits))
+        return logits if offsets is None else logits + offsets.reshape(-1, *[1] * len(self._shape))
 
     def _fitted(self, batch: Batch) -> Batch:
         """Refuses bags that the model has no places for, and expands single ids as the run did."""

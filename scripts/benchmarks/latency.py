@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import polars as pl
+import tensorflow as tf  # with its own defaults, as whoever serves an export has it
 
 import recsys
 from recsys.config.sources import CRITEO_IDS, CRITEO_NUMBERS
-from recsys.runtime.machine import start_tensorflow
 
 Request = tuple[dict[str, Any], dict[str, list[Any]]]  # the user's values, and the candidates' columns
 Call = Callable[[], Any]
@@ -60,7 +60,6 @@ def as_exported(values: list[Any], is_text: bool) -> list[Any]:
 
 def callers(folder: Path, baseline: bool) -> dict[str, Callable[[Request], Call]]:
     """Each readies a request in the form that its callers would have, and returns the call that is timed."""
-    import tensorflow as tf
 
     def exported(name: str, signature: str) -> Callable[[Request], Call]:
         loaded = tf.saved_model.load(str(folder / name))
@@ -122,7 +121,6 @@ def main() -> None:
     if not (options.movielens or options.criteo):
         parser.error("give --movielens, --criteo or both")
     options.movielens, options.criteo = (path and path.absolute() for path in (options.movielens, options.criteo))
-    start_tensorflow()
     for workload in workloads(options):
         with tempfile.TemporaryDirectory() as scratch:
             commands = [

@@ -34,14 +34,14 @@ class Frame(SourceFile):
         names, rows, column_at = _opened(table, title)
         if not rows or not names:
             raise RecsysError(f"{title} is empty: it has no {'columns' if rows else 'rows'}")
-        return cls(Path(title), tuple(str(name).strip(PADDING) for name in names), rows, column_at, first_line=0)
+        return cls(_path(title), _stripped(tuple(names)), rows, column_at, first_line=0)
 
     @classmethod
     def of_one_row(cls, values: Any, title: str) -> "Frame":
         """Takes a dict of values, a pandas series, or a table of one row."""
         if isinstance(values, Mapping) or _is_pandas(values, "Series"):
-            names, cells = tuple(str(name).strip(PADDING) for name, _ in values.items()), [v for _, v in values.items()]
-            return cls(Path(title), names, 1, lambda place: [cells[place]], first_line=0)
+            names, cells = _stripped(tuple(values.keys())), [v for _, v in values.items()]
+            return cls(_path(title), names, 1, lambda place: [cells[place]], first_line=0)
         if not hasattr(values, "__arrow_c_stream__"):
             raise RecsysError(f"{title} must be a dict of values or a table of one row, got {type(values).__name__}")
         if (frame := cls.of(values, title)).rows > 1:
@@ -76,15 +76,27 @@ class Frame(SourceFile):
         return pa.table(arrays, list(self.names))
 
 
+_path = functools.lru_cache(Path)
+
+
+@functools.lru_cache
+def _stripped(names: tuple[Any, ...]) -> tuple[str, ...]:
+    return tuple(str(name).strip(PADDING) for name in names)
+
+
 def as_arrow(column: Column) -> pa.Array:
     """Python objects of several types become the text that each would have alone. Raises ValueError."""
     if isinstance(column, pl.Series):
-        column = column.to_list() if column.dtype == pl.Object else column.to_arrow()
+        return _of_objects(column.to_list()) if column.dtype == pl.Object else column.to_arrow()
     if isinstance(column, np.ndarray) and column.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(as_arrow(column.ravel()), column.shape[1])
+    if hasattr(values := getattr(column, "array", None), "__arrow_array__"):  # which `pa.array` is slow to find
+        column = values.__arrow_array__()
     if not isinstance(column, pa.Array | pa.ChunkedArray):
         column = _of_objects(column)
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if isinstance(column, pa.ChunkedArray):
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column
 
 
 def _of_objects(column: Column) -> pa.Array:
@@ -139,13 +151,13 @@ def _opened(table: Any, title: str) -> tuple[Sequence[Any], int, Callable[[int],
 
 def _of_pandas(table: Any) -> tuple[Sequence[Any], int, Callable[[int], Column]]:
     """An index with a name is a column too, as it is in the file that pandas writes."""
-    names = table.columns.tolist()
+    names, is_unique = table.columns.tolist(), table.columns.is_unique
     own, levels = len(names), [name for name in table.index.names if name is not None and name not in names]
 
     def column_at(place: int) -> Column:
         if place >= own:
             return table.index.get_level_values(levels[place - own]).to_series()
-        return table[names[place]] if table.columns.is_unique else table.iloc[:, place]
+        return table[names[place]] if is_unique else table.iloc[:, place]
 
     return names + levels, len(table), column_at
 
@@ -153,7 +165,9 @@ def _of_pandas(table: Any) -> tuple[Sequence[Any], int, Callable[[int], Column]]
 def _of_columns(table: Mapping[Any, Any], title: str) -> tuple[Sequence[Any], int, Callable[[int], Column]]:
     columns, rows = list(table.values()), 0
     for place, (name, column) in enumerate(table.items()):
-        if isinstance(column, str | bytes | Mapping | set) or not hasattr(column, "__len__"):
+        if type(column) is not list and (
+            isinstance(column, str | bytes | Mapping | set) or not hasattr(column, "__len__")
+        ):
             raise RecsysError(f"{title}: {name} must be a list with a value for each row, got {type(column).__name__}")
         if place and len(column) != rows:
             raise RecsysError(f"{title}: {name} has {counted(len(column), 'row')}, and {next(iter(table))} {rows:,}")

@@ -4,6 +4,7 @@ Each reader returns None for a column that it is not sure of. That goes through 
 rules and the messages.
 """
 
+import binascii
 import itertools
 import re
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 from farmhash import Fingerprint64
 from numpy.typing import NDArray
 
@@ -25,6 +27,9 @@ Cells = list[Any]
 Bags = tuple[NDArray[np.int64], NDArray[np.int64]]  # keys end to end, and how many each row has
 
 _NULL = type(None)
+_NUMBERS_OF_POLARS = {pl.Float64, pl.Int64, pl.Int32, pl.UInt64, pl.UInt32}
+_OF_POLARS = {*_NUMBERS_OF_POLARS, pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Null}
+_OF_ARROW = pa.large_string(), pa.string(), pa.float64(), pa.null()
 _NUMPY = np.integer, np.str_, np.bool_, np.float64
 _NOT_PLAIN, _OWN_KEY = re.compile(keys.NOT_PLAIN, re.DOTALL), re.compile(keys.OWN_KEY.rstrip("$"))
 _HEXADECIMAL, _DECIMAL = re.compile("[0-9A-Fa-f]{1,16}"), re.compile(r"[0-9]{1,15}(?:\.0)?")
@@ -35,49 +40,86 @@ _LARGEST, _MOST_REMEMBERED = float(np.finfo(np.float32).max), 1 << 16
 def cells_of(column: Column, is_id: bool, as_format_1: bool) -> Cells | None:
     """Returns Python's own values. Other types become their text, as those of a Parquet file do."""
     if isinstance(column, list):
-        return [cell.item() if isinstance(cell, _NUMPY) else cell for cell in column] if len(column) < 8 else column
-    kind = getattr(column, "dtype", None)
-    if isinstance(kind, np.dtype) and (kind.kind in "iubOU" or kind == np.float64):
+        return [column[0].item()] if len(column) == 1 and isinstance(column[0], _NUMPY) else column
+    if isinstance(column, pl.Series):
+        if type(column.dtype) in _OF_POLARS:
+            return column.to_list()
+    elif _is_as_python_has_it(column, "iubOU"):
         return list(column.tolist())
-    if isinstance(column, pl.Series) and (kind == pl.String or kind == pl.Float64 or column.dtype.is_integer()):
-        return column.to_list()
     try:
         array = as_arrow(column)
         array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-        if pa.types.is_integer(array.type) or array.type in (pa.large_string(), pa.string(), pa.float64()):
+        if array.type in _OF_ARROW or pa.types.is_integer(array.type):
             return list(array.to_pylist())
         return None if as_format_1 else list(typed.as_text(array, is_id).to_pylist())
     except ValueError:
         return None
 
 
-def numbers_of(cells: Cells, name: str, columns: Columns) -> NDArray[np.float64] | None:
+def numbers_of(column: Column, name: str, columns: Columns) -> NDArray[np.float64] | None:
     """Returns NaN for a missing value."""
+    if isinstance(column, pl.Series) and type(column.dtype) in _NUMBERS_OF_POLARS:
+        values = column.to_numpy().astype(np.float64)
+    elif _is_as_python_has_it(column, "iub"):
+        values = np.array(column.to_numpy() if hasattr(column, "to_numpy") else column, np.float64)
+    elif (found := _parsed(cells_of(column, False, columns.reads_as_format_1), name, columns)) is not None:
+        values = found
+    else:
+        return None
+    is_sound = not np.fmax.reduce(np.abs(values)) > _LARGEST
+    return values if is_sound and not (columns.counts and np.fmax.reduce(values - np.floor(values)) > 0) else None
+
+
+def _is_as_python_has_it(column: Column, kinds: str) -> bool:
+    """Whether it holds NumPy's float64, or one of these kinds. A float32 is read by its own shortest digits."""
+    return isinstance(kind := getattr(column, "dtype", None), np.dtype) and (kind.kind in kinds or kind == np.float64)
+
+
+def _parsed(cells: Cells | None, name: str, columns: Columns) -> NDArray[np.float64] | None:
+    if cells is None:
+        return None
     kinds = set(map(type, cells))
     if str in kinds and kinds <= {str, _NULL} and not columns.counts:
         marks = {None, "", *columns.missing_in(name)}
         present = [cell for cell in cells if cell not in marks]
         if not _NUMBERS.fullmatch(text := "\n".join([*present, ""])) or text.count("\n") != len(present):
             return None
-        cells = [None if cell in marks else float(cell) for cell in cells]
-    elif not kinds <= {int, float, bool, _NULL}:
-        return None
+        return np.array([None if cell in marks else float(cell) for cell in cells], np.float64)
     try:
-        values = np.array(cells, np.float64)
+        return np.array(cells, np.float64) if kinds <= {int, float, bool, _NULL} else None
     except OverflowError:
         return None
-    if np.fmax.reduce(np.abs(values)) > _LARGEST or (columns.counts and np.fmax.reduce(values % 1) > 0):
-        return None
-    return values
 
 
-def vectors_of(cells: Cells, length: int) -> NDArray[np.float32] | None:
+def eight_digits_of(column: Column) -> NDArray[np.int64] | None:
+    """Returns the keys of Criteo's usual ids, straight from Arrow's buffers."""
     try:
-        values = np.array(cells, np.float64) if {*map(type, cells)} <= {list, np.ndarray} else np.empty(0)
-    except (ValueError, TypeError, OverflowError):
+        array = pa.array(column, pa.large_string()) if isinstance(column, list) else as_arrow(column)
+        if array.type != pa.large_string():
+            return None
+        _, offsets, text = array.buffers()
+        ends = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
+        digits = np.frombuffer(binascii.a2b_hex(memoryview(text)[ends[0] : ends[-1]]), ">u4")
+    except (ValueError, TypeError):
         return None
-    fits = values.shape == (len(cells), length) and (np.abs(values) <= _LARGEST).all()
-    return values.astype(np.float32) if fits else None
+    is_given = ends[1:] - ends[:-1] == 8
+    if not len(digits) == np.count_nonzero(is_given) == len(array) - array.null_count:
+        return None
+    found = np.zeros(len(array), np.int64)
+    found[is_given] = digits
+    return found
+
+
+def vectors_of(column: Column, length: int) -> NDArray[np.float32] | None:
+    try:
+        array = as_arrow(column)
+    except ValueError:
+        return None
+    if not typed.is_list(array.type) or array.null_count or array.type.value_type not in (pa.float32(), pa.float64()):
+        return None
+    values = array.flatten().to_numpy(zero_copy_only=False)
+    fits = (np.asarray(pc.list_value_length(array)) == length).all() and (np.abs(values) <= _LARGEST).all()
+    return values.astype(np.float32).reshape(-1, length) if fits else None
 
 
 class KeyReader:
@@ -94,8 +136,6 @@ class KeyReader:
         kinds = set(map(type, cells))
         if not (kinds <= {str, float, _NULL} or kinds <= {int, float, _NULL} or kinds <= {bool, _NULL}):
             return None
-        if self._category.form == "hexadecimal" and (found := self._of_eight_digits(cells, kinds)) is not None:
-            return found
         distinct = list(set(cells))
         texts = distinct if kinds == {str} else list(map(str if kinds == {int} else self._text, distinct))
         if None in texts or None in (own := self._keys_of_texts(texts, may_be_odd=kinds != {int})):
@@ -147,17 +187,6 @@ class KeyReader:
         if cell.is_integer() and abs(cell) < 2**53 and self._category.respelt and self._category.form != "hexadecimal":
             return "" if f"{int(cell)}.0" in self._marks else str(int(cell))
         return repr(cell) if self._category.respelt and 1e-4 < abs(cell) < 1e10 else None
-
-    def _of_eight_digits(self, cells: Cells, kinds: set[type]) -> NDArray[np.int64] | None:
-        if str not in kinds or any(len(mark) == 8 for mark in self._marks):
-            return None
-        if kinds != {str}:
-            cells = [cell if cell is not None and cell == cell else "00000000" for cell in cells]
-        try:
-            digits = bytes.fromhex("".join(cells)) if set(map(len, cells)) == {8} else b""
-        except (ValueError, TypeError):
-            return None
-        return np.frombuffer(digits, ">u4").astype(np.int64) if len(digits) == 4 * len(cells) else None
 
     def _keys_of_texts(self, texts: Cells, may_be_odd: bool) -> list[int | None]:
         category, marks = self._category, self._marks

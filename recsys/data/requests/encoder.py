@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
+from numpy.typing import NDArray
 
 from recsys.data.batch import Batch
-from recsys.data.by_feature import Rows, count_rows, dense_places, put_together
+from recsys.data.by_feature import dense_places, put_together
 from recsys.data.encoding import Encoding
 from recsys.data.events.histories import timelines_of
 from recsys.data.events.joins import side_path
@@ -18,10 +20,9 @@ from recsys.data.inputs import named_columns
 from recsys.data.reading.derived import with_derived
 from recsys.data.reading.frames import Frame
 from recsys.data.reading.reader import read_values
-from recsys.data.reading.values import key_category
-from recsys.data.requests import cells
 from recsys.data.requests.slots import NO_TIME, SlotEncoder, is_scored
 from recsys.data.requests.stored import LastEvents, SideTable
+from recsys.data.requests.usual import usual_readers
 from recsys.errors import RecsysError
 
 Slots = dict[str, Any]
@@ -29,14 +30,21 @@ Slots = dict[str, Any]
 
 class Encoded(NamedTuple):
     batch: Batch
-    shared: Batch | None  # one row with the features that all have alike, which `batch` then lacks
+    first_is_shared: bool  # its first row has the features that all have alike, and the others lack them
+    offsets: NDArray[np.float32] | None  # one for each row, or one for all
+
+
+class _Source(NamedTuple):
+    name: str
+    place: int | None  # of its column. Times, and what is taken from them, have none
+    slots: list[str]
 
 
 class _Plan(NamedTuple):
     """What is read from columns of these names, each of which fills some slots."""
 
-    of_shared: dict[str, list[str]]
-    of_rows: dict[str, list[str]]
+    of_shared: list[_Source]
+    of_rows: list[_Source]
     joins: dict[int, list[str]]
     histories: set[int]
 
@@ -55,11 +63,7 @@ class RequestEncoder:
         self._features = {f"k{i}": one.name for i, one in enumerate(whole.categories)}
         self._features |= {f"n{i}": name for i, name in enumerate(whole.numbers)}
         self._features |= {f"v{i}": one.name for i, one in enumerate(whole.vectors)}
-        self._marks = {name: whole.missing_numbers(name) for name in whole.numbers}
-        self._as_format_1 = whole.reads_as_format_1
-        ids = {f"k{i}": one for i, one in enumerate(whole.categories)}
-        ids |= {f"x{i}": key_category(name) for i, name in enumerate(whole.keys)}
-        self._readers = {slot: cells.KeyReader(one, whole.missing_in(one.name)) for slot, one in ids.items()}
+        self._usual = usual_readers(whole, self._encoder)
         self._plan = functools.lru_cache(64)(self._planned)
         self._side = functools.cache(lambda number: SideTable(side_path(run, number), self._encoder))
         self._events = functools.cache(lambda number: LastEvents(run, self._timelines[number], self._encoder))
@@ -78,15 +82,8 @@ class RequestEncoder:
             if cut:
                 warn(cut_histories(cut, self._whole.categories[min(timeline.values)].name))
         features = {name: slots[slot] for slot, name in self._features.items()}
-        alike = {name: own for name, own in features.items() if count_rows(own) < rows.rows}
-        offsets = np.broadcast_to(slots["offsets"], rows.rows) if "offsets" in slots else None
-        batch = self._batch({name: own for name, own in features.items() if name not in alike}, rows.rows, offsets)
-        return Encoded(batch, self._batch(alike, 1, None) if alike else None)
-
-    def _batch(self, features: dict[str, Rows], rows: int, offsets: Any) -> Batch:
-        nothing: Any = np.empty((rows, 0), self._encoder.id_type)
-        like = Batch(labels=np.zeros(rows, np.float32), dense=nothing, ids=nothing, offsets=offsets)
-        return put_together(features, self.schema, self._dense, like)
+        batch = put_together(features, self.schema, self._dense, rows.rows, np.dtype(self._encoder.id_type))
+        return Encoded(batch, batch.rows > rows.rows, slots.get("offsets"))
 
     def _planned(self, shared_names: tuple[str, ...], names: tuple[str, ...], title: str) -> _Plan:
         whole = self._whole
@@ -96,13 +93,15 @@ class RequestEncoder:
         )
         needs = needs_of([both], whole)
         own = {name.casefold() for name in names}
-        plan = _Plan({}, {}, {}, {whole.number_of(one.name) for one in needs.histories})
+        plan = _Plan([], [], {}, {whole.number_of(one.name) for one in needs.histories})
         for name in sorted(needs.names):
             is_given = name.casefold() in map(str.casefold, shared_names)
             if is_given and name.casefold() in own:
                 raise RecsysError(f"{title} has {name} twice, as one value and as a column; leave one of them out")
             is_shared = is_given or (name.casefold() not in own and shared.has(name) and not rows.has(name))
-            (plan.of_shared if is_shared else plan.of_rows)[name] = self._slots_of({name})
+            slots, frame = self._slots_of({name}), shared if is_shared else rows
+            place = None if "time" in slots or (at := frame.position(name)) >= len(frame.names) else at
+            (plan.of_shared if is_shared else plan.of_rows).append(_Source(name, place, slots))
         for number, join in enumerate(whole.joins):
             if join.name in needs.taken:
                 plan.joins[number] = self._slots_of(needs.taken[join.name])
@@ -113,41 +112,17 @@ class RequestEncoder:
         others = ["offsets"] * bool(part.columns.offset) + ["time"] * bool(part.columns.time)
         return [*filter(is_scored, part.slots.values()), *others]
 
-    def _read(self, frame: Frame, wanted: dict[str, list[str]], warn: Callable[[str], None]) -> Slots:
-        found: Slots = {}
-        unusual = set()
-        for name, slots in wanted.items():
-            is_own = frame.has(name) and "time" not in slots
-            is_id = slots[0][0] in "kx"
-            given = cells.cells_of(frame.column(name), is_id, self._as_format_1) if is_own else None
+    def _read(self, frame: Frame, wanted: list[_Source], warn: Callable[[str], None]) -> Slots:
+        found, unusual = Slots(), set()
+        for name, place, slots in wanted:
+            column = None if place is None else frame.column_at(place)
             for slot in slots:
-                found[slot] = None if given is None else self._usual(slot, name, given)
+                found[slot] = None if column is None else self._usual[slot](column)
                 if found[slot] is None:
                     unusual.add(name)
         if unusual:
             part = Part.of(for_scoring(self._whole), unusual)
-            chunks = [one.values for one in read_values([with_derived(frame, self._whole.time)], part.columns, warn)]
-            values = functools.reduce(lambda first, more: first.vstack(more), map(part.placed, chunks)).rechunk()
+            chunks = read_values([with_derived(frame, self._whole.time)], part.columns, warn)
+            values = pl.concat((part.placed(one.values) for one in chunks), rechunk=True)
             found |= {own.name: self._encoder.of_series(own.name, own) for own in values if is_scored(own.name)}
         return found
-
-    def _usual(self, slot: str, name: str, given: cells.Cells) -> Any:
-        encoder, whole = self._encoder, self._whole
-        if slot[0] == "v":
-            return cells.vectors_of(given, whole.vectors[int(slot[1:])].length)
-        if slot[0] == "x":
-            return self._readers[slot].keys(given)
-        if slot[0] == "k" and whole.categories[number := int(slot[1:])].is_bag:
-            bags = self._readers[slot].bags(given)
-            return bags and encoder.bags(number, *bags)
-        if slot[0] == "k":
-            keys = self._readers[slot].keys(given)
-            return None if keys is None else encoder.ids(int(slot[1:]), keys)[:, None]
-        if (values := cells.numbers_of(given, name, whole)) is None:
-            return None
-        if slot == "offsets":
-            is_sound = not np.isnan(values).any() and not whole.missing_numbers(name)
-            return values.astype(np.float32) if is_sound else None
-        for mark in self._marks[name]:
-            values[values == mark] = np.nan
-        return encoder.numbers(int(slot[1:]), values)
