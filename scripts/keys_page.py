@@ -61,7 +61,8 @@ def main() -> None:
                 print_table(name, {"": list(rows(f"{name}.NAME.", section, defaults(section)))})
                 print(f"\n{section.__doc__}")
     commands = {name: list(rows("", section, defaults(section))) for name, section in COMMAND_KEYS.items()}
-    print_table("evaluate, predict and export", {n: commands.pop(n) for n in ("evaluate", "predict", "export")})
+    using = {name: commands.pop(name) for name in ("evaluate", "predict", "explain", "export")}
+    print_table("evaluate, predict, explain and export", using)
     for name, listed in commands.items():
         print_table(name, {"": listed})
 

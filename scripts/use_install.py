@@ -43,6 +43,9 @@ def main() -> None:
     assert Path("model/saved_model.pb").is_file()
     run("report input=two")  # whose page needs a template from the package
     assert Path("two/report/report.html").is_file()
+    assert recsys.load("two").rank({"user": "u1"}, {"ad": ["a", "b"], "price": [0.5, 0.1]}).min() > 0.5
+    subprocess.run(["recsys", "explain", "run_dir=two", "split=test", "output=why"], check=True, capture_output=True)
+    assert json.loads(Path("why/explain.json").read_text())["leaks"][0]["feature"] == "user"
 
 
 if __name__ == "__main__":

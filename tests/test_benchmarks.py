@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 from tests.conftest import USER_ENVIRONMENT
+from tests.toys import as_text, criteo_rows
 
 
 def test_the_mmoe_benchmark_runs_on_a_tiny_workload():
@@ -36,3 +37,11 @@ def test_the_events_benchmark_runs_on_a_tiny_workload():
     done = subprocess.run(command, env=USER_ENVIRONMENT, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     assert [line.split()[0] for line in done.stdout.splitlines()] == ["200", "2,000", "10", "10"]
+
+
+def test_the_latency_benchmark_runs_on_a_tiny_workload():
+    Path("log").write_text(as_text(criteo_rows(300)))
+    script = Path(__file__).parents[1] / "scripts/benchmarks/latency.py"
+    command = [sys.executable, script, "trainer.max_steps=1", "--criteo=log", "--requests=10", "--rows=20"]
+    done = subprocess.run(command, env=USER_ENVIRONMENT, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout.count("99th percentile")) == (0, 5), done.stderr

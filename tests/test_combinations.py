@@ -10,9 +10,11 @@ import random
 import re
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
-from recsys import RecsysError
+from recsys import RecsysError, load
 from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.config.model import MODELS
@@ -164,6 +166,18 @@ def trained(tmp_path_factory):
     return folder
 
 
+def check_python(run_dir, served):
+    """A request, a frame and a file give the same scores, and the model can be explained."""
+    model, frame = load(run_dir), pd.read_csv("clicks.csv", dtype={"ad slot": str})
+    candidates = frame.drop(columns="user").assign(at=2 * 10**9)
+    found, expected = model.rank({"user": 3}, candidates), model.predict(candidates.assign(user=3), data={})
+    np.testing.assert_allclose(*(pd.DataFrame(scores) for scores in (found, expected)), rtol=1e-5, atol=1e-6)
+    explained = model.explain(split="test", by="age", repeats=1)
+    assert explained["metrics"]["logloss"] == pytest.approx(served["logloss"], abs=1e-5)
+    assert explained["importance"].keys() == explained["drift"].keys() >= served["unseen"].keys()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("number", range(len(DRAWN)))
 def test_a_combination_works_or_is_refused_by_name(trained, monkeypatch, number):
     strategy, picks = DRAWN[number]
@@ -182,6 +196,7 @@ def test_a_combination_works_or_is_refused_by_name(trained, monkeypatch, number)
     assert served["logloss"] == pytest.approx(whole["test"]["logloss"], abs=1e-5)
     assert served.get("tasks", {}).keys() == whole["test"].get("tasks", {}).keys()
     assert served["unseen"] == dict.fromkeys(["user", "ad slot", "tags", *served["unseen"]], 0)
+    check_python(f"{number}/whole", served)
     if picks["resume"] != "no":
         parts = result_of(Path(str(number), "parts"))
         assert (parts["status"], parts["steps"]) == ("finished", 8)

@@ -131,6 +131,17 @@ def test_serving_an_export():
     data = ["data=table", "data.path=t.csv", "data.label=click", "data.ignore=[age,ad slot]"]
     train_run(compose([*data, *TOY_MODEL, "run_dir=run", "tracking.mlflow=false"]))
     command("export", run_dir="run", output="model")
-    Path("example.py").write_text(blocks("checkpoints.md", "python")[0])
-    scores = runpy.run_path("example.py")["outputs"]["score"].numpy()
+    Path("example.py").write_text(blocks("serving.md", "python")[0])
+    names = runpy.run_path("example.py")
+    scores, ranked = (names[name]["score"].numpy() for name in ("outputs", "ranked"))
     assert 0 < scores.min() < scores.max() < 1
+    assert (ranked.shape, ranked[0]) == ((3,), pytest.approx(scores[0]))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_examples_in_python():
+    write_the_readers_files("python.md")
+    Path("example.py").write_text("\n".join(blocks("python.md", "python")))
+    names = runpy.run_path("example.py")
+    assert names["run"].result["test"]["auc"] > 0.6
+    assert (len(names["best"]), Path("why/explain.html").exists()) == (2, True)

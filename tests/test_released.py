@@ -5,6 +5,7 @@ import inspect
 
 from pydantic import BaseModel
 
+from recsys.api.model import LoadedModel
 from recsys.config.commands import COMMAND_KEYS
 from recsys.config.data import ExpectedData
 from recsys.config.options import CONF, ENTRIES, OPTIONS, defaults
@@ -15,6 +16,7 @@ from tests.toys import ROOT
 
 METHODS = {
     "Model": ["embed", "add", "add_table", "add_lookup", "add_sequence"],
+    "LoadedModel": ["predict", "rank", "evaluate", "explain"],
     "Block": ["build", "random_weight"],
     "EmbeddingTables": ["lookup", "apply_gradients", "read", "write", "hash_counts"],
 }
@@ -44,6 +46,8 @@ def interface():
             [word for key in keys for word in (key.name, *(f"{key.name}={c}" for c in key.choices))],
         )
 
+    for method in METHODS["LoadedModel"]:
+        yield f"recsys.load().{method}", arguments(getattr(LoadedModel, method))
     for module in map(importlib.import_module, ["recsys", "recsys.config", "recsys.embedding", "recsys.models"]):
         yield module.__name__, module.__all__
         for name in [name for name in module.__all__ if name != "RecsysError"]:

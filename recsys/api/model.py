@@ -1,6 +1,9 @@
 """`recsys.load`: a run's model, kept in memory between calls."""
 
+import itertools
 import os
+import sys
+import traceback
 import warnings
 from pathlib import Path
 from typing import Any, TypeVar
@@ -113,9 +116,11 @@ class LoadedModel:
 
 
 def _say(text: str) -> None:
-    """The command's warnings become Python's. What else it says is left out."""
+    """The command's warnings become Python's, at the caller's line. What else it says is left out."""
     if text.startswith("warning: "):
-        warnings.warn(text.removeprefix("warning: "), stacklevel=1)
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+        ours = itertools.takewhile(lambda module: module.startswith("recsys."), modules)
+        warnings.warn(text.removeprefix("warning: "), stacklevel=1 + len(list(ours)))
 
 
 def _with_text_paths(value: Any) -> Any:

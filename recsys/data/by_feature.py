@@ -40,7 +40,8 @@ def put_together(
     """
     first = int(rows > 1 and any(count_rows(own) == 1 for own in features.values()))
     ids = np.full((first + rows, schema.id_columns), -1, id_type)
-    numbers, bags, values = np.zeros((first + rows, schema.dense_features), np.float32), [], []
+    numbers = np.zeros((first + rows, schema.dense_features), np.float32)
+    bags, values = list[NDArray[np.int64]](), list[NDArray[Any]]()
 
     def own_rows(own: Rows) -> slice:
         return slice(first, None) if count_rows(own) == rows else slice(1)

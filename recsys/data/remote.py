@@ -4,6 +4,7 @@ import concurrent.futures
 import glob
 import json
 import re
+import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -120,8 +121,12 @@ class _Remote:
     def _copy(self, store: Any, name: str, version: str) -> None:
         for path in (self._root / name, self._record(name)):
             path.parent.mkdir(parents=True, exist_ok=True)
-        with whole_or_absent(self._root / name) as partial, store.open_input_stream(name, compression=None) as stream:
-            stream.download(str(partial), buffer_size=16 << 20)
+        with (
+            whole_or_absent(self._root / name) as partial,
+            partial.open("wb") as file,
+            store.open_input_stream(name, compression=None) as stream,
+        ):
+            shutil.copyfileobj(stream, file, 16 << 20)
         write_whole(self._record(name), version)
 
 

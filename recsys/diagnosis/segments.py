@@ -21,7 +21,7 @@ Segments = dict[str, NDArray[np.integer]]  # the rows of each, by its name
 
 _MOST_VALUES, _MOST_UNCUT = 50, 31  # the days of a month stay apart
 _FEWEST_ROWS, _LEAST_SHARE = 30, 0.05  # a value that has neither is rare
-_FEWEST_TO_BLAME, _WORST = 50, 10
+_FEWEST_TO_BLAME, _LEAST_TO_BLAME, _WORST = 50, 0.005, 10
 _MOMENT = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}( [0-9:.]+)?$"
 
 
@@ -124,20 +124,21 @@ def without_calibration(metrics: Metrics) -> Metrics:
 def worst_segments(
     by_column: Mapping[str, Mapping[str, Metrics]], whole: Metrics, task: str, metric: str
 ) -> list[Metrics]:
-    """Returns those in which one task's metric is worst, after each is given the benefit of two standard errors."""
+    """Returns those in which one task's metric is worst, after each is given the benefit of three standard errors."""
 
     def of(metrics: Metrics, key: str) -> Any:
         return metric_at(metrics, path_of(task, key))
 
     def worse() -> Iterator[tuple[float, Metrics]]:
+        fewest = max(_FEWEST_TO_BLAME, _LEAST_TO_BLAME * of(whole, "rows"))
         for column, segments in by_column.items():
             for value, own in segments.items():
                 score, error = of(own, metric), of(own, f"{metric}_standard_error")
-                if error is None or not _FEWEST_TO_BLAME <= of(own, "rows") < of(whole, "rows"):
+                if error is None or not fewest <= of(own, "rows") < of(whole, "rows"):
                     continue
                 if (gap := merit(path_of(task, metric), of(whole, metric) - score)) > 0:
                     scores = {"metric": path_of(task, metric), "score": score, "standard_error": error}
                     scores |= {key: of(own, key) for key in ("rows", "mean_prediction", "mean_label")}
-                    yield gap - 2 * error, {"column": column, "value": value, **scores}
+                    yield gap - 3 * error, {"column": column, "value": value, **scores}
 
     return [segment for _, segment in sorted(worse(), key=lambda pair: -pair[0])[:_WORST]]

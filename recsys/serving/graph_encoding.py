@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from recsys.data.encoding import MOST_DEVIATIONS, UNSEEN_ROW, NumberCode
 from recsys.data.vocabulary import Vocabulary
 
-Held = tf.Variable | NDArray[Any]
+Held = Any  # a variable, or a NumPy array that becomes a constant
 _LARGEST_CONSTANT = 1 << 16  # bytes
 
 
@@ -46,7 +46,8 @@ def checked_numbers(values: tf.Tensor, names: Sequence[str], marks: Sequence[Seq
     faults = tf.constant([f"{name} is infinite, or past the range of float32" for name in names])
     values = require(~too_large, values, faults, tf.broadcast_to(tf.range(len(names)), tf.shape(values)))
     for mark in dict.fromkeys(mark for own in marks for mark in own):
-        values = tf.where(values == np.array([mark if mark in own else np.nan for own in marks]), np.nan, values)
+        is_mark = values == np.array([mark if mark in own else np.nan for own in marks])
+        values = tf.where(is_mark, np.float64("nan"), values)
     return values
 
 

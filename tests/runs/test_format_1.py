@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 from recsys import RecsysError
+from recsys import load as load_model
 from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.config.run import Settings
@@ -37,6 +38,21 @@ def test_it_predicts_and_exports_what_it_did():
     np.testing.assert_allclose(pl.read_csv("now.csv")["score"], pl.read_csv("scores.csv")["score"], atol=1e-6)
     command("export", run_dir="run", output="model")
     assert Path("model/saved_model.pb").exists()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_python_predicts_ranks_and_explains_with_it():
+    model, frame, expected = load_model("run"), pd.read_csv("clicks.csv"), pl.read_csv("scores.csv")["score"]
+    np.testing.assert_allclose(model.predict(frame), expected, atol=1e-6)
+    ranked = model.rank({"user": frame["user"][0]}, frame.drop(columns="user"))
+    np.testing.assert_allclose(ranked, model.predict(frame.assign(user=frame["user"][0]), data={}), atol=1e-6)
+    assert sum(own["rows"] for own in model.evaluate(frame, by="age")["segments"].values()) == len(frame)
+    found = model.explain(frame, "why", repeats=1)
+    assert found["importance"].keys() == found["drift"].keys() >= {"user", "tags", "price"}
+    typed = load_model("typed")
+    np.testing.assert_array_equal(typed.predict(pl.read_parquet("typed.parquet")), typed.predict("typed.parquet"))
+    command("export", run_dir="run", format="vectors", feature="user", input="clicks.csv", output="v.parquet")
+    assert len(pl.read_parquet("v.parquet")) == frame["user"].nunique()
 
 
 def test_it_resumes_to_where_it_went_then():

@@ -18,12 +18,12 @@ import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 
-from recsys import RecsysError
+from recsys import RecsysError, load
 from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.config.commands import UsingRun
 from recsys.data.reading import spelling, typed
-from recsys.serving import graph_spelling
+from recsys.serving import graph_keys, graph_spelling
 from recsys.serving.mlflow_model import log_model
 from recsys.serving.trained import Trained
 from tests.toys import command
@@ -162,6 +162,28 @@ def test_csv_scores_as_parquet_does_and_so_does_its_text_in_the_export(trained, 
     np.testing.assert_allclose(model.signatures["serving_default"](**inputs)["score"], expected, atol=1e-5)
 
 
+def test_a_frame_of_any_library_scores_as_its_parquet_file_does(trained):
+    root, expected = trained
+    model, frame = load(root / "run"), pd.read_parquet(root / "t.parquet")
+    forms = {
+        "Arrow": TABLE,
+        "Arrow, in pieces": pa.concat_tables([TABLE[:7], TABLE[7:]]),
+        "Polars": pl.from_arrow(TABLE.drop(["decimal256", "uuid"])).hstack(
+            pl.from_arrow(as_plain_text(TABLE))[["decimal256", "uuid"]]
+        ),
+        "pandas": frame,
+        "nullable": frame.convert_dtypes(),
+        "backed by Arrow": TABLE.to_pandas(types_mapper=pd.ArrowDtype),
+        "categories": frame.astype(dict.fromkeys(["int64", "string", "float64", "timestamp ms", "count"], "category")),
+    }
+    for form, rows in forms.items():
+        np.testing.assert_array_equal(model.predict(rows), expected, form)
+        np.testing.assert_array_equal(model.predict(rows, data={}), expected, form)  # as a large one is read
+        np.testing.assert_allclose(
+            [model.predict(rows[i : i + 1])[0] for i in range(9)], expected[:9], 1e-6, err_msg=form
+        )
+
+
 def test_other_types_of_the_same_values_score_the_same(trained):
     root, expected = trained
     kinds = {
@@ -268,6 +290,7 @@ def test_a_bag_that_is_a_list_in_one_file_and_text_in_another():
 def test_the_exports_check_sees_a_door_that_differs(monkeypatch, fault):
     pq.write_table(TABLE.select(["click", "float32", "days"]), "t.parquet")
     train("t.parquet", "data.categorical=[float32,days]")
+    monkeypatch.setattr(graph_keys, "_all_rules", graph_keys._all_rules.__wrapped__)
     if fault == "in the graph":
         monkeypatch.setattr(graph_spelling, "_respelling", lambda: tf.identity)
         message = "the export's scores differ"

@@ -90,8 +90,8 @@ def as_arrow(column: Column) -> pa.Array:
         return _of_objects(column.to_list()) if column.dtype == pl.Object else column.to_arrow()
     if isinstance(column, np.ndarray) and column.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(as_arrow(column.ravel()), column.shape[1])
-    if hasattr(values := getattr(column, "array", None), "__arrow_array__"):  # which `pa.array` is slow to find
-        column = values.__arrow_array__()
+    if convert := getattr(getattr(column, "array", None), "__arrow_array__", None):  # `pa.array` is slow to find it
+        column = convert()
     if not isinstance(column, pa.Array | pa.ChunkedArray):
         column = _of_objects(column)
     if isinstance(column, pa.ChunkedArray):

@@ -9,7 +9,7 @@ from recsys.errors import RecsysError
 
 # The largest number that is read in each unit, which is in 2255, and the smallest, in 1973. Between two units lies a
 # gap, so numbers that count from some other start cannot change their unit unnoticed.
-_UNITS = [(-9e9, 9e9, 10**9), (1e11, 9e12, 10**6), (1e14, 9e15, 10**3), (1e17, 9e18, 1)]
+UNITS = [(-9e9, 9e9, 10**9), (1e11, 9e12, 10**6), (1e14, 9e15, 10**3), (1e17, 9e18, 1)]
 _NUMBER = r"^(?<whole>-?[0-9]+)(?<fraction>\.[0-9]*)?$"
 # A spreadsheet's 1.65E+12 has lost the time of day. Other programs keep all digits, or write a small e.
 _WITH_EXPONENT = r"^[1-9](\.[0-9]+)?(e\+?|E)[0-9]+$|^[1-9]\.[0-9]{9,}E\+[0-9]+$"
@@ -71,7 +71,7 @@ def _of_numbers(text: pl.Series) -> pl.Series:
         whole = parts["whole"].cast(pl.Int64, strict=False).fill_null(wide.floor().cast(pl.Int64, strict=False))
         fraction = ("0" + parts["fraction"]).cast(pl.Float64, strict=False).fill_null(wide % 1).fill_null(0)
         fraction *= 1 - 2 * text.str.starts_with("-").cast(pl.Int8)
-    unit = pl.select(pl.coalesce(pl.when(whole.is_between(low, high)).then(one) for low, high, one in _UNITS))
+    unit = pl.select(pl.coalesce(pl.when(whole.is_between(low, high)).then(one) for low, high, one in UNITS))
     size = unit.to_series().cast(pl.Int64)
     return whole * size + (fraction * size).round().cast(pl.Int64)
 

@@ -17,9 +17,10 @@ from recsys.data.events.joins import side_path
 from recsys.data.events.needs import cut_histories, for_scoring, needs_of
 from recsys.data.events.parts import Part, key_slots, with_needs
 from recsys.data.inputs import named_columns
-from recsys.data.reading.derived import with_derived
+from recsys.data.reading.derived import Derived, with_derived
 from recsys.data.reading.frames import Frame
 from recsys.data.reading.reader import read_values
+from recsys.data.requests.clock import calendar_of
 from recsys.data.requests.slots import NO_TIME, SlotEncoder, is_scored
 from recsys.data.requests.stored import LastEvents, SideTable
 from recsys.data.requests.usual import usual_readers
@@ -36,8 +37,9 @@ class Encoded(NamedTuple):
 
 class _Source(NamedTuple):
     name: str
-    place: int | None  # of its column. Times, and what is taken from them, have none
+    place: int  # of its column, or of the times that it is taken from
     slots: list[str]
+    is_of_calendar: bool
 
 
 class _Plan(NamedTuple):
@@ -99,9 +101,13 @@ class RequestEncoder:
             if is_given and name.casefold() in own:
                 raise RecsysError(f"{title} has {name} twice, as one value and as a column; leave one of them out")
             is_shared = is_given or (name.casefold() not in own and shared.has(name) and not rows.has(name))
-            slots, frame = self._slots_of({name}), shared if is_shared else rows
-            place = None if "time" in slots or (at := frame.position(name)) >= len(frame.names) else at
-            (plan.of_shared if is_shared else plan.of_rows).append(_Source(name, place, slots))
+            frame, sources = (shared, plan.of_shared) if is_shared else (rows, plan.of_rows)
+            place, slots = frame.position(name), self._slots_of({name})
+            if is_of_calendar := place >= len(frame.names):
+                assert isinstance(frame, Derived)
+                assert whole.time is not None
+                place = frame.inner.position(whole.time.column)
+            sources.append(_Source(name, place, slots, is_of_calendar))
         for number, join in enumerate(whole.joins):
             if join.name in needs.taken:
                 plan.joins[number] = self._slots_of(needs.taken[join.name])
@@ -114,8 +120,10 @@ class RequestEncoder:
 
     def _read(self, frame: Frame, wanted: list[_Source], warn: Callable[[str], None]) -> Slots:
         found, unusual = Slots(), set()
-        for name, place, slots in wanted:
-            column = None if place is None else frame.column_at(place)
+        for name, place, slots, is_of_calendar in wanted:
+            column = frame.column_at(place)
+            if is_of_calendar and (clock := self._whole.time):
+                column = None if (times := self._usual["time"](column)) is None else calendar_of(times, clock, name)
             for slot in slots:
                 found[slot] = None if column is None else self._usual[slot](column)
                 if found[slot] is None:

@@ -11,6 +11,7 @@ from recsys.data.columns import Columns
 from recsys.data.reading.frames import Column
 from recsys.data.reading.values import key_category
 from recsys.data.requests.cells import Cells, KeyReader, cells_of, eight_digits_of, numbers_of, vectors_of
+from recsys.data.requests.clock import times_of
 from recsys.data.requests.recent import RecentRows
 from recsys.data.requests.slots import SlotEncoder
 
@@ -25,6 +26,8 @@ def usual_readers(whole: Columns, encoder: SlotEncoder) -> dict[str, Reader]:
         readers[f"v{i}"] = functools.partial(vectors_of, length=vector.length)
     for i, name in enumerate(whole.keys):
         readers[f"x{i}"] = _of_cells(KeyReader(key_category(name), whole.missing_in(name)).keys, whole)
+    if whole.time:
+        readers["time"] = _of_cells(functools.partial(times_of, clock=whole.time), whole)
 
     def offsets(column: Column) -> Rows | None:
         if (values := numbers_of(column, name := whole.offset or "", whole)) is None:
