@@ -1,8 +1,10 @@
 """Input in object stores. The objects are copied to a folder that mirrors their names, and read there as files."""
 
 import concurrent.futures
+import datetime
 import glob
 import json
+import os
 import re
 import shutil
 from collections.abc import Callable, Sequence
@@ -72,7 +74,8 @@ class _Remote:
                     self._fetch(say)
         except (OSError, pa.ArrowException) as error:
             hint = f" (access goes by {_CREDENTIALS[self._scheme]})" * (getattr(error, "errno", None) is None)
-            raise RecsysError(f"{self._key}: cannot fetch {self._url}: {' '.join(str(error).split())}{hint}") from None
+            cause = " ".join(str(error).partition(" error_info=")[0].split())
+            raise RecsysError(f"{self._key}: cannot fetch {self._url}: {cause}{hint}") from None
         path = self._root / self._name
         return str(path if path.exists() else Path(glob.escape(str(self._root)), self._name))
 
@@ -131,9 +134,15 @@ class _Remote:
 
 
 def _store(scheme: str, bucket: str) -> Any:
-    from pyarrow.fs import FileSystem
+    from pyarrow.fs import FileSystem, GcsFileSystem
 
-    return FileSystem.from_uri(f"{scheme}://{bucket}" + "?retry_limit_seconds=30" * (scheme == "gs"))[0]
+    if scheme == "s3":
+        return FileSystem.from_uri(f"s3://{bucket}")[0]  # which finds the bucket's region
+    options: dict[str, Any] = {"retry_time_limit": datetime.timedelta(seconds=30)}  # in place of 15 minutes
+    if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):  # as Google's own clients have it
+        protocol, _, host = emulator.rpartition("://")
+        options |= {"anonymous": True, "scheme": protocol or "http", "endpoint_override": host}
+    return GcsFileSystem(**options)
 
 
 def _version(store: Any, name: str) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import json
 import math
 import random
 import statistics
@@ -96,7 +97,8 @@ def compare(ways: dict[str, Callable[[Request], Call]], every: list[Request]) ->
     for start in range(0, len(every), 10):
         scores = []
         for name in random.Random(start).sample(list(ways), len(ways)):
-            for call in [ways[name](request) for request in every[start : start + 10]]:
+            for request in every[start : start + 10]:
+                call = ways[name](json.loads(json.dumps(request)))  # as a server has just parsed it
                 began = time.perf_counter()
                 last = call()
                 seconds[name] += [time.perf_counter() - began] * bool(start)
