@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from recsys.api.library import as_library
+from recsys.errors import RecsysError
 
 if TYPE_CHECKING:
     from recsys.api.model import LoadedModel
@@ -32,6 +33,8 @@ def train(
     with as_library():
         from recsys.api.training import train_on
 
+        if not isinstance(join, Mapping | None):
+            raise RecsysError(f"join must be a dict of side tables by their names, got {type(join).__name__}")
         tables = {"data.path": data, "data.valid_path": valid, "data.test_path": test}
         tables |= {f"data.join.{name}.path": table for name, table in (join or {}).items()}
         return train_on(
@@ -39,7 +42,7 @@ def train(
         )
 
 
-def load(run_dir: PathLike, step: int | None = None, *, batch_size: int = 4096) -> "LoadedModel":
+def load(run_dir: PathLike, step: int | None = None, batch_size: int = 4096) -> "LoadedModel":
     """Returns a run's model, with its best weights or those of `step`. It scores `batch_size` rows at once."""
     with as_library():
         from recsys.api.model import LoadedModel

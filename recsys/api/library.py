@@ -3,8 +3,6 @@
 import contextlib
 import gc
 import os
-import random
-import sys
 from collections.abc import Iterator
 
 from recsys.errors import RecsysError
@@ -21,18 +19,13 @@ def with_own_errors() -> Iterator[None]:
 
 @contextlib.contextmanager
 def as_library() -> Iterator[None]:
-    """Puts back the cores that a run pins itself to, the seeds that Keras sets, and the garbage collector."""
-    numpy = sys.modules.get("numpy")
-    cores, seeds = os.sched_getaffinity(0), (random.getstate(), numpy and numpy.random.get_state())
-    collects, frozen = gc.isenabled(), gc.get_freeze_count()
+    """Puts back the cores that a run pins itself to, and the garbage collector, which importing TensorFlow alters."""
+    cores, collects, frozen = os.sched_getaffinity(0), gc.isenabled(), gc.get_freeze_count()
     try:
         with with_own_errors():
             yield
     finally:
         os.sched_setaffinity(0, cores)
-        random.setstate(seeds[0])
-        if numpy:
-            numpy.random.set_state(seeds[1])
         if not frozen:
             gc.unfreeze()
         if not collects:

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from recsys.api import PathLike
 from recsys.api.library import with_own_errors
+from recsys.api.seeds import keeping_seeds
 from recsys.api.tables import paths_or_frame
 from recsys.config.commands import Evaluate, Explaining, Scoring
 from recsys.config.parse import parse_section
-from recsys.data.inputs import InputColumns, named_columns
+from recsys.data.inputs import InputColumns, without_names
 from recsys.data.reading.frames import Frame
 from recsys.data.requests.encoder import RequestEncoder
 from recsys.data.unseen import FEWEST_ROWS, SeenIds, UnseenCount
@@ -29,7 +30,7 @@ from recsys.serving.scoring import Predictor, open_scoring
 from recsys.serving.trained import Trained
 
 Scores = NDArray[np.float32] | dict[str, NDArray[np.float32]]
-Keys = TypeVar("Keys", bound=Scoring)
+Section = TypeVar("Section", bound=Scoring)
 _LARGEST_REQUEST = 4096  # more rows are read faster as a file's are
 
 
@@ -40,19 +41,17 @@ class LoadedModel:
     """
 
     def __init__(self, run_dir: PathLike, step: int | None, batch_size: int) -> None:
-        self._keys = {"run_dir": os.fspath(run_dir), "step": step, "batch_size": batch_size}
+        self._keys = _plain({"run_dir": run_dir, "step": step, "batch_size": batch_size})
         settings = parse_section(Scoring, self._keys)
         self.run_dir = Path(settings.run_dir).expanduser().resolve()  # a link may move on to the next day's run
         self._trained = trained = Trained.open(settings.model_copy(update={"run_dir": str(self.run_dir)}), _say)
         self.step, self.tasks = trained.checkpoint.manifest.step, tuple(trained.settings.tasks)
-        self._predictor, self._seen = Predictor(trained, batch_size), SeenIds.read(self.run_dir)
+        self._predictor, self._seen = Predictor(trained, settings.batch_size), SeenIds.read(self.run_dir)
         self._has_warned = False
         placement.start_as_a_run_would()
-        if trained.encoding.columns:
-            self._encoder = RequestEncoder(trained.encoding, self.run_dir)
-            self._scorer = self._predictor.scorer(self._encoder.schema)
-        else:
-            self._predictor.scorer(trained.encoding.schema)
+        self._encoder = RequestEncoder(trained.encoding, self.run_dir) if trained.encoding.columns else None
+        with keeping_seeds(trained.settings.model):
+            self._scorer = self._predictor.scorer(self._encoder.schema if self._encoder else trained.encoding.schema)
 
     def __repr__(self) -> str:
         return f"LoadedModel({str(self.run_dir)!r}, step={self.step})"
@@ -95,13 +94,14 @@ class LoadedModel:
                 page.write_explanation(found, folder)
         return found
 
-    def _settings(self, section: type[Keys], keys: dict[str, Any], given: object = None) -> Keys:
-        for key in keys.keys() & {*self._keys, "input"}:
-            raise RecsysError(f"{key} is {'the first argument' if key == 'input' else 'an argument of recsys.load'}")
-        return parse_section(section, self._keys | _with_text_paths(keys) | ({"input": "rows"} if given else {}))
+    def _settings(self, section: type[Section], keys: dict[str, Any], given: object = None) -> Section:
+        if fixed := keys.keys() & {*self._keys, "input"}:
+            raise RecsysError(f"{min(fixed)} is an argument of recsys.load; the rows are the first argument here")
+        return parse_section(section, self._keys | _plain(keys) | ({"input": "rows"} if given else {}))
 
     def _answer(self, rows: Frame, shared: Frame | None, checks_ids: bool) -> Scores:
-        named_columns(self._trained.encoding)
+        if self._encoder is None:
+            raise without_names(self._trained.encoding)
         encoded = self._encoder.encode(rows, shared, lambda text: _say(f"warning: {text}"))
         if checks_ids:
             (unseen := UnseenCount(self._seen)).add(encoded.batch, self._encoder.schema)
@@ -123,9 +123,14 @@ def _say(text: str) -> None:
         warnings.warn(text.removeprefix("warning: "), stacklevel=1 + len(list(ours)))
 
 
-def _with_text_paths(value: Any) -> Any:
+def _plain(value: Any, key: str = "") -> Any:
+    """Returns it in the types that the command line gives."""
     if isinstance(value, dict):
-        return {key: _with_text_paths(own) for key, own in value.items()}
+        return {name: _plain(own, f"{key}.{name}".lstrip(".")) for name, own in value.items()}
     if isinstance(value, list | tuple):
-        return [*map(_with_text_paths, value)]
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+        return [_plain(own, key) for own in value]
+    if hasattr(value, "__arrow_c_stream__"):
+        raise RecsysError(f"{key} takes no table in memory; save it as Parquet, and give its path")
+    return (
+        os.fspath(value) if isinstance(value, os.PathLike) else value.item() if isinstance(value, np.generic) else value
+    )

@@ -2,15 +2,15 @@
 
 import hashlib
 import os
+import re
 import secrets
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recsys.data.reading.frames import Frame
+from recsys.data.reading.frames import UNREADABLE, Frame
 from recsys.errors import RecsysError
 from recsys.files import sync
 
@@ -22,20 +22,37 @@ def paths_or_frame(data: Any, title: str = "the frame") -> tuple[str, ...] | Fra
     return Frame.of(data, title)
 
 
-def store_frame(frame: Frame, cache_dir: str, ignored: Sequence[str]) -> Path:
-    """Writes it as Parquet, named after its bytes. So the same rows find what was prepared, and resume their run."""
-    folder = Path(cache_dir).expanduser() / "frames"
-    folder.mkdir(parents=True, exist_ok=True)
-    partial = folder / f".{secrets.token_hex(4)}.partial"
-    try:
-        pq.write_table(frame.to_arrow(ignored), partial, row_group_size=1 << 17)
-        with partial.open("rb") as file:
-            path = folder / f"{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}.parquet"
-        if not path.exists():
-            sync(partial)
-            partial.rename(path)
-        return path
-    except pa.ArrowException as error:
-        raise RecsysError(f"{frame.path} cannot be stored as Parquet: {error}") from None
-    finally:
-        partial.unlink(missing_ok=True)
+class StoredFrame(NamedTuple):
+    path: Path
+    title: str
+    faults: dict[str, str]  # what each column holds that could not be stored
+
+    @classmethod
+    def of(cls, frame: Frame, cache_dir: str) -> "StoredFrame":
+        """Writes Parquet named after its bytes, so the same rows find what was prepared, and resume their run."""
+        folder, (table, faults) = Path(cache_dir).expanduser() / "frames", frame.to_arrow()
+        folder.mkdir(parents=True, exist_ok=True)
+        partial = folder / f".{secrets.token_hex(4)}.partial"
+        try:
+            pq.write_table(table, partial, row_group_size=1 << 17)
+            with partial.open("rb") as file:
+                path = folder / f"{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}.parquet"
+            if not path.exists():
+                sync(partial)
+                partial.rename(path)
+            return cls(path, str(frame.path), faults)
+        except pa.ArrowException as error:
+            raise RecsysError(f"{frame.path} cannot be stored as Parquet: {error}") from None
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def reworded(self, message: str) -> str:
+        """Returns a message about the file as one about the frame, whose rows count from 0."""
+
+        def of_frame(found: re.Match[str]) -> str:
+            return self.title + (f", row {int(found[1].replace(',', '')) - 1:,}" if found[1] else "")
+
+        for name, fault in self.faults.items():
+            message = re.sub(rf"(?i)(?<={re.escape(name)} holds ){UNREADABLE}[^.]*", fault.replace("\\", ""), message)
+        paths = "|".join(re.escape(str(path)) for path in (self.path.absolute(), self.path))
+        return re.sub(rf"(?:{paths})(?:, row ([\d,]*\d))?", of_frame, message)

@@ -17,6 +17,7 @@ from recsys.data.batch import Batch
 from recsys.data.dataset import Dataset
 from recsys.data.encoding import FOLDER, Columns, Encoding, encoding_digest
 from recsys.data.events.completing import Completion, Sources
+from recsys.data.events.needs import uneven_histories
 from recsys.data.layouts.finding import find_shards
 from recsys.data.paths import expand, files_of
 from recsys.data.raw_rows import RawRows
@@ -31,7 +32,7 @@ from recsys.data.reading.side_files import open_side
 from recsys.data.reading.table import open_table
 from recsys.data.remote import local
 from recsys.data.schema import Schema
-from recsys.errors import RecsysError, counted, did_you_mean
+from recsys.errors import RecsysError, did_you_mean
 from recsys.files import Scratch
 
 _CHUNK_VALUES = 1 << 22
@@ -112,10 +113,14 @@ def open_input(
 
 def named_columns(encoding: Encoding) -> Columns:
     if encoding.columns is None:
-        raise RecsysError(
-            f"the run was trained on {encoding.source} rows, which have no named columns; give it binary files"
-        )
+        raise without_names(encoding)
     return encoding.columns
+
+
+def without_names(encoding: Encoding) -> RecsysError:
+    return RecsysError(
+        f"the run was trained on {encoding.source} rows, which have no named columns; give it binary files"
+    )
 
 
 def _sources(
@@ -208,7 +213,7 @@ def of_files(
                 uneven += _uneven(values, encoding.schema)
             first += len(one.values)
         if uneven:
-            warn(f"in {counted(uneven, 'row')}, histories of the same events differ in length; their ends are aligned")
+            warn(uneven_histories(uneven))
 
     def chunks() -> Iterator[InputChunk]:
         for values, texts, passed in completed():

@@ -140,7 +140,7 @@ def _faults_of(file: SourceFile) -> Iterator[None]:
     try:
         yield
     except BrokenFile as error:
-        raise RecsysError(f"{file.path}: {error.fault.what}") from None
+        raise RecsysError(f"{file.path}: {error.without_remedy.what}") from None
 
 
 def _sort_keys(file: SourceFile, part: Part, by_time: bool) -> pl.DataFrame:

@@ -17,7 +17,7 @@ from recsys.data.jagged import Jagged, lengths_of, places_in
 from recsys.data.profile import Drift, Profile
 from recsys.data.raw_rows import RawRows, Texts
 from recsys.data.reading.frames import Frame
-from recsys.diagnosis.importance import Experiments, Importance, Leak
+from recsys.diagnosis.importance import Importance, Leak, Permutations
 from recsys.diagnosis.segments import measure_segments, segments_of, without_calibration, worst_segments
 from recsys.errors import RecsysError
 from recsys.evaluation.metrics import Metrics, format_metric, metric_at
@@ -26,12 +26,11 @@ from recsys.serving.scoring import Predictor, open_scoring, own_data, raw_rows
 from recsys.serving.trained import Trained
 from recsys.tasks.task import path_of
 
-Say = Callable[[str], None]
 LARGE_DRIFT = 0.25
 
 
 def explained(
-    predictor: Predictor, given: Sequence[str] | Frame | None, settings: Explaining, say: Say
+    predictor: Predictor, given: Sequence[str] | Frame | None, settings: Explaining, say: Callable[[str], None]
 ) -> dict[str, Any]:
     trained, task, warnings = predictor.trained, predictor.trained.task, list[str]()
 
@@ -44,11 +43,8 @@ def explained(
     raw, names = _columns_with_text(trained, rows, settings, noted)
     batch, numbers, total = _sample(rows, settings)
     dense, scorer = dense_places(trained.encoding), predictor.scorer(rows.schema)
-    features, truth, logits = (
-        taken_apart(batch, rows.schema, dense),
-        batch.labelled(task.label_dtype),
-        scorer.logits(batch),
-    )
+    features = taken_apart(batch, rows.schema, dense)
+    truth, logits = batch.labelled(task.label_dtype), scorer.logits(batch)
     metrics = task.with_notes(task.measure(truth.labels, logits, truth.weights, truth.groups), truth.groups is not None)
     monitor, of_tasks = trained.settings.trainer.monitor, _task_metrics(trained, metrics)
     if metric_at(metrics, monitor) is None:
@@ -60,19 +56,21 @@ def explained(
             put_together(changed, rows.schema, dense, batch.rows, batch.ids.dtype), offsets=batch.offsets
         )
 
-    experiments, paths = (
-        Experiments(features, score, task, truth, settings.seed),
-        [*map(path_of, of_tasks, of_tasks.values())],
-    )
-    importance = experiments.importance([*dict.fromkeys([monitor, *paths])], settings.repeats, say)
-    leaks = list(experiments.leaks({name: list(importance[path]) for name, path in zip(of_tasks, paths, strict=True)}))
+    permutations = Permutations(features, score, task, truth, settings.seed)
+    paths = [path_of(name, metric) for name, metric in of_tasks.items()]
+    importance = permutations.importance([*dict.fromkeys([monitor, *paths])], settings.repeats, say)
+    leaks = list(permutations.leaks({name: list(importance[path]) for name, path in zip(of_tasks, paths, strict=True)}))
     texts, drift = raw.texts(names, numbers) if raw else {}, _drift(trained, features, noted)
     by_column = {
         name: measure_segments(segments_of(text, name, raw.columns, settings.quantiles), task, truth, logits)
         for name, text in texts.items()
         if raw
     }
-    for text in (*(_of_leak(one, metrics, of_tasks) for one in leaks), *task.warnings(metrics), *_of_drift(drift)):
+    for text in (
+        *(_of_leak(one, metrics, of_tasks) for one in leaks),
+        *task.warnings(metrics),
+        *_of_drift(drift, trained.encoding.columns),
+    ):
         noted(f"warning: {text}")
     for text in unseen.warnings():
         noted(text)
@@ -124,7 +122,7 @@ def _of_metric(path: str, importance: Mapping[str, Importance]) -> dict[str, Any
 
 
 def _columns_with_text(
-    trained: Trained, rows: Input, settings: Explaining, say: Say
+    trained: Trained, rows: Input, settings: Explaining, say: Callable[[str], None]
 ) -> tuple[RawRows | None, list[str]]:
     """Returns the columns to look for segments in: those asked for, and each feature that has one value or a bag."""
     try:
@@ -154,12 +152,8 @@ def _columns_with_text(
 
 def _sample(rows: Input, settings: Explaining) -> tuple[Batch, NDArray[np.int64], int]:
     """Returns the rows with the lowest lots, in order, their numbers, and how many rows there are in all."""
-    seed, parts, numbers, total = (
-        np.uint64(derive_seed(settings.seed, "sample")),
-        list[Batch](),
-        np.empty(0, np.int64),
-        0,
-    )
+    seed = np.uint64(derive_seed(settings.seed, "sample"))
+    parts, numbers, total = list[Batch](), np.empty(0, np.int64), 0
     for chunk in rows.chunks():
         parts, numbers = [*parts, chunk.batch], np.append(numbers, total + np.arange(chunk.batch.rows))
         total += chunk.batch.rows
@@ -169,7 +163,7 @@ def _sample(rows: Input, settings: Explaining) -> tuple[Batch, NDArray[np.int64]
     return Batch.concatenate(parts), numbers, total
 
 
-def _drift(trained: Trained, features: Mapping[str, Rows], say: Say) -> dict[str, Drift]:
+def _drift(trained: Trained, features: Mapping[str, Rows], say: Callable[[str], None]) -> dict[str, Drift]:
     """A run that stores no profile of its training rows gets one from its data."""
     if (profile := Profile.read(trained.folder.path)) is None:
         try:
@@ -207,7 +201,11 @@ def _of_leak(leak: Leak, metrics: Metrics, of_tasks: Mapping[str, str]) -> str:
     )
 
 
-def _of_drift(drift: Mapping[str, Drift]) -> list[str]:
+def _of_drift(drift: Mapping[str, Drift], columns: Columns | None) -> list[str]:
+    """Rows of a few days always differ from those of many in what the calendar says."""
+    drift = {
+        name: own for name, own in drift.items() if not (columns and columns.time and name in columns.time.features)
+    }
     large = sorted((-own.psi, name) for name, own in drift.items() if own.psi > LARGE_DRIFT + 3 * own.by_chance)
     named = ", ".join(f"{name} ({-index:.2f})" for index, name in large[:8]) + ", and more" * (len(large) > 8)
     return [f"these rows have drifted far from the training rows in {named}"] if large else []

@@ -30,7 +30,7 @@ class Leak(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Experiments:
+class Permutations:
     """Rows by feature, whose values are exchanged and scored again."""
 
     features: Mapping[str, Rows]

@@ -1,6 +1,7 @@
 """Rows divided by the values of a column, and the metrics of each part."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -21,7 +22,7 @@ Segments = dict[str, NDArray[np.integer]]  # the rows of each, by its name
 
 _MOST_VALUES, _MOST_UNCUT = 50, 31  # the days of a month stay apart
 _FEWEST_ROWS, _LEAST_SHARE = 30, 0.05  # a value that has neither is rare
-_FEWEST_TO_BLAME, _LEAST_TO_BLAME, _WORST = 50, 0.005, 10
+_FEWEST_RANKED_ROWS, _LEAST_RANKED_SHARE, _WORST = 50, 0.005, 10
 _MOMENT = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}( [0-9:.]+)?$"
 
 
@@ -53,8 +54,9 @@ def segments_of(text: pl.Series, name: str, columns: Columns, quantiles: int) ->
 
 def _ordered(values: pl.Series) -> pl.Series | None:
     """Returns what sorts them, if they are all numbers or all times."""
-    numbers = values.cast(pl.Float64, strict=False)
-    if numbers.is_finite().fill_null(False).all():
+    if not (whole := values.cast(pl.Int128, strict=False)).null_count():
+        return whole
+    if (numbers := values.cast(pl.Float64, strict=False)).is_not_nan().fill_null(False).all():
         return numbers
     return values if values.str.contains(_MOMENT).all() else None
 
@@ -79,7 +81,9 @@ def _briefly(ends: list[tuple[str, str]]) -> list[tuple[str, str]]:
 
     def rounded(text: str, digits: int) -> str:
         value = float(text)
-        return text if value.is_integer() else f"{value:.{max(digits, len(str(int(abs(value)))))}g}"
+        if value.is_integer() or math.isinf(value):
+            return text
+        return f"{value:.{max(digits, len(str(int(abs(value)))))}g}"
 
     tried = (
         [(rounded(least, digits), rounded(greatest, digits)) for least, greatest in ends] for digits in range(4, 18)
@@ -130,7 +134,7 @@ def worst_segments(
         return metric_at(metrics, path_of(task, key))
 
     def worse() -> Iterator[tuple[float, Metrics]]:
-        fewest = max(_FEWEST_TO_BLAME, _LEAST_TO_BLAME * of(whole, "rows"))
+        fewest = max(_FEWEST_RANKED_ROWS, _LEAST_RANKED_SHARE * of(whole, "rows"))
         for column, segments in by_column.items():
             for value, own in segments.items():
                 score, error = of(own, metric), of(own, f"{metric}_standard_error")

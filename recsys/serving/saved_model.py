@@ -46,7 +46,7 @@ def _count_rows(inputs: dict[str, tf.Tensor], may_share: tf.Tensor) -> tf.Tensor
     counts = tf.gather(tf.concat(shapes, axis=0), firsts)
     is_shared = (counts == 1) & may_share
     rows = tf.abs(tf.reduce_max(tf.where(is_shared, -1, counts)))  # 1 if all are shared
-    fault = "these inputs have fewer rows than others; only the signature `rank` takes one row for all"
+    fault = "these inputs have fewer rows than others; each needs all rows, or under the signature `rank` one"
     with tf.control_dependencies([graph_encoding.require(is_shared | (counts == rows), tf.constant(names), fault)]):
         return tf.identity(rows)
 

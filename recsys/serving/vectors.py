@@ -77,9 +77,10 @@ def _open(trained: Trained, path: Path, name: str, warn: Callable[[str], None]) 
     if isinstance(settings, CriteoTsv):
         return open_criteo(path, settings, needs_label=False)
     assert isinstance(settings, Table)
-    for join in trained.side_tables_with(path):
-        return open_side(join, [path], settings, warn)[0]
-    return with_derived(open_table(path, settings, name, warn, columns.label_names), columns.time)
+    if joins := trained.side_tables_with(path):
+        return open_side(joins[0], [path], settings, warn)[0]
+    anchor = columns.time.column if columns.time and name in columns.time.features else name
+    return with_derived(open_table(path, settings, anchor, warn, columns.label_names), columns.time)
 
 
 def _table_of(trained: Trained, feature: str) -> StoredTable:

@@ -52,6 +52,14 @@ def test_every_kind_of_table_trains_what_the_command_does_on_its_file(frame, req
     assert model.evaluate(split="test")["auc"] == pytest.approx(run.result["test"]["auc"])
 
 
+def test_intervals_of_pandas_are_their_text(frame):
+    frame["cheap"] = pd.cut(frame["price"], [0, 1, 99])
+    model = recsys.train(frame, "click", [*QUICK, "data.categorical=[user,cheap]"]).load()
+    frame.to_csv("cut.csv")
+    assert (found := model.evaluate(frame, by="cheap")) == model.evaluate("cut.csv", by="cheap")
+    assert found["segments"].keys() == {"(0, 1]", "(1, 99]", "(missing)"}
+
+
 def test_frames_for_held_out_rows_side_tables_and_the_next_day():
     log, items, users = logs.made_up()
     logs.write(log, items, users, files=1)
@@ -170,12 +178,19 @@ def test_a_notebook_gets_one_bar_that_is_updated_in_place_and_its_stop_button_sa
 def test_mistakes_raise_an_error_that_names_them(frame):
     model = recsys.train(frame, "click", QUICK, "run").load()
     Path("file").touch()
+    odd = frame.assign(odd=[[1], "a"] * 500)
     for call, message in [
         (lambda: recsys.train(frame, "clik", QUICK), "^the frame has no column named clik; did you mean click"),
         (lambda: recsys.train(frame[:0], "click"), "the frame is empty: it has no rows"),
         (lambda: recsys.train(frame), "data.label"),
         (lambda: recsys.train(frame.assign(click=[0, 1, 2, 0] * 250), "click"), "^the frame, row 2: click is '2'"),
-        (lambda: recsys.train(frame.assign(odd=[[1], "a"] * 500), "click"), "odd holds lists in some rows"),
+        (lambda: recsys.train(odd, "click"), "odd holds lists in some rows"),
+        (lambda: recsys.train(odd, "click", [*QUICK, "data.categorical=[user,ODD]"]), "ODD holds lists in some rows"),
+        (lambda: recsys.train(odd, "click", [*QUICK, "data.group=odd"]), "^the frame, row 0: odd holds lists in some"),
+        (lambda: recsys.train(frame, frame["click"]), "label must be the name of a column, got Series"),
+        (lambda: recsys.train(frame, "click", join=[frame]), "join must be a dict"),
+        (lambda: model.predict(frame, events=frame), "events takes no table in memory"),
+        (lambda: model.evaluate(odd, by="odd"), "odd holds lists in some rows and single values in others$"),
         (lambda: recsys.train(frame, "click", "model=fm"), "overrides must be a list"),
         (lambda: recsys.train(frame, "click", ["modle=fm"]), "did you mean model"),
         (lambda: recsys.train(frame, "click", ["data.path=t.csv"]), "data.path is given both"),

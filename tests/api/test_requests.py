@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 import tensorflow as tf
 
@@ -177,6 +179,29 @@ def test_a_history_in_the_request_takes_the_place_of_the_stored_one(runs):
     assert (scores != model.rank({"user": "u1", "hour": 3}, candidates)).all()
 
 
+def test_columns_that_arrow_would_misread_score_as_their_text_does(runs):
+    model, noon = recsys.load(runs / "din"), datetime.datetime(2023, 11, 15, 12)
+    text = {"user": ["u1"] * 3, "item": ["3", "", "5"], "number": ["", "2", "3"], "time": ["2023-11-15 12:00"] * 3}
+    ahead = noon.replace(hour=14, tzinfo=datetime.timezone(datetime.timedelta(hours=2)))
+    for changed in [
+        {"time": [ahead, noon, noon]},
+        {"time": [noon, ahead, pd.Timestamp(ahead)]},
+        {"time": [np.datetime64(noon, "h")] * 3},
+        {"number": np.ma.masked_array([9, 2, 3], [1, 0, 0]), "item": np.ma.masked_array([3, 4, 5], [0, 1, 0])},
+        {"item": pl.Series([3, None, 5], dtype=pl.Int128), "user": pc.run_end_encode(pa.array(text["user"]))},
+    ]:
+        for keys_given in ({}, {"data": {}}):
+            np.testing.assert_array_equal(
+                model.predict(text | changed, **keys_given), model.predict(text), str(changed)
+            )
+
+
+def test_a_history_that_is_given_without_its_fellows_draws_a_warning(runs):
+    model, user = recsys.load(runs / "din"), {"user": "u1", "hour": 3, "seen": [3]}
+    with pytest.warns(UserWarning, match="in 2 rows, histories of the same events differ in length"):
+        model.rank(user, {"item": [3, 4], "number": [1, 1]})
+
+
 def test_the_export_ranks_with_one_value_for_all_and_only_under_that_signature(runs):
     command("export", run_dir=str(runs / "mmoe"), output="model")
     user = {"user": "u1", "city": "c1", "seen": ["3", "4"], "kinds": ["k3", "k4"], "liked": ["a;b", "c"]}
@@ -266,6 +291,9 @@ def test_a_bad_request_is_refused_by_name(runs):
         (user, candidates | {"number": [1]}, "the candidates: number has 1 row, and item 2"),
         (user, candidates | {"number": 1}, "number must be a list with a value for each row, got int"),
         (user, pd.DataFrame(candidates)[:0], "the candidates is empty: it has no rows"),
+        (user, candidates | {"number": np.ones((2, 1))}, "number holds lists"),
+        (user, candidates | {"number": np.array(1)}, "number must be a list"),
+        ({"user": "u1", "time": [1, 2]}, candidates, "time holds lists"),
         (user, [3, 4], "the candidates must be .*, got list"),
         (17, candidates, "the user must be a dict of values or a table of one row, got int"),
         (pl.DataFrame({"user": ["a", "b"]}), candidates, "the user must be one row, and has 2"),

@@ -31,6 +31,8 @@ def test_numbers_are_cut_into_quantiles_unless_they_are_few_or_ids():
     assert sizes(numbers) == {"0 to 24": 25, "25 to 49": 25, "50 to 74": 25, "75 to 99": 25}
     assert sizes([*numbers[1:41], *["0"] * 60, None]) == {"0": 60, "1 to 15": 15, "16 to 40": 25, "(missing)": 1}
     assert list(sizes(["10", "9", "9.0", "10"] * 9).items()) == [("9", 18), ("10", 18)]
+    assert sizes([*numbers[:-1], "inf"], quantiles=2) == {"0 to 49": 50, "50 to inf": 50}
+    assert list(sizes([str(2**62 + i) for i in range(100)]).values()) == [25] * 4
     assert sizes(numbers, "id") == {"(other)": 100}
     assert list(sizes([str(1 + i / 7e5) for i in range(100)], quantiles=2)) == ["1 to 1.0001", "1.0001 to 1.0001"]
     days = [f"2024-01-01T00:{i:02}:30Z" for i in range(40)]

@@ -71,3 +71,7 @@ def cut_histories(rows: int, name: str) -> str:
         f"{counted(rows, 'row')} would see earlier events in {name} than the last ones, which the run stores; for "
         "whole histories, name the log in events=PATH"
     )
+
+
+def uneven_histories(rows: int) -> str:
+    return f"in {counted(rows, 'row')}, histories of the same events differ in length; their ends are aligned"

@@ -32,8 +32,9 @@ class Fault(NamedTuple):
 class BrokenFile(Exception):
     """A fault past which nothing can be read, or rows would be lost uncounted."""
 
-    def __init__(self, line: int, what: str) -> None:
-        self.fault = Fault(line, what)
+    def __init__(self, line: int, what: str, remedy: str = "") -> None:
+        """The remedy is for a run that is being prepared, and is of no use to whoever scores rows."""
+        self.fault, self.without_remedy = Fault(line, f"{what}. {remedy}" if remedy else what), Fault(line, what)
 
 
 @dataclass(frozen=True)

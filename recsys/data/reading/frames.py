@@ -10,14 +10,18 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recsys.data.reading import typed
 from recsys.data.reading.fields import PADDING, Chunk, Fields, SourceFile, Span, Wanted
 from recsys.data.reading.parquet import CHUNK_VALUES, UnreadableType, as_fields
 from recsys.errors import RecsysError, counted
 
-Column = Any  # a pandas or Polars series, an Arrow or NumPy array, or a list
-_EXPECTED = "a path, a pandas, Polars or Arrow table, or a dict of columns"
+FrameColumn = Any  # a pandas or Polars series, an Arrow or NumPy array, or a list
+UNREADABLE = pa.struct({"unreadable": pa.bool_()})
+_EXPECTED = "a pandas, Polars or Arrow table, a dict of columns or a list of dicts"
+_AS_TEXT = "IntervalDtype", "PeriodDtype"
+_TOGETHER = {int, float}, {list, tuple}, {list, np.ndarray}  # Arrow gives these what each would get alone
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Frame(SourceFile):
     """Its `path` is what messages call it, and they count its rows from 0. A column is converted once it is read."""
 
     rows: int
-    column_at: Callable[[int], Column]
+    column_at: Callable[[int], FrameColumn]
     unit: ClassVar[str] = "row"
     is_stored: ClassVar[bool] = False
 
@@ -42,13 +46,13 @@ class Frame(SourceFile):
         if isinstance(values, Mapping) or _is_pandas(values, "Series"):
             names, cells = _stripped(tuple(values.keys())), [v for _, v in values.items()]
             return cls(_path(title), names, 1, lambda place: [cells[place]], first_line=0)
-        if not hasattr(values, "__arrow_c_stream__"):
+        if not (hasattr(values, "__arrow_c_stream__") or isinstance(values, list | pl.LazyFrame)):
             raise RecsysError(f"{title} must be a dict of values or a table of one row, got {type(values).__name__}")
         if (frame := cls.of(values, title)).rows > 1:
             raise RecsysError(f"{title} must be one row, and has {frame.rows:,}")
         return frame
 
-    def column(self, name: str) -> Column:
+    def column(self, name: str) -> FrameColumn:
         return self.column_at(self.position(name))
 
     def spans(self) -> list[Span]:
@@ -63,17 +67,16 @@ class Frame(SourceFile):
     def _split(self, arrays: Sequence[pa.Array], start: int, size: int, wanted: Wanted) -> Fields:
         return as_fields([array.slice(start, size) for array in arrays], wanted, self.width)
 
-    def to_arrow(self, may_lack: Sequence[str] = ()) -> pa.Table:
-        """The columns in `may_lack` are left empty if no file could hold them."""
-        arrays = []
+    def to_arrow(self) -> tuple[pa.Table, dict[str, str]]:
+        """Also returns what is wrong with columns that no file could hold. Only reading those is refused."""
+        arrays, faults = [], {}
         for place, name in enumerate(self.names):
             try:
-                arrays.append(_arrow_named(self.column_at(place), name))
-            except UnreadableType as error:
-                if name not in may_lack:
-                    raise RecsysError(f"{self.path}: {error.fault.what}") from None
-                arrays.append(pa.nulls(self.rows, pa.string()))
-        return pa.table(arrays, list(self.names))
+                arrays.append(as_arrow(self.column_at(place)))
+            except ValueError as error:
+                arrays.append(pa.nulls(self.rows, UNREADABLE))
+                faults[name] = str(error)
+        return pa.table(arrays, list(self.names)), faults
 
 
 _path = functools.lru_cache(Path)
@@ -84,26 +87,39 @@ def _stripped(names: tuple[Any, ...]) -> tuple[str, ...]:
     return tuple(str(name).strip(PADDING) for name in names)
 
 
-def as_arrow(column: Column) -> pa.Array:
+def as_arrow(column: FrameColumn) -> pa.Array:
     """Python objects of several types become the text that each would have alone. Raises ValueError."""
     if isinstance(column, pl.Series):
-        return _of_objects(column.to_list()) if column.dtype == pl.Object else column.to_arrow()
+        if column.dtype == pl.Object:
+            return _of_objects(column.to_list())
+        return (column.cast(pl.String) if column.dtype in (pl.Int128, pl.UInt128) else column).to_arrow()
     if isinstance(column, np.ndarray) and column.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(as_arrow(column.ravel()), column.shape[1])
-    if convert := getattr(getattr(column, "array", None), "__arrow_array__", None):  # `pa.array` is slow to find it
-        column = convert()
-    if not isinstance(column, pa.Array | pa.ChunkedArray):
-        column = _of_objects(column)
-    if isinstance(column, pa.ChunkedArray):
-        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return column
+    if _is_pandas(column, "Series"):
+        return _of_series(column)
+    return _in_one_piece(column if isinstance(column, pa.Array | pa.ChunkedArray) else _of_objects(column))
 
 
-def _of_objects(column: Column) -> pa.Array:
+def _in_one_piece(array: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    return pc.run_end_decode(array) if isinstance(array, pa.RunEndEncodedArray) else array
+
+
+def _of_series(column: Any) -> pa.Array:
+    """Intervals, as `pd.cut` makes, and periods are their text, as in a CSV file."""
+    kind = column.dtype
+    if type(kind.categories.dtype if type(kind).__name__ == "CategoricalDtype" else kind).__name__ in _AS_TEXT:
+        return pa.array(column.astype(str).to_numpy(object), pa.large_string(), mask=column.isna().to_numpy())
+    convert = getattr(column.array, "__arrow_array__", None)  # which `pa.array` is slow to find
+    return _in_one_piece(convert() if convert else _of_objects(column))
+
+
+def _of_objects(column: FrameColumn) -> pa.Array:
     is_typed = getattr(column, "dtype", np.dtype(object)) != np.dtype(object)
-    kinds = set() if is_typed else {type(cell) for cell in column if not _is_null(cell)}
+    kinds = set() if is_typed else {typed.kind_of(cell) for cell in column if not _is_null(cell)}
     try:
-        if len(kinds) <= 1 or kinds <= {int, float} or kinds <= {list, tuple, np.ndarray}:
+        if len(kinds) <= 1 or {kind for kind, _ in kinds} in _TOGETHER:
             return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
         pass
@@ -117,7 +133,7 @@ def _is_null(cell: Any) -> bool:
     return cell is None or (type(cell) is float and cell != cell) or type(cell).__name__ in ("NAType", "NaTType")
 
 
-def _arrow_named(column: Column, name: str) -> pa.Array:
+def _arrow_named(column: FrameColumn, name: str) -> pa.Array:
     try:
         return as_arrow(column)
     except ValueError as error:
@@ -128,7 +144,7 @@ def _is_pandas(value: Any, kind: str) -> bool:
     return (pandas := sys.modules.get("pandas")) is not None and isinstance(value, getattr(pandas, kind))
 
 
-def _opened(table: Any, title: str) -> tuple[Sequence[Any], int, Callable[[int], Column]]:
+def _opened(table: Any, title: str) -> tuple[Sequence[Any], int, Callable[[int], FrameColumn]]:
     """Returns the names of its columns, the number of its rows, and what gives the column at a place."""
     if _is_pandas(table, "DataFrame"):
         return _of_pandas(table)
@@ -149,12 +165,12 @@ def _opened(table: Any, title: str) -> tuple[Sequence[Any], int, Callable[[int],
     raise RecsysError(f"{title} must be {_EXPECTED}, got {type(table).__name__}")
 
 
-def _of_pandas(table: Any) -> tuple[Sequence[Any], int, Callable[[int], Column]]:
+def _of_pandas(table: Any) -> tuple[Sequence[Any], int, Callable[[int], FrameColumn]]:
     """An index with a name is a column too, as it is in the file that pandas writes."""
     names, is_unique = table.columns.tolist(), table.columns.is_unique
     own, levels = len(names), [name for name in table.index.names if name is not None and name not in names]
 
-    def column_at(place: int) -> Column:
+    def column_at(place: int) -> FrameColumn:
         if place >= own:
             return table.index.get_level_values(levels[place - own]).to_series()
         return table[names[place]] if is_unique else table.iloc[:, place]
@@ -162,11 +178,13 @@ def _of_pandas(table: Any) -> tuple[Sequence[Any], int, Callable[[int], Column]]
     return names + levels, len(table), column_at
 
 
-def _of_columns(table: Mapping[Any, Any], title: str) -> tuple[Sequence[Any], int, Callable[[int], Column]]:
+def _of_columns(table: Mapping[Any, Any], title: str) -> tuple[Sequence[Any], int, Callable[[int], FrameColumn]]:
     columns, rows = list(table.values()), 0
     for place, (name, column) in enumerate(table.items()):
         if type(column) is not list and (
-            isinstance(column, str | bytes | Mapping | set) or not hasattr(column, "__len__")
+            isinstance(column, str | bytes | Mapping | set)
+            or not hasattr(column, "__len__")
+            or getattr(column, "ndim", 1) not in (1, 2)
         ):
             raise RecsysError(f"{title}: {name} must be a list with a value for each row, got {type(column).__name__}")
         if place and len(column) != rows:

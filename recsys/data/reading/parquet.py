@@ -78,7 +78,7 @@ def as_fields(arrays: Sequence[pa.Array], wanted: Wanted, width: int) -> Fields:
 
 class UnreadableType(BrokenFile):
     def __init__(self, name: str, holds: str) -> None:
-        super().__init__(0, f"{name} holds {holds}. To leave it out, name it in data.ignore")
+        super().__init__(0, f"{name} holds {holds}", "To leave it out, name it in data.ignore")
 
 
 def _text(values: pa.Array, name: str, wanted: Wanted) -> pl.Series:

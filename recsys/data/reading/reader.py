@@ -35,5 +35,5 @@ def read_values(
                 own = values.table.drop("line", "count", "open_ended")
                 yield Read(own, fields.table, pl.DataFrame(dict(zip(passed, texts, strict=True))))
         except BrokenFile as error:
-            errors.add(Note(broken=error.fault))
+            errors.add(Note(broken=error.without_remedy))
         errors.finish(warn)

@@ -33,7 +33,7 @@ def expectation(clock: Clock) -> str:
 
 def parse_times(text: pl.Series, clock: Clock) -> pl.Series:
     """Returns null for what is no time. ISO text is read under any format, since timestamp columns arrive as that."""
-    text = text.cast(pl.String)
+    text = pl.repeat(None, len(text), dtype=pl.String, eager=True) if text.dtype.is_nested() else text.cast(pl.String)
     times = _formatted(text, clock.format, clock.zone) if clock.format else _of_numbers(text)
     if times.null_count() > text.null_count():
         times = times.fill_null(_of_iso(text, clock.zone))

@@ -165,24 +165,31 @@ def _printed(cell: Any) -> Any:
     return cell.decode() if isinstance(cell, bytes) else str(cell)
 
 
+def kind_of(cell: Any) -> tuple[type, bool]:
+    """Returns its type, and whether it has a time zone. Arrow would give all times the zone of the first, or none."""
+    return type(cell), getattr(cell, "tzinfo", None) is not None
+
+
 def objects_as_text(cells: list[Any], is_id: bool) -> list[Any]:
     """Converts each type by itself, so that a value's text does not depend on the rows beside it."""
     places, texts = collections.defaultdict(list), list[Any]([None] * len(cells))
     for place, cell in enumerate(cells):
         if cell is not np.ma.masked:  # a null in a list from DuckDB
-            places[type(cell)].append(place)
-    for kind, own in places.items():
+            places[kind_of(cell)].append(place)
+    for (kind, _), own in places.items():
         values = [cells[place] for place in own]
         found: list[Any]
         if issubclass(kind, list | tuple | np.ndarray):
             items = iter(objects_as_text([item for bag in values for item in bag], is_id))
             found = [[next(items) for _ in bag] for bag in values]
+        elif kind is np.datetime64:  # Arrow lacks most of its units
+            found = [None if np.isnat(one) else str(one + np.timedelta64(0, "s")) for one in values]
         elif kind in (str, int, decimal.Decimal, uuid.UUID):  # Arrow would bound or rescale the numbers
             found = list(map(str, values))
         else:
             try:
                 found = as_text(_narrowed(pa.array(values, from_pandas=True), is_id), is_id).to_pylist()
-            except pa.ArrowException:
+            except (pa.ArrowException, TypeError):
                 raise ValueError(f"{kind.__name__}, not numbers, text, times or lists of them") from None
         for place, text in zip(own, found, strict=True):
             texts[place] = text

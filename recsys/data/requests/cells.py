@@ -21,7 +21,7 @@ from recsys.config.features import MAX_BAG_LENGTH
 from recsys.data.columns import Category, Columns
 from recsys.data.reading import keys, typed
 from recsys.data.reading.fields import PADDING, bare
-from recsys.data.reading.frames import Column, as_arrow
+from recsys.data.reading.frames import FrameColumn, as_arrow
 
 Cells = list[Any]
 Bags = tuple[NDArray[np.int64], NDArray[np.int64]]  # keys end to end, and how many each row has
@@ -37,14 +37,14 @@ _NUMBERS = re.compile(r"(?:-?[0-9]{1,40}(?:\.[0-9]{1,40})?(?:e[-+]?[0-9]{1,3})?\
 _LARGEST, _MOST_REMEMBERED = float(np.finfo(np.float32).max), 1 << 16
 
 
-def cells_of(column: Column, is_id: bool, as_format_1: bool) -> Cells | None:
+def cells_of(column: FrameColumn, is_id: bool, as_format_1: bool) -> Cells | None:
     """Returns Python's own values. Other types become their text, as those of a Parquet file do."""
     if isinstance(column, list):
         return [column[0].item()] if len(column) == 1 and isinstance(column[0], _NUMPY) else column
     if isinstance(column, pl.Series):
         if type(column.dtype) in _OF_POLARS:
             return column.to_list()
-    elif _is_as_python_has_it(column, "iubOU"):
+    elif _has_numpy_kind(column, "iubOU"):
         return list(column.tolist())
     try:
         array = as_arrow(column)
@@ -56,11 +56,11 @@ def cells_of(column: Column, is_id: bool, as_format_1: bool) -> Cells | None:
         return None
 
 
-def numbers_of(column: Column, name: str, columns: Columns) -> NDArray[np.float64] | None:
+def numbers_of(column: FrameColumn, name: str, columns: Columns) -> NDArray[np.float64] | None:
     """Returns NaN for a missing value."""
     if isinstance(column, pl.Series) and type(column.dtype) in _NUMBERS_OF_POLARS:
         values = column.to_numpy().astype(np.float64)
-    elif _is_as_python_has_it(column, "iub"):
+    elif _has_numpy_kind(column, "iub"):
         values = np.array(column.to_numpy() if hasattr(column, "to_numpy") else column, np.float64)
     elif (found := _parsed(cells_of(column, False, columns.reads_as_format_1), name, columns)) is not None:
         values = found
@@ -70,9 +70,11 @@ def numbers_of(column: Column, name: str, columns: Columns) -> NDArray[np.float6
     return values if is_sound and not (columns.counts and np.fmax.reduce(values - np.floor(values)) > 0) else None
 
 
-def _is_as_python_has_it(column: Column, kinds: str) -> bool:
-    """Whether it holds NumPy's float64, or one of these kinds. A float32 is read by its own shortest digits."""
-    return isinstance(kind := getattr(column, "dtype", None), np.dtype) and (kind.kind in kinds or kind == np.float64)
+def _has_numpy_kind(column: FrameColumn, kinds: str) -> bool:
+    """Whether it is a plain vector of float64, or of one of these kinds. A float32 is read by its shortest digits."""
+    if not isinstance(kind := getattr(column, "dtype", None), np.dtype) or isinstance(column, np.ma.MaskedArray):
+        return False
+    return column.ndim == 1 and (kind.kind in kinds or kind == np.float64)
 
 
 def _parsed(cells: Cells | None, name: str, columns: Columns) -> NDArray[np.float64] | None:
@@ -91,7 +93,7 @@ def _parsed(cells: Cells | None, name: str, columns: Columns) -> NDArray[np.floa
         return None
 
 
-def eight_digits_of(column: Column) -> NDArray[np.int64] | None:
+def eight_digits_of(column: FrameColumn) -> NDArray[np.int64] | None:
     """Returns the keys of Criteo's usual ids, straight from Arrow's buffers."""
     try:
         array = pa.array(column, pa.large_string()) if isinstance(column, list) else as_arrow(column)
@@ -110,7 +112,7 @@ def eight_digits_of(column: Column) -> NDArray[np.int64] | None:
     return found
 
 
-def vectors_of(column: Column, length: int) -> NDArray[np.float32] | None:
+def vectors_of(column: FrameColumn, length: int) -> NDArray[np.float32] | None:
     try:
         array = as_arrow(column)
     except ValueError:
@@ -210,7 +212,7 @@ class KeyReader:
         return found
 
     def _by_all_rules(self, texts: list[str]) -> dict[str, int | None]:
-        known = self._respelt  # which other threads may replace, but never shrink
+        known = self._respelt  # other threads may hold it too, so it is replaced and never emptied
         if new := [one for one in texts if one not in known]:
             text = pl.select(bare(pl.lit(pl.Series(new)), self._missing_values)).to_series()
             known.update(zip(new, keys.keys_of(text, self._category, self._missing_values), strict=True))

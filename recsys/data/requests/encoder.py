@@ -10,13 +10,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from recsys.data.batch import Batch
-from recsys.data.by_feature import dense_places, put_together
+from recsys.data.by_feature import count_rows, dense_places, put_together
 from recsys.data.encoding import Encoding
 from recsys.data.events.histories import timelines_of
 from recsys.data.events.joins import side_path
-from recsys.data.events.needs import cut_histories, for_scoring, needs_of
+from recsys.data.events.needs import cut_histories, for_scoring, needs_of, uneven_histories
 from recsys.data.events.parts import Part, key_slots, with_needs
 from recsys.data.inputs import named_columns
+from recsys.data.jagged import Jagged, lengths_of
 from recsys.data.reading.derived import Derived, with_derived
 from recsys.data.reading.frames import Frame
 from recsys.data.reading.reader import read_values
@@ -48,7 +49,8 @@ class _Plan(NamedTuple):
     of_shared: list[_Source]
     of_rows: list[_Source]
     joins: dict[int, list[str]]
-    histories: set[int]
+    histories: set[int]  # to take from the last events
+    gives_history: bool
 
 
 class RequestEncoder:
@@ -57,11 +59,9 @@ class RequestEncoder:
     def __init__(self, encoding: Encoding, run: Path) -> None:
         whole = self._whole = with_needs(named_columns(encoding).without_truth())
         self._encoder = SlotEncoder(encoding.for_new_rows(), run)
-        self.schema, self._dense, self._timelines = (
-            self._encoder.encoding.schema,
-            dense_places(encoding),
-            timelines_of(whole),
-        )
+        self.schema, self._dense = self._encoder.encoding.schema, dense_places(encoding)
+        self._timelines = timelines_of(whole)
+        self._aligned = [(one.name, one.history) for one in self.schema.features if one.history not in (None, one.name)]
         self._features = {f"k{i}": one.name for i, one in enumerate(whole.categories)}
         self._features |= {f"n{i}": name for i, name in enumerate(whole.numbers)}
         self._features |= {f"v{i}": one.name for i, one in enumerate(whole.vectors)}
@@ -82,8 +82,15 @@ class RequestEncoder:
             found, cut = self._events(timeline.number).histories(keys, times)
             slots |= {f"k{number}": found[number] for number in plan.histories & found.keys()}
             if cut:
+                cut *= rows.rows // count_rows(found[min(found)])
                 warn(cut_histories(cut, self._whole.categories[min(timeline.values)].name))
         features = {name: slots[slot] for slot, name in self._features.items()}
+        if plan.gives_history and self._aligned:
+            differ = [
+                _count_events(features[one]) != _count_events(features[first or ""]) for one, first in self._aligned
+            ]
+            if uneven := np.count_nonzero(functools.reduce(np.logical_or, differ, np.zeros(rows.rows, bool))):
+                warn(uneven_histories(int(uneven)))
         batch = put_together(features, self.schema, self._dense, rows.rows, np.dtype(self._encoder.id_type))
         return Encoded(batch, batch.rows > rows.rows, slots.get("offsets"))
 
@@ -95,7 +102,8 @@ class RequestEncoder:
         )
         needs = needs_of([both], whole)
         own = {name.casefold() for name in names}
-        plan = _Plan([], [], {}, {whole.number_of(one.name) for one in needs.histories})
+        gives_history = any(one.history and one.name in needs.names for one in self.schema.features)
+        plan = _Plan([], [], {}, {whole.number_of(one.name) for one in needs.histories}, gives_history)
         for name in sorted(needs.names):
             is_given = name.casefold() in map(str.casefold, shared_names)
             if is_given and name.casefold() in own:
@@ -134,3 +142,9 @@ class RequestEncoder:
             values = pl.concat((part.placed(one.values) for one in chunks), rechunk=True)
             found |= {own.name: self._encoder.of_series(own.name, own) for own in values if is_scored(own.name)}
         return found
+
+
+def _count_events(history: Jagged) -> NDArray[np.integer]:
+    """One whose events are bags has a span for each."""
+    lengths = lengths_of(history.spans)
+    return lengths[:, 0] if lengths.shape[1] == 1 else np.asarray(np.count_nonzero(lengths, axis=1))

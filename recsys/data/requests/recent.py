@@ -24,13 +24,15 @@ class RecentRows:
         kinds = set(map(type, cells))
         if not kinds <= _KINDS or {int, float} <= kinds:
             return self._encode(cells)
-        known = self._known[has_floats := float in kinds]  # which other threads may replace, but never shrink
+        # Other threads may hold it too, so it is replaced and never emptied.
+        known = self._known[has_floats := float in kinds]
         if has_floats:
             cells = [cell if cell == cell else None for cell in cells]
         try:
             found = list(map(known.__getitem__, cells))
         except KeyError:
-            if (rows := self._encode(new := list(set(cells).difference(known)) or cells)) is None:
+            new = list(set(cells).difference(known)) or cells  # another thread may just have added them
+            if (rows := self._encode(new)) is None:
                 return None
             known.update(zip(new, _as_bytes(rows), strict=True))
             self._known[has_floats] = known if len(known) < MOST_VALUES else {}

@@ -8,14 +8,14 @@ import numpy as np
 
 from recsys.data.by_feature import Rows
 from recsys.data.columns import Columns
-from recsys.data.reading.frames import Column
+from recsys.data.reading.frames import FrameColumn
 from recsys.data.reading.values import key_category
 from recsys.data.requests.cells import Cells, KeyReader, cells_of, eight_digits_of, numbers_of, vectors_of
 from recsys.data.requests.clock import times_of
 from recsys.data.requests.recent import RecentRows
 from recsys.data.requests.slots import SlotEncoder
 
-Reader = Callable[[Column], Any]
+Reader = Callable[[FrameColumn], Any]
 _FEWEST_FOR_ARROW = 8  # rows
 
 
@@ -29,7 +29,7 @@ def usual_readers(whole: Columns, encoder: SlotEncoder) -> dict[str, Reader]:
     if whole.time:
         readers["time"] = _of_cells(functools.partial(times_of, clock=whole.time), whole)
 
-    def offsets(column: Column) -> Rows | None:
+    def offsets(column: FrameColumn) -> Rows | None:
         if (values := numbers_of(column, name := whole.offset or "", whole)) is None:
             return None
         return None if np.isnan(values).any() or whole.missing_numbers(name) else values.astype(np.float32)
@@ -55,18 +55,18 @@ def _of_ids(number: int, whole: Columns, encoder: SlotEncoder) -> Reader:
     read = bags if category.is_bag else single
     by_cells = _of_cells(read if category.is_history else RecentRows(read, encoder.id_type, category.is_bag), whole)
 
-    def hexadecimal(column: Column) -> Any:
+    def hexadecimal(column: FrameColumn) -> Any:
         keys = eight_digits_of(column) if len(column) >= _FEWEST_FOR_ARROW else None
         return by_cells(column) if keys is None else encoder.ids(number, keys)[:, None]
 
-    is_criteos = category.form == "hexadecimal" and not category.is_bag and all(len(mark) != 8 for mark in marks)
-    return hexadecimal if is_criteos else by_cells
+    has_fixed_digits = category.form == "hexadecimal" and not category.is_bag and all(len(mark) != 8 for mark in marks)
+    return hexadecimal if has_fixed_digits else by_cells
 
 
 def _of_numbers(number: int, whole: Columns, encoder: SlotEncoder) -> Reader:
     marks = whole.missing_numbers(name := whole.numbers[number])
 
-    def read(column: Column) -> Rows | None:
+    def read(column: FrameColumn) -> Rows | None:
         if (values := numbers_of(column, name, whole)) is None:
             return None
         for mark in marks:
