@@ -95,6 +95,23 @@ def test_bags_have_the_keys_that_a_file_gives_them(rules):
     assert [[key for key in row if key >= 0] for row in exported] == [bag or [0] for bag in expected]
 
 
+def test_hexadecimal_ids_are_decoded_at_once_only_where_each_has_eight_digits():
+    generator, category, answered = random.Random(0), Category("c", "hexadecimal"), 0
+    odd = [None, "", "0123abc", "0123abcde", "0123 bcd", " 123abcd", "0123abcg", "01234567 89abcdef", "é123456", "NA"]
+    for _ in range(400):
+        own = [f"{generator.getrandbits(32):08{generator.choice('xX')}}" for _ in range(5)]
+        own = generator.sample([*own, *generator.choices(odd, k=generator.randrange(3))], 5)
+        expected = exact_keys(own, category).to_list()
+        for column in (own, pl.Series(["skipped", *own])[1:], pd.Series(own)):
+            found = cells.eight_digits_of(column)
+            answered += found is not None
+            assert found is None or found.tolist() == expected, own
+        if None not in expected:
+            text = tf.constant([one or "" for one in own])
+            assert graph_keys.keys_of(text, category, MARKS).numpy()[:, 0].tolist() == expected, own
+    assert answered > 400
+
+
 def test_numbers_as_text_are_read_as_a_file_reads_them_or_left_to_it():
     columns, drawn = Columns(None, ("n",), (), MARKS), [*texts(2000), "1_0", "inf", "1e39", "1e-3", "1\n2", "-12.50"]
     expected = pl.Series(drawn).cast(pl.Float64, strict=False).to_list()

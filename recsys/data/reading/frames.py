@@ -110,7 +110,8 @@ def _of_series(column: Any) -> pa.Array:
     """Intervals, as `pd.cut` makes, and periods are their text, as in a CSV file."""
     kind = column.dtype
     if type(kind.categories.dtype if type(kind).__name__ == "CategoricalDtype" else kind).__name__ in _AS_TEXT:
-        return pa.array(column.astype(str).to_numpy(object), pa.large_string(), mask=column.isna().to_numpy())
+        codes, distinct = column.factorize()
+        return pa.array(list(map(str, distinct)), pa.large_string()).take(pa.array(codes, mask=codes < 0))
     convert = getattr(column.array, "__arrow_array__", None)  # which `pa.array` is slow to find
     return _in_one_piece(convert() if convert else _of_objects(column))
 

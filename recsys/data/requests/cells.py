@@ -94,16 +94,28 @@ def _parsed(cells: Cells | None, name: str, columns: Columns) -> NDArray[np.floa
 
 
 def eight_digits_of(column: FrameColumn) -> NDArray[np.int64] | None:
-    """Returns the keys of Criteo's usual ids, straight from Arrow's buffers."""
+    """Returns the keys of Criteo's usual ids, which are decoded all at once."""
     try:
-        array = pa.array(column, pa.large_string()) if isinstance(column, list) else as_arrow(column)
-        if array.type != pa.large_string():
-            return None
-        _, offsets, text = array.buffers()
-        ends = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
-        digits = np.frombuffer(binascii.a2b_hex(memoryview(text)[ends[0] : ends[-1]]), ">u4")
+        return _digits_of_list(column) if isinstance(column, list) else _digits_of_array(as_arrow(column))
     except (ValueError, TypeError):
         return None
+
+
+def _digits_of_list(cells: Cells) -> NDArray[np.int64] | None:
+    try:
+        text = " ".join(cells)
+    except TypeError:
+        text = " ".join(["00000000" if cell is None else cell for cell in cells])
+    digits, are_whole = bytes.fromhex(text), len(text) == 9 * len(cells) - 1 and text[8::9].isspace()
+    return np.frombuffer(digits, ">u4").astype(np.int64) if are_whole and len(digits) == 4 * len(cells) else None
+
+
+def _digits_of_array(array: pa.Array) -> NDArray[np.int64] | None:
+    if array.type != pa.large_string():
+        return None
+    _, offsets, text = array.buffers()
+    ends = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
+    digits = np.frombuffer(binascii.a2b_hex(memoryview(text)[ends[0] : ends[-1]]), ">u4")
     is_given = ends[1:] - ends[:-1] == 8
     if not len(digits) == np.count_nonzero(is_given) == len(array) - array.null_count:
         return None
