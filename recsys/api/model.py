@@ -30,7 +30,7 @@ from recsys.serving.scoring import Predictor, open_scoring
 from recsys.serving.trained import Trained
 
 Scores = NDArray[np.float32] | dict[str, NDArray[np.float32]]
-Section = TypeVar("Section", bound=Scoring)
+CommandKeys = TypeVar("CommandKeys", bound=Scoring)
 _LARGEST_REQUEST = 4096  # more rows are read faster as a file's are
 
 
@@ -94,7 +94,7 @@ class LoadedModel:
                 page.write_explanation(found, folder)
         return found
 
-    def _settings(self, section: type[Section], keys: dict[str, Any], given: object = None) -> Section:
+    def _settings(self, section: type[CommandKeys], keys: dict[str, Any], given: object = None) -> CommandKeys:
         if fixed := keys.keys() & {*self._keys, "input"}:
             raise RecsysError(f"{min(fixed)} is an argument of recsys.load; the rows are the first argument here")
         return parse_section(section, self._keys | _plain(keys) | ({"input": "rows"} if given else {}))
@@ -131,6 +131,6 @@ def _plain(value: Any, key: str = "") -> Any:
         return [_plain(own, key) for own in value]
     if hasattr(value, "__arrow_c_stream__"):
         raise RecsysError(f"{key} takes no table in memory; save it as Parquet, and give its path")
-    return (
-        os.fspath(value) if isinstance(value, os.PathLike) else value.item() if isinstance(value, np.generic) else value
-    )
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,6 +1,7 @@
 """`recsys.train`: arguments become overrides, and tables files, for the `train` command."""
 
 import functools
+import gc
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -80,3 +81,5 @@ def train_on(
     except RecsysError as error:
         message = functools.reduce(lambda text, frame: frame.reworded(text), stored, str(error))
         raise RecsysError(message) from error.__cause__
+    finally:
+        gc.collect()  # graphs hold their tables in cycles, and the next run may need the memory

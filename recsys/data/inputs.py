@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +13,11 @@ import polars as pl
 from recsys.config.commands import Reading
 from recsys.config.sources import Binary, CriteoTsv, DataSettings, Table
 from recsys.data.batch import Batch
+from recsys.data.binary_input import is_binary, open_binary_input
 from recsys.data.dataset import Dataset
-from recsys.data.encoding import FOLDER, Columns, Encoding, encoding_digest
+from recsys.data.encoding import Columns, Encoding
 from recsys.data.events.completing import Completion, Sources
 from recsys.data.events.needs import uneven_histories
-from recsys.data.layouts.finding import find_shards
 from recsys.data.paths import expand, files_of
 from recsys.data.raw_rows import RawRows
 from recsys.data.reading.criteo import open_criteo
@@ -83,14 +82,15 @@ def open_input(
         say(f"warning: {text}")
 
     paths = [] if isinstance(given, Frame) else here(given, "input")
-    if paths and (not isinstance(settings, CriteoTsv | Table) or reading.layout or _is_binary(paths[0])):
+    if paths and (not isinstance(settings, CriteoTsv | Table) or reading.layout or is_binary(paths[0])):
         if request.passed or request.group:
             raise RecsysError("binary files have no named columns, for id_columns or group to name")
         if events or reading.join:
             raise RecsysError("events and data.join are for raw rows; binary ones have all their features")
         own = settings.layout if isinstance(settings, Binary) else None
-        rows = _of_binary(paths, run, encoding, reading.layout or own, fingerprint, request)
-        return dataclasses.replace(rows, copies=copies)
+        tasks = request.tasks if request.labelled else None
+        dataset = open_binary_input(paths, run, encoding, reading.layout or own, fingerprint, tasks)
+        return dataclasses.replace(of_dataset(dataset), copies=copies)
 
     columns = named_columns(encoding)
     assert isinstance(settings, CriteoTsv | Table)
@@ -247,58 +247,6 @@ def _id_text(texts: pl.DataFrame, columns: Columns, name: str, row: int, place: 
         return str(history_events(text, category)[0][place])
     items = bag_items(text, category, marks := columns.missing_in(name))["id"].drop_nulls()
     return str(items.filter(keys_of(items, category, marks) != 0).tail(category.keep_last or len(items))[place])
-
-
-def _is_binary(path: Path) -> bool:
-    return (path / "label.bin").exists() or (path / "train/label.bin").exists()
-
-
-def _of_binary(
-    paths: list[Path], run: Path, encoding: Encoding, layout: str | None, fingerprint: str | None, request: InputColumns
-) -> Input:
-    if (
-        encoding.columns is None
-        and layout is None
-        and paths[0].is_file()
-        and paths[0].suffix not in (".npy", ".npz", ".yaml")
-    ):
-        raise RecsysError(
-            f"input: the run was trained on {encoding.source} rows, so it cannot encode text; "
-            "for a file of binary records, set data.layout"
-        )
-    layout, found = find_shards(Binary(path=tuple(map(str, paths)), layout=layout))  # type: ignore[arg-type]
-    if len(found) > 1 and layout != "feature_spec":
-        raise RecsysError(f"input: {paths[0]} holds {' and '.join(found)}; name one of them")
-    shards, own = found.get("test", found["train"]), encoding.schema
-    given = shards[0].schema
-    if request.labelled and shards[0].tasks != tuple(request.tasks):
-        theirs, own_tasks = (", ".join(names) or "one label" for names in (shards[0].tasks, request.tasks))
-        raise RecsysError(f"input: {paths[0]} has {theirs}, and the run predicts {own_tasks}")
-    shapes = [(schema.dense_features, len(schema.features)) for schema in (given, own)]
-    if shapes[0] != shapes[1]:
-        raise RecsysError(f"input: {paths[0]} has {shapes[0]} dense and categorical features, and the run {shapes[1]}")
-    prepared = paths[0].resolve().parent
-    if encoding.columns and (prepared / FOLDER).exists() and not _is_encoded_alike(prepared, run, fingerprint):
-        raise RecsysError(
-            f"input: {paths[0]} was prepared with another encoding than the run's; use the raw files or split=test"
-        )
-    features = (
-        dataclasses.replace(mine, length=theirs.length, jagged=theirs.jagged)
-        for mine, theirs in zip(own.features, given.features, strict=True)
-    )
-    schema = Schema(own.dense_features, tuple(features))
-    if encoding.columns and encoding.columns.offset and "offsets" not in shards[0].extras:
-        raise RecsysError(f"input: the run adds an offset to each logit, and {paths[0]} has none")
-    return of_dataset(Dataset.of([dataclasses.replace(shard, schema=schema) for shard in shards]))
-
-
-def _is_encoded_alike(prepared: Path, run: Path, fingerprint: str | None) -> bool:
-    """The rows of a run of format 1, prepared again, have a newer encoding and may still be the very same."""
-    if encoding_digest(prepared) == encoding_digest(run):
-        return True
-    manifest = prepared / "manifest.json"
-    is_same = manifest.exists() and json.loads(manifest.read_bytes())["digest"] == fingerprint
-    return is_same and Encoding.read(run).format == 1
 
 
 def of_dataset(dataset: Dataset) -> Input:

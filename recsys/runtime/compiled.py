@@ -12,6 +12,7 @@ import tensorflow as tf
 from recsys.errors import RecsysError
 from recsys.runtime import kernels, placement
 from recsys.runtime.gpu_coverage import ops_without_gpu_kernel
+from recsys.runtime.tf_internals import forget_custom_gradients
 
 
 class Compiled:
@@ -53,6 +54,7 @@ class Compiled:
             return self._function(*given[:unnamed], **dict(zip(names, given[unnamed:], strict=True)))
 
         function, place = tf.function(call, autograph=False).get_concrete_function(*specs), placement.current()
+        forget_custom_gradients(function.graph)
         if place.gpu and place.host and (gaps := ops_without_gpu_kernel(function.graph, place.host)):
             print(f"warning: these ops have no GPU kernel and run on the host: {', '.join(gaps)}", file=sys.stderr)
         return function

@@ -39,6 +39,18 @@ def may_be_differentiated_twice(tensors: Sequence[Any]) -> bool:
     return bool(kinds == gradients_util.POSSIBLE_GRADIENT_TYPES_HIGHER_ORDER)
 
 
+def forget_custom_gradients(graph: Any) -> None:
+    """TensorFlow keeps each traced `tf.custom_gradient` for good, and with it the graph and all tables that it reads.
+
+    Afterwards the graph can be run, but not differentiated.
+    """
+    from tensorflow.python.framework import ops
+
+    for op in graph.get_operations():
+        if op.type == "IdentityN" and (name := op.node_def.attr["_gradient_op_type"].s.decode()):
+            ops.gradient_registry._registry.pop(name, None)
+
+
 def task_device(number: int) -> str:
     return f"/job:worker/replica:0/task:{number}"
 

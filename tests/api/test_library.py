@@ -1,8 +1,10 @@
 """`recsys.train` and `recsys.load` are the command's functions, and leave the caller's process as it was."""
 
+import gc
 import signal
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import duckdb
@@ -17,6 +19,7 @@ from jupyter_client.manager import KernelManager
 
 import recsys
 from recsys import RecsysError
+from recsys.embedding.fused import FusedBackend
 from recsys.tracking.terminal import Terminal
 from tests.conftest import USER_ENVIRONMENT
 from tests.events import logs
@@ -173,6 +176,22 @@ def test_a_notebook_gets_one_bar_that_is_updated_in_place_and_its_stop_button_sa
     assert f"Saved step {result_of('run')['steps']:,}" in "".join(
         own["text"] for kind, own in shown if kind == "stream"
     )
+
+
+def test_tables_are_freed_with_their_run_or_model(frame, monkeypatch):
+    create, handles = FusedBackend.__init__, []
+
+    def created(backend, *arguments):
+        create(backend, *arguments)
+        handles.append(weakref.ref(backend._handle))
+
+    monkeypatch.setattr(FusedBackend, "__init__", created)
+    model = recsys.train(frame, "click", QUICK).load()
+    model.predict(frame)
+    assert [handle() is None for handle in handles] == [True, False]
+    del model
+    gc.collect()
+    assert handles[1]() is None
 
 
 def test_mistakes_raise_an_error_that_names_them(frame):

@@ -21,6 +21,7 @@ from recsys.data.columns import Category, Clock, Columns
 from recsys.data.reading import keys, times
 from recsys.data.reading.fields import bare
 from recsys.data.requests import cells, clock, recent
+from recsys.data.requests.ids import KeyReader, eight_digits_of
 from recsys.serving import graph_keys
 from tests.events import logs
 from tests.toys import as_text, click_table, command, criteo_rows
@@ -66,7 +67,7 @@ def exact_keys(own, category):
 def test_text_alone_has_the_key_that_it_has_among_any_other(form, rules):
     """One odd value sends a whole column through all rules, so each is also tried by itself."""
     category, drawn = Category("c", form, **rules), texts(1500)
-    reader, expected = cells.KeyReader(category, MARKS), exact_keys(drawn, category).to_list()
+    reader, expected = KeyReader(category, MARKS), exact_keys(drawn, category).to_list()
     graph = tf.function(
         lambda text: graph_keys.keys_of(text, category, MARKS), input_signature=[tf.TensorSpec([None], tf.string)]
     )
@@ -88,7 +89,7 @@ def test_bags_have_the_keys_that_a_file_gives_them(rules):
     ids = [text for text in texts(300) if exact_keys([text], category)[0] is not None and "[" not in text]
     drawn = [rules["separator"].join(generator.choices(ids, k=generator.randrange(5))) for _ in range(300)]
     expected = keys.bag_keys(pl.select(bare(pl.lit(pl.Series(drawn)), MARKS)).to_series(), category, MARKS).to_list()
-    found = [cells.KeyReader(category, MARKS).bags([text]) for text in drawn]
+    found = [KeyReader(category, MARKS).bags([text]) for text in drawn]
     assert sum(own is not None for own in found) > 150
     assert all(own is None or own[0].tolist() == bag for own, bag in zip(found, expected, strict=True))
     exported = graph_keys.keys_of(tf.constant(drawn), category, MARKS).numpy().tolist()
@@ -103,7 +104,7 @@ def test_hexadecimal_ids_are_decoded_at_once_only_where_each_has_eight_digits():
         own = generator.sample([*own, *generator.choices(odd, k=generator.randrange(3))], 5)
         expected = exact_keys(own, category).to_list()
         for column in (own, pl.Series(["skipped", *own])[1:], pd.Series(own)):
-            found = cells.eight_digits_of(column)
+            found = eight_digits_of(column)
             answered += found is not None
             assert found is None or found.tolist() == expected, own
         if None not in expected:
@@ -193,6 +194,7 @@ def test_a_history_in_the_request_takes_the_place_of_the_stored_one(runs):
     rows = pl.DataFrame(candidates).with_columns(**{key: pl.Series([value] * 3) for key, value in user.items()})
     rows.write_parquet("rows.parquet")
     np.testing.assert_allclose(scores := model.rank(user, candidates), model.predict("rows.parquet"), rtol=1e-5)
+    np.testing.assert_array_equal(model.rank(user | {"seen": [3, pd.NA, 9, 4, 99, 7]}, candidates), scores)
     assert (scores != model.rank({"user": "u1", "hour": 3}, candidates)).all()
 
 

@@ -1,7 +1,9 @@
 """A canary for each use of TensorFlow's private API: after an upgrade, these say which one has moved."""
 
+import gc
 import subprocess
 import sys
+import weakref
 from unittest import mock
 
 import pytest
@@ -57,3 +59,16 @@ def test_the_context_takes_the_calls_that_start_a_server_and_probe_a_task(monkey
 
 def test_slurms_short_forms_expand():
     assert tf_internals.slurm_hosts("n[08-09],m", "2(x2),1") == [("n08", 2), ("n09", 2), ("m", 1)]
+
+
+def test_a_graph_with_a_custom_gradient_is_freed_once_that_is_forgotten():
+    def traced(forgets):
+        twice = tf.custom_gradient(lambda x: (2 * x, lambda upstream: upstream + 0 * x))
+        graph = tf.function(twice, autograph=False).get_concrete_function(tf.TensorSpec([])).graph
+        if forgets:
+            tf_internals.forget_custom_gradients(graph)
+        return weakref.ref(graph)
+
+    kept, forgotten = traced(False), traced(True)
+    gc.collect()
+    assert (kept() is None, forgotten() is None) == (False, True)

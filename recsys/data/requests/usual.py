@@ -10,8 +10,9 @@ from recsys.data.by_feature import Rows
 from recsys.data.columns import Columns
 from recsys.data.reading.frames import FrameColumn
 from recsys.data.reading.values import key_category
-from recsys.data.requests.cells import Cells, KeyReader, cells_of, eight_digits_of, numbers_of, vectors_of
+from recsys.data.requests.cells import Cells, cells_of, numbers_of, vectors_of
 from recsys.data.requests.clock import times_of
+from recsys.data.requests.ids import KeyReader, eight_digits_of
 from recsys.data.requests.recent import RecentRows
 from recsys.data.requests.slots import SlotEncoder
 
