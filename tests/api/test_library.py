@@ -125,6 +125,7 @@ import gc, logging, os, random, signal, sys, warnings
 import recsys
 assert not {"numpy", "pydantic", "hydra", "polars", "tensorflow"} & sys.modules.keys()
 import numpy as np, pandas as pd
+import rich.style  # whose first import draws one number from Python's generator
 
 def state():
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)]
