@@ -115,4 +115,4 @@ class Dataset:
         parts = [read(self.shards[owner], local[owner]) for owner in np.flatnonzero(counts)]
         restore = np.empty_like(order)
         restore[order] = np.arange(len(order))
-        return Batch.concatenate(parts).map(lambda values: values.take(restore, 0))
+        return Batch.concatenate(parts).take(restore)

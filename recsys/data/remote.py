@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import datetime
+import functools
 import glob
 import json
 import os
@@ -108,11 +109,14 @@ class _Remote:
 
     def _names(self, name: str) -> bool:
         """Whether the pattern names this object, or a folder above it."""
+        return bool(self._pattern.fullmatch(name)) and not {"", ".", ".."} & {*name.split("/")}
+
+    @functools.cached_property
+    def _pattern(self) -> re.Pattern[str]:
         wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
         pieces = re.findall(r"\*\*/?|\[[^]]+\]|.", str(self._name), re.DOTALL)
         parts = (wildcards.get(one) or (one.replace("[!", "[^") if one[1:] else re.escape(one)) for one in pieces)
-        is_named = re.fullmatch(f"(?s)(?:{re.escape(str(self._name))}|{''.join(parts)})(?:/.*)?", name)
-        return bool(is_named) and not {"", ".", ".."} & {*name.split("/")}
+        return re.compile(f"(?s)(?:{re.escape(str(self._name))}|{''.join(parts)})(?:/.*)?")
 
     def _record(self, name: str) -> Path:
         return self._root / ".versions" / name

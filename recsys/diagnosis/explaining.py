@@ -56,7 +56,7 @@ def explained(
             put_together(changed, rows.schema, dense, batch.rows, batch.ids.dtype), offsets=batch.offsets
         )
 
-    permutations = Permutations(features, score, task, truth, settings.seed)
+    permutations = Permutations(features, logits, score, task, truth, settings.seed)
     paths = [path_of(name, metric) for name, metric in of_tasks.items()]
     importance = permutations.importance([*dict.fromkeys([monitor, *paths])], settings.repeats, say)
     leaks = list(permutations.leaks({name: list(importance[path]) for name, path in zip(of_tasks, paths, strict=True)}))

@@ -34,6 +34,7 @@ class Permutations:
     """Rows by feature, whose values are exchanged and scored again."""
 
     features: Mapping[str, Rows]
+    logits: NDArray[np.float32]  # of the rows as they are
     score: Callable[[Mapping[str, Rows]], NDArray[np.float32]]
     task: Task
     truth: Batch
@@ -48,7 +49,7 @@ class Permutations:
         are as well as that of the shuffles.
         """
         parts, progress = [np.arange(self.truth.rows), *self._folds()], ProgressLines("Shuffling features", say)
-        before = self._merits(self.score(self.features), paths, parts)
+        before = self._merits(self.logits, paths, parts)
         found: dict[str, dict[str, Importance]] = {path: {} for path in paths}
         for done, (name, rows) in enumerate(self.features.items()):
             progress.advance(done / len(self.features))
@@ -64,7 +65,7 @@ class Permutations:
     def leaks(self, by_importance: Mapping[str, Sequence[str]]) -> Iterator[Leak]:
         """Takes each task's features. One is scored alone by giving every row the other features of a few rows."""
         labels, weights = self.truth.labels, self.truth.weights
-        skills = self.task.skills(labels, self.score(self.features), weights)
+        skills = self.task.skills(labels, self.logits, weights)
         stand_ins = generator(self.seed, "alone").randint(self.truth.rows, size=_STAND_INS)
         for task, names in by_importance.items():
             for name in names[:_SUSPECTS] if skills.get(task, 0) >= _NEAR_PERFECT else ():

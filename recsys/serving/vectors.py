@@ -19,6 +19,7 @@ from recsys.data.reading.derived import with_derived
 from recsys.data.reading.fields import SourceFile
 from recsys.data.reading.reader import read_values
 from recsys.data.reading.side_files import open_side
+from recsys.data.reading.spelling import WHOLE_WITH_ZEROS
 from recsys.data.reading.table import open_table
 from recsys.data.remote import local
 from recsys.data.unseen import SeenIds
@@ -68,7 +69,7 @@ def _distinct_ids(trained: Trained, category: Category, paths: list[Path], warn:
         is_id = (own != 0) | (category.form == "decimal")
         found.append(pl.DataFrame({"id": text, "key": own}).filter(is_id & text.is_not_null() & ~text.is_in(marks)))
     ids = pl.concat(found).unique("key", keep="first", maintain_order=True)
-    return ids.with_columns(pl.col("id").str.replace(r"^(-?[0-9]+)\.0+$", "$1"))  # as a missing value left whole ids
+    return ids.with_columns(pl.col("id").str.replace(WHOLE_WITH_ZEROS, "$1"))  # as a missing value left whole ids
 
 
 def _open(trained: Trained, path: Path, name: str, warn: Callable[[str], None]) -> SourceFile:

@@ -14,7 +14,7 @@ from recsys.data.encoding import Category
 
 DECIMAL_COMMA = r"^([-+]?[0-9]*),([0-9]+(?:[Ee][-+]?[0-9]+)?)$"
 _FRACTION_WITH_ZEROS = r"^(-?[0-9]+\.[0-9]*[1-9])0+$"
-_WHOLE_WITH_ZEROS = r"^(-?[0-9]+)\.0+$"
+WHOLE_WITH_ZEROS = r"^(-?[0-9]+)\.0+$"
 _CASELESS = r"^(?:[0-9A-Fa-f]{8,}|[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}|True|TRUE|False|FALSE)$"
 _MOMENT = (
     r"^([0-9]{4})-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
@@ -34,7 +34,7 @@ _WITH_CAPITALS = "|".join(
         "^[0-9a-f-]{7,}[A-F][0-9A-Fa-f-]*$|^(?:True|TRUE|False|FALSE)$",
     ]
 )
-MAY_CHANGE = "|".join([DECIMAL_COMMA, _FRACTION_WITH_ZEROS, _WHOLE_WITH_ZEROS, _WITH_CAPITALS, RESPELT])
+MAY_CHANGE = "|".join([DECIMAL_COMMA, _FRACTION_WITH_ZEROS, WHOLE_WITH_ZEROS, _WITH_CAPITALS, RESPELT])
 
 
 class TextOps(Protocol):
@@ -62,7 +62,7 @@ def of_numbers_and_case(text: Any, ops: TextOps, category: Category) -> Any:
     """260.0 becomes 260, and hexadecimal ids, UUIDs and truth values are put in lower case."""
     text = ops.replace(text, DECIMAL_COMMA, r"\1.\2") if category.decimal_comma else text
     text = ops.replace(text, _FRACTION_WITH_ZEROS, r"\1") if category.is_number else text
-    text = ops.replace(text, _WHOLE_WITH_ZEROS, r"\1")
+    text = ops.replace(text, WHOLE_WITH_ZEROS, r"\1")
     return ops.where(ops.matches(text, _CASELESS), ops.lower(text), text)
 
 
