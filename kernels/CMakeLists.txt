@@ -14,8 +14,8 @@ if(RECSYS_CORE_TESTS)
 endif()
 
 add_library(core STATIC optimizer.cc cpu/attention.cc cpu/dense.cc cpu/dispatch.cc cpu/key_directory.cc cpu/key_index.cc
-            cpu/layers.cc cpu/layers_gradient.cc cpu/norm.cc cpu/pages.cc cpu/route.cc cpu/table.cc cpu/table_set.cc
-            cpu/threads.cc cpu/tiles.cc cpu/weight_gradients.cc)
+            cpu/layers.cc cpu/layers_gradient.cc cpu/norm.cc cpu/pages.cc cpu/route.cc cpu/self_attention.cc
+            cpu/table.cc cpu/table_set.cc cpu/threads.cc cpu/tiles.cc cpu/weight_gradients.cc)
 
 function(add_loops name)
   add_library(${name} OBJECT cpu/loops.cc)
@@ -58,7 +58,7 @@ list(POP_FRONT tensorflow tensorflow_include tensorflow_lib)
 
 add_library(recsys_ops MODULE ops/attention_ops.cc ops/call_op.cc ops/dense_ops.cc ops/device_dense_ops.cc
             ops/device_stream_ops.cc ops/device_table_ops.cc ops/layer_ops.cc ops/norm_ops.cc
-            ops/row_ops.cc ops/table_ops.cc)
+            ops/row_ops.cc ops/self_attention_ops.cc ops/table_ops.cc)
 target_include_directories(recsys_ops SYSTEM PRIVATE ${tensorflow_include})
 target_compile_definitions(core PUBLIC ${tensorflow})
 target_compile_options(recsys_ops PRIVATE -O1)

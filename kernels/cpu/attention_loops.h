@@ -49,15 +49,7 @@ void Multiply(Strided a, const float* b, int rows, int depth, int columns, const
   if (row < rows) MultiplyRows<1>(from(), b, depth, columns, start, out + int64_t{row} * columns);
 }
 
-// 1 / (1 + 2^t), where 2^t is a power of two times a polynomial of t's fraction.
-RECSYS_INLINE inline Lanes Sigmoid(Lanes x) {
-  constexpr float kRounding = 0x1.8p23f;  // adding it leaves a whole number in the lowest bits
-  const Lanes limit = Lanes{} + 100, t = Min(limit, Max(-limit, x * -1.44269504f));
-  const Lanes rounded = t + kRounding, f = t - (rounded - kRounding);
-  Lanes power = f * 1.535336188e-4f + 1.339887440e-3f;
-  power = ((((power * f + 9.618437357e-3f) * f + 5.550332471e-2f) * f + 2.402264791e-1f) * f + 6.931472029e-1f) * f + 1;
-  return 1 / (1 + power * reinterpret_cast<Lanes>((reinterpret_cast<Words<kLanes>>(rounded) + 127) << 23));
-}
+RECSYS_INLINE inline Lanes Sigmoid(Lanes x) { return 1 / (1 + PowerOfTwo<kLanes>(x * -1.44269504f)); }
 
 RECSYS_INLINE inline float Total(Lanes v) {
   Floats<4> half = {v[0], v[1], v[2], v[3]};

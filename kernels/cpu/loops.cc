@@ -5,6 +5,7 @@
 #include "cpu/pool_loops.h"
 #include "cpu/product_loops.h"
 #include "cpu/projection_loops.h"
+#include "cpu/self_attention_loops.h"
 #include "cpu/tile_loops.h"
 #include "cpu/update_loops.h"
 
@@ -13,6 +14,7 @@ namespace recsys {
 extern const Loops RECSYS_LOOPS = {RECSYS_LOOPS_NAME, Pool, Tally, SquaredNorm, Update, UpdateDense, Dot, DotGradient,
                                    NormMoments, Normalize, NormGradientSums, NormGradient,
                                    AttentionInputs, Attend, AttentionGradientSums, AttentionGradient,
+                                   AttendToFields, AttendToFieldsGradient,
                                    DrawKeptBits, MakeTile, WriteTile, TransposeTile, PairTiles, SumRows, MultiplyTiles,
                                    Project, ProjectionGradient};
 

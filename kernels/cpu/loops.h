@@ -159,6 +159,24 @@ struct AttentionGradients {
   float* scratch;  // (length + 2 * width) * hidden floats
 };
 
+// Rows [first, end) of one of AutoInt's layers; cpu/self_attention.h has the formulas.
+struct SelfAttentionTask {
+  int64_t first, end;
+  int fields, width, heads;
+  const float* projected;      // [rows, fields, 3, width]: queries, keys and values
+  const float* residual;       // [rows, fields, width]
+  const float *scale, *shift;  // [width]
+  Dropping dropping;           // of the weights, [rows, heads, fields, fields]
+  float* scratch;              // SelfAttentionScratch(fields, width, heads) floats, aligned to 64 bytes
+  bool relu = true;
+};
+
+constexpr int kFieldPadding = 3;  // between two fields of the scratch, so that they fall into different cache sets
+
+constexpr int64_t SelfAttentionScratch(int64_t fields, int64_t width, int64_t heads) {
+  return 16 * (fields * (8 * width + 4 * kFieldPadding + 1) + (2 * heads + 1) * fields * fields + 2 * width);
+}
+
 struct Loops {
   const char* name;
   void (*pool)(const PoolTask&);
@@ -176,6 +194,10 @@ struct Loops {
   void (*attend)(const AttentionTask&, float bias, float* weights, float* out);
   void (*attention_gradient_sums)(const AttentionTask&, float* of_weights, float* sums);
   void (*attention_gradient)(const AttentionTask&, const AttentionGradients&);
+  void (*self_attention)(const SelfAttentionTask&, float* out);
+  // It adds the gradients of `scale` and `shift` to `sums`.
+  void (*self_attention_gradient)(const SelfAttentionTask&, const float* upstream, float* of_projected,
+                                  float* of_residual, float* sums);
   void (*draw_kept)(const Dropping&, int width, int first_column, int rows, uint64_t* kept);
   void (*make_tile)(const TileTask&, Tile* out);
   void (*write_tile)(const Tile&, int rows, int columns, float* out, int64_t stride);

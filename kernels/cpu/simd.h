@@ -72,6 +72,18 @@ RECSYS_INLINE inline V Min(V a, V b) {
   return a < b ? a : b;
 }
 
+// 2^t, with t held within ±100: a whole power of two times a polynomial of t's fraction.
+template <int N>
+RECSYS_INLINE inline Floats<N> PowerOfTwo(Floats<N> t) {
+  constexpr float kRounding = 0x1.8p23f;  // adding it leaves a whole number in the lowest bits
+  const Floats<N> limit = Floats<N>{} + 100;
+  t = Min(limit, Max(-limit, t));
+  const Floats<N> rounded = t + kRounding, f = t - (rounded - kRounding);
+  Floats<N> power = f * 1.535336188e-4f + 1.339887440e-3f;
+  power = ((((power * f + 9.618437357e-3f) * f + 5.550332471e-2f) * f + 2.402264791e-1f) * f + 6.931472029e-1f) * f + 1;
+  return power * reinterpret_cast<Floats<N>>((reinterpret_cast<Words<N>>(rounded) + 127) << 23);
+}
+
 // `count` vectors of `lanes` floats that stay in registers together.
 template <int Lanes, int Count>
 struct Registers {

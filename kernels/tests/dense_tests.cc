@@ -1,5 +1,6 @@
-// The dot interaction, batch norm, DIN's attention and the dense optimizer.
+// The dot interaction, batch norm, both kinds of attention and the dense optimizer.
 #include "cpu/attention.h"
+#include "cpu/self_attention.h"
 #include "cpu/dense.h"
 #include "cpu/norm.h"
 #include "tests/testing.h"
@@ -106,6 +107,40 @@ void AttentionMatchesPlainLoops(const Loops& loops) {
   }
 }
 
+// With keys that are all alike, the weights are even and the result follows from the values' mean.
+void SelfAttentionMatchesPlainLoops(const Loops& loops) {
+  const int64_t rows = Between(0, 1) ? Between(0, 20) : Between(127, 146);
+  const int fields = Between(1, 6), heads = Between(1, 3), width = heads * Between(2, 9);
+  auto projected = RandomFloats(rows * fields * 3 * width);
+  for (size_t at = 0; at < projected.size(); ++at) projected[at] = at / width % 3 == 1 ? 0.5 : projected[at];
+  const auto residual = RandomFloats(rows * fields * width), norm = RandomFloats(2 * width);
+  std::vector<float> result(residual.size()), of_projected(projected.size(), NAN), of_residual(result.size(), NAN);
+  std::vector<float> of_norm(2 * width, NAN);
+  const Pool pool(2);
+  SelfAttention attention{{0, rows, fields, width, heads, projected.data(), residual.data(), norm.data(),
+                           norm.data() + width, {1, 2, 3, 0, 1}, nullptr},
+                          loops,
+                          pool.threads};
+  attention.Forward(result.data());
+  for (int64_t place = 0; place < rows * fields; ++place) {
+    std::vector<double> sum(&residual[place * width], &residual[place * width] + width);
+    for (int at = 0; at < fields * width; ++at) {
+      sum[at % width] += projected[((place / fields * fields + at / width) * 3 + 2) * width + at % width] / fields;
+    }
+    const double mean = std::accumulate(sum.begin(), sum.end(), 0.0) / width;
+    const double variance = std::inner_product(sum.begin(), sum.end(), sum.begin(), 0.0) / width - mean * mean;
+    for (int k = 0; k < width; ++k) {
+      const double normed = (sum[k] - mean) / std::sqrt(variance + 1e-5);
+      EXPECT(Near(result[place * width + k], std::max(0.0, normed * norm[k] + norm[width + k])));
+    }
+  }
+  attention.whole.dropping.rate = 0.5;
+  attention.Backward(residual.data(), of_projected.data(), of_residual.data(), of_norm.data());
+  for (const auto* gradient : {&of_projected, &of_residual, &of_norm}) {
+    EXPECT(std::all_of(gradient->begin(), gradient->end(), [](float one) { return std::isfinite(one); }));
+  }
+}
+
 void DenseAdagradMatchesAPlainLoop(const Loops& loops) {
   const int64_t count = Between(0, 1) ? Between(1, 40) : Between(32760, 32780);
   const auto before = RandomFloats(count), gradients = RandomFloats(count);
@@ -152,8 +187,8 @@ void PartsAreSummedAcrossGroups(const Loops&) {
 }  // namespace
 
 Tests DenseTests() {
-  return {DotMatchesPlainLoops, NormMatchesPlainLoops, AttentionMatchesPlainLoops, DenseAdagradMatchesAPlainLoop,
-          ProjectionMatchesPlainLoops, PartsAreSummedAcrossGroups};
+  return {DotMatchesPlainLoops, NormMatchesPlainLoops, AttentionMatchesPlainLoops, SelfAttentionMatchesPlainLoops,
+          DenseAdagradMatchesAPlainLoop, ProjectionMatchesPlainLoops, PartsAreSummedAcrossGroups};
 }
 
 }  // namespace recsys

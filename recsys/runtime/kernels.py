@@ -97,12 +97,19 @@ def _bias_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor]:
     return list(ops().recsys_device_bias_gradient(upstream, op.outputs if op.get_attr("relu") else []))
 
 
+def _self_attention_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor | None]:
+    attributes = {name: op.get_attr(name) for name in ("fields", "heads", "key", "first_row", "rate", "gain", "relu")}
+    *of_inputs, of_norm = ops().recsys_self_attention_gradient(*op.inputs, upstream, **attributes)
+    return [*of_inputs, *tf.unstack(of_norm), None]
+
+
 def _no_second_gradient(*_: object) -> None:
     raise RecsysError("our kernels have no gradient of a gradient; set trainer.fused_ops=false")
 
 
 tf.RegisterGradient("RecsysProject")(_project_gradient)
+tf.RegisterGradient("RecsysSelfAttention")(_self_attention_gradient)
 tf.RegisterGradient("RecsysDeviceBias")(_bias_gradient)
 tf.RegisterGradient("RecsysDeviceLogLoss")(lambda op, upstream, _: [upstream * op.outputs[1], None, None, None])
-for _name in ("Dot", "DeviceBias", "DeviceDot", "Layers", "Norm", "Project"):
+for _name in ("Dot", "DeviceBias", "DeviceDot", "Layers", "Norm", "Project", "SelfAttention"):
     tf.RegisterGradient(f"Recsys{_name}Gradient")(_no_second_gradient)
