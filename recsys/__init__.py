@@ -4,7 +4,7 @@
 blocks are in `recsys.models`, and tables for a loop of your own in `recsys.embedding`.
 """
 
-from recsys.api import load, train
+from recsys.api import auto, load, train
 from recsys.errors import RecsysError
 
-__all__ = ["RecsysError", "load", "train"]
+__all__ = ["RecsysError", "auto", "load", "train"]

@@ -26,7 +26,8 @@ def _run(arguments: list[str]) -> None:
     else:
         from recsys.composition import for_each_job
 
-        function = f"recsys.commands.{command}:{command}"  # which is imported once its settings have passed
+        module = COMMANDS[command].module or f"recsys.commands.{command}"
+        function = f"{module}:{command}"  # which is imported once its settings have passed
         for_each_job(command, arguments, lambda settings: pkgutil.resolve_name(function)(settings))
 
 

@@ -1,5 +1,6 @@
 """Hydra, kept at the edge: it composes conf/ and the overrides, and checked settings come out."""
 
+import argparse
 import contextlib
 import functools
 import os
@@ -7,7 +8,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, cast
 
 import hydra
@@ -21,6 +22,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
+from recsys.config.as_yaml import escaped
 from recsys.config.commands import COMMAND_KEYS
 from recsys.config.dialect import URL
 from recsys.config.model import option_of
@@ -41,11 +43,22 @@ def compose(overrides: Sequence[str] = ()) -> Settings:
         return parse_settings(values_of(config, config.hydra))
 
 
+def default_values(options: Sequence[str]) -> dict[str, Any]:
+    """Returns the keys that these options of groups bring, unchecked and with any interpolations as they are."""
+    with _composed(options) as config:
+        return {str(key): own for key, own in cast(dict[Any, Any], OmegaConf.to_container(config)).items()}
+
+
 def literal(value: str | Sequence[str]) -> str:
     """Returns what an override must say for this text, or this list of it, whatever it holds."""
     if not isinstance(value, str):
         return f"[{','.join(map(literal, value))}]"
-    return QuotedString(_escaped(value), Quote.single).with_quotes()
+    return QuotedString(escaped(value), Quote.single).with_quotes()
+
+
+def search_path(config_dir: str | os.PathLike[str] | None) -> list[str]:
+    """Returns the overrides that do what --config-dir does."""
+    return [f"hydra.searchpath={literal([f'file://{Path(config_dir).absolute()}'])}"] if config_dir else []
 
 
 def chosen_data(overrides: Sequence[str]) -> str:
@@ -63,7 +76,7 @@ def _composed(overrides: Sequence[str]) -> Iterator[DictConfig]:
         callers, state.hydra = state.hydra, None
         try:
             with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-                yield hydra.compose("config", _continuing([*map(for_hydra, overrides)]), return_hydra_config=True)
+                yield hydra.compose("config", _for_a_run([*map(for_hydra, overrides)]), return_hydra_config=True)
         finally:
             GlobalHydra.instance().hydra = callers
 
@@ -88,12 +101,46 @@ def for_each_job(command: str, arguments: Sequence[str], job: Callable[[Any], No
     with one_line_errors():
         sweeping = {"-m", "--multirun"} & set(arguments)
         arguments = _overrides_first([*map(for_hydra, arguments)])
-        arguments = arguments if section else _continuing(arguments)
+        if command == "auto":
+            arguments = _for_auto(arguments, bool(sweeping))
+        arguments = arguments if section else _for_a_run(arguments)
         sys.argv = ["recsys", *(map(_for_any_option, arguments) if sweeping else arguments)]
         try:
             hydra.main(str(CONF), command if section else "config", version_base="1.3")(run)()
         except _PastHydra as carrier:
             raise carrier.args[0] from carrier.args[0].__cause__
+
+
+def _for_a_run(arguments: list[str]) -> list[str]:
+    return _continuing([*map(_by_name, arguments)])
+
+
+def _by_name(argument: str) -> str:
+    """Registers an experiment that is given by its file, as in +experiment=runs/a/experiment.yaml."""
+    found = re.fullmatch(r"\+experiment=(['\"]?)([^,]*\.ya?ml)\1", argument)
+    if not found or not ((path := Path(found[2]).expanduser()).is_file() or "/" in found[2]):
+        return argument
+    name = re.sub(r"\W", "_", f"{path.stem}_file", flags=re.ASCII)
+    try:
+        ConfigStore.instance().store(name, OmegaConf.load(path), "experiment", "_global_")
+    except (OSError, UnicodeError) as error:
+        raise RecsysError(f"+experiment: cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    return f"+experiment={name}"
+
+
+def _for_auto(arguments: list[str], is_sweep: bool) -> list[str]:
+    """A path implies `data=table`, unless the arguments or an experiment choose another."""
+    if is_sweep:
+        raise RecsysError("auto is a search itself, so it does not take -m; sweep the experiment.yaml that it writes")
+    if any(re.match(r"\+*(data|continue_from)=", one) for one in arguments):
+        return arguments
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd")
+    flags, others = parser.parse_known_args(arguments)
+    is_open = chosen_data([*search_path(flags.config_dir), *others]) == "synthetic"
+    has_experiment = any(one.startswith("+experiment=") for one in arguments)
+    has_path = any(re.match(r"\+*data\.path=", one) for one in arguments)
+    return ["data=table", *arguments] if is_open and (has_path or not has_experiment) else arguments
 
 
 def _continuing(arguments: list[str]) -> list[str]:
@@ -109,7 +156,7 @@ def _continuing(arguments: list[str]) -> list[str]:
     from recsys.runs.continuing.parent import Parent  # slow to import
 
     folder = getattr(given.get("run_dir"), "text", given.get("run_dir"))
-    values, store = _escaped(Parent.find(source, str(folder) if folder else None).values), ConfigStore.instance()
+    values, store = escaped(Parent.find(source, str(folder) if folder else None).values), ConfigStore.instance()
     if "kind" in values["embedding_optimizer"] and values["embedding_optimizer"]["lr"] is None:
         values["embedding_optimizer"]["lr"] = "${optimizer.lr}"
     groups = {group: values.pop(group) for group in list(values) if (CONF / group).is_dir()}
@@ -119,15 +166,6 @@ def _continuing(arguments: list[str]) -> list[str]:
     store.store("run", {"defaults": [*chosen, "_self_"], **values}, _STORED, "_global_")
     options = {group: own.get("kind") for group, own in groups.items() if not group.endswith("schedule")}
     return [f"+{_STORED}=run", *on_stored(arguments, options | {"model": option_of(groups["model"]["_target_"])})]
-
-
-def _escaped(value: Any) -> Any:
-    """Stored text is no interpolation."""
-    if isinstance(value, dict):
-        return {key: _escaped(own) for key, own in value.items()}
-    if isinstance(value, list):
-        return [*map(_escaped, value)]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
 def _overrides_first(arguments: Sequence[str]) -> list[str]:

@@ -16,15 +16,21 @@ from recsys.config.section import CONF
 
 
 class Command(NamedTuple):
-    """Its function has its name, in the file of that name under commands/."""
+    """Its function has its name. Unless `module` says otherwise, that is in the file of that name under commands/."""
 
     keys: str
     summary: str
+    module: str | None = None
 
 
 _OVERRIDES = "[GROUP=OPTION ...] [KEY=VALUE ...] [+experiment=NAME]"
 COMMANDS = {
     "train": Command(_OVERRIDES, "Train a model, or resume run_dir (the default)."),
+    "auto": Command(
+        "data.path=FILE data.label=COLUMN run_dir=DIR",
+        "Choose a model and its settings, and train it.",
+        "recsys.tuning.command",
+    ),
     "plan": Command(_OVERRIDES, "Print placement, memory, steps and rates."),
     "prepare": Command(_OVERRIDES, "Build the data's cache ahead of training."),
     "evaluate": Command("run_dir=DIR input=FILE|split=test", "Print a run's metrics as JSON."),
@@ -36,11 +42,18 @@ COMMANDS = {
     "report": Command("input=DIR", "Compare runs in a table and a page of plots."),
     "rerun": Command("run_dir=DIR", "Repeat a run, and compare the weights."),
 }
+_OF_AUTO = {
+    "data.*, +tasks.*": "As in any run; data=table is implied. An encoding that you give is kept.",
+    "trainer.max_seconds=null": "A time budget for the whole command, which it aims for.",
+    "trainer.monitor=auc": "The validation metric that ranks the candidates.",
+    "seed=0": "Of every candidate.",
+    "model=... and its training": "Race as one more candidate.",
+}
 _FLAGS = {
     "--cfg job": "Print every key and its value, and run nothing.",
     "--config-dir DIR": "Add your own configs.",
     "-m": "Sweep, as in -m optimizer.lr=0.01,0.1 seed=0,1,2. With hydra/sweeper=optuna, search.",
-    "COMMAND --help": "The keys of evaluate, predict, explain, export, report or rerun.",
+    "COMMAND --help": "The keys of auto, evaluate, predict, explain, export, report or rerun.",
     "--hydra-help": "Hydra's other flags.",
     "--version": "Print the version.",
 }
@@ -51,6 +64,10 @@ def print_help(command: str, arguments: Sequence[str]) -> None:
         print(f"{COMMANDS[command].summary}\n\nUsage: recsys {command} {COMMANDS[command].keys} [KEY=VALUE ...]")
         keys = documented_keys(section, defaults(section))
         _print_list("Keys", {f"{key.name}={key.default or '...'}": key.meaning.replace("`", "") for key in keys})
+        return
+    if command == "auto":
+        print(f"{COMMANDS[command].summary}\n\nUsage: recsys auto {COMMANDS[command].keys} [KEY=VALUE ...]")
+        _print_list("Keys", _OF_AUTO)
         return
     parser = argparse.ArgumentParser("recsys", add_help=False, allow_abbrev=False)
     parser.add_argument("--config-dir", "-cd", type=Path, default=CONF)

@@ -55,11 +55,10 @@ def main() -> None:
     for group, options in OPTIONS.items():
         listed = {name: rows(f"{group}.", cls, defaults(cls) | shipped(group, name)) for name, cls in options.items()}
         print_table(group, {name: list(found) for name, found in listed.items()})
-        if group == "data":
-            for name in (name for name in ENTRIES if name.startswith("data.")):
-                section = ENTRIES[name][0]
-                print_table(name, {"": list(rows(f"{name}.NAME.", section, defaults(section)))})
-                print(f"\n{section.__doc__}")
+        for name in (name for name in ENTRIES if name.startswith(f"{group}.")):
+            section = ENTRIES[name][0]
+            print_table(name, {"": list(rows(f"{name}.NAME.", section, defaults(section)))})
+            print(f"\n{section.__doc__}")
     commands = {name: list(rows("", section, defaults(section))) for name, section in COMMAND_KEYS.items()}
     using = {name: commands.pop(name) for name in ("evaluate", "predict", "explain", "export")}
     print_table("evaluate, predict, explain and export", using)

@@ -23,7 +23,7 @@ from recsys.runtime.gpus import EMULATE_VARIABLE
 from tests.gpu import mock
 from tests.toys import as_text, click_table, command, curve, result_of, train_in_one_launch
 
-SEED, DRAWS = int(os.environ.get("COMBINATIONS_SEED", 0)), int(os.environ.get("COMBINATIONS_DRAWS", 5))
+SEED, DRAWS = int(os.environ.get("COMBINATIONS_SEED", 0)), int(os.environ.get("COMBINATIONS_DRAWS", 6))
 COMMON = (
     "data=table data.path=clicks.csv data.label=click data.ignore=[id,at] data.dense=[price] "
     "data.valid_path=clicks.csv data.test_path=clicks.csv trainer.global_batch_size=50 trainer.max_steps=8 "
@@ -43,9 +43,11 @@ LOG = (
     "data.time=at data.time_features=[hour] +data.join.users={path:users.csv,key:user} data.vectors=[taste] "
     "+data.histories.slots={of:'ad slot',by:user,keep_last:3} +data.histories.liked={of:tags,by:user,where:click}"
 )
+ENSEMBLE = "+model.ensemble_with.wide={model:logistic,weight:0.5,vector_scale:3}"
 AXES = {
     "model": options("model"),
     "layers": ["", "model.dropout=0.2", "model.batch_norm=true", "model.batch_norm=true model.dropout=0.2"],
+    "beside": ["", "", "model.start_at_base_rate=true", f"{ENSEMBLE} model.start_at_base_rate=true"],
     "backend": ["embedding=sok", "embedding=sok", "embedding=tf"],
     "tables": [
         "",
@@ -60,10 +62,16 @@ AXES = {
     "step": ["", "trainer.clip_norm=0.5", "trainer.xla=true"],
     "dense ops": ["", "", "trainer.fused_ops=true", "trainer.fused_ops=false"],
     "reading": ["", "+data.features.user.missing_values=[7]", "+data.features.tags.keep_first=2"],
+    "numbers": ["", "data.pieces=3", "data.buckets=4"],
     "tasks": ["", "", "+tasks.click.label=click", SEVERAL],
     "events": ["", LOG, f"{LOG} +data.features.tags.embedding_dim=3"],
     "exchange": ["", "strategy.compress_vectors=true strategy.sharding=row_wise trainer.tf32=true"],
-    "sampling": ["", "data.negative_rate=0.5", "+data.features.user.encoding=vocabulary data.unseen_rate=0.1"],
+    "sampling": [
+        "",
+        "data.negative_rate=0.5",
+        "data.negative_rate=0.5 data.sample_rows=180",
+        "+data.features.user.encoding=vocabulary data.unseen_rate=0.1",
+    ],
     "resume": ["no", "under the same strategy", "from one process"],
 }
 # What the manual says cannot go together, and what the refusal must name.
@@ -74,6 +82,7 @@ CONFLICTS = [
     (f"strategy=pipeline {SEVERAL}", "strategy=pipeline works with one binary task"),
     ("strategy=pipeline trainer.xla=true", "strategy=pipeline does not work with trainer.xla"),
     ("strategy=pipeline model.batch_norm=true", "model.batch_norm needs the whole batch"),
+    (f"strategy=pipeline {ENSEMBLE}", "strategy=pipeline does not work with model.ensemble_with"),
     ("strategy=pipeline model=din", "model=din needs the whole batch"),
     ("strategy=pipeline model=logistic", "strategy=pipeline has 2 stages, but Logistic"),
     ("strategy.workers=2 trainer.xla=true model.batch_norm=true", "trainer.xla cannot compile the all-reduce of"),
@@ -85,7 +94,8 @@ def overrides_of(strategy, picks):
     model = picks["model"].removeprefix("model=")
     keys = MODELS[model].model_fields
     sizes = {"embedding_dim": 4, "top_hidden": "[8,4]", "bottom_hidden": "[8]", "cross_layers": 1, "cross_rank": 2}
-    sizes |= {"shared_hidden": "[8]", "expert_hidden": "[8,4]"}
+    sizes |= {"shared_hidden": "[8]", "expert_hidden": "[8,4]", "second_hidden": "[4]", "attention_layers": 1}
+    sizes |= {"attention_dim": 4, "cin_maps": "[3,2]", "mask_blocks": 2}
     chosen = [text for axis, text in picks.items() if axis != "resume" and (axis != "layers" or "dropout" in keys)]
     # One process and a pipeline exchange no vectors, and lack these keys.
     if strategy in ("strategy=single", "strategy=pipeline") or picks["resume"] == "from one process":

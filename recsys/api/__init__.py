@@ -32,14 +32,36 @@ def train(
     """
     with as_library():
         from recsys.api.training import train_on
+        from recsys.commands.train import train as command
 
-        if not isinstance(join, Mapping | None):
-            raise RecsysError(f"join must be a dict of side tables by their names, got {type(join).__name__}")
-        tables = {"data.path": data, "data.valid_path": valid, "data.test_path": test}
-        tables |= {f"data.join.{name}.path": table for name, table in (join or {}).items()}
-        return train_on(
-            {key: own for key, own in tables.items() if own is not None}, label, overrides, run_dir, config_dir
-        )
+        return train_on(command, _by_key(data, valid, test, join), label, overrides, run_dir, config_dir)
+
+
+def auto(
+    data: Any = None,
+    label: str | None = None,
+    overrides: Sequence[str] = (),
+    run_dir: PathLike | None = None,
+    *,
+    valid: Any = None,
+    test: Any = None,
+    join: Mapping[str, Any] | None = None,
+    config_dir: PathLike | None = None,
+) -> "FinishedRun":
+    """Chooses a model and its settings on validation rows, and gives the winner's run. It takes what `train` takes."""
+    with as_library():
+        from recsys.api.training import train_on
+        from recsys.tuning.command import auto as command
+
+        return train_on(command, _by_key(data, valid, test, join), label, overrides, run_dir, config_dir)
+
+
+def _by_key(data: Any, valid: Any, test: Any, join: Mapping[str, Any] | None) -> dict[str, Any]:
+    if not isinstance(join, Mapping | None):
+        raise RecsysError(f"join must be a dict of side tables by their names, got {type(join).__name__}")
+    tables = {"data.path": data, "data.valid_path": valid, "data.test_path": test}
+    tables |= {f"data.join.{name}.path": table for name, table in (join or {}).items()}
+    return {key: own for key, own in tables.items() if own is not None}
 
 
 def load(run_dir: PathLike, step: int | None = None, batch_size: int = 4096) -> "LoadedModel":

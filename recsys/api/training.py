@@ -1,9 +1,9 @@
-"""`recsys.train`: arguments become overrides, and tables files, for the `train` command."""
+"""`recsys.train` and `recsys.auto`: arguments become overrides, and tables files, for their commands."""
 
 import functools
 import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 from recsys.api import PathLike, load
 from recsys.api.seeds import keeping_seeds
 from recsys.api.tables import StoredFrame, paths_or_frame
-from recsys.commands.train import train
-from recsys.composition import chosen_data, compose, literal
+from recsys.composition import chosen_data, compose, literal, search_path
 from recsys.config.run import Settings
 from recsys.config.sources import TextSource
 from recsys.data.reading.frames import Frame
@@ -36,6 +35,7 @@ class FinishedRun:
 
 
 def train_on(
+    command: Callable[[Settings], dict[str, Any]],
     tables: Mapping[str, Any],
     label: str | None,
     overrides: Sequence[str],
@@ -59,7 +59,7 @@ def train_on(
     keys = {one.lstrip("+").partition("=")[0] for one in overrides}
     if twice := keys & values.keys():
         raise RecsysError(f"{min(twice)} is given both as an argument and in overrides; leave one of them out")
-    first = [f"hydra.searchpath={literal([f'file://{Path(config_dir).absolute()}'])}"] if config_dir else []
+    first = search_path(config_dir)
     if given and not keys & {"data", "continue_from"} and chosen_data([*first, *overrides]) == "synthetic":
         first.append("data=table")
 
@@ -77,7 +77,7 @@ def train_on(
     folder = RunFolder(settings.run_dir).path
     try:
         with keeping_seeds(settings.model):
-            return FinishedRun(folder.absolute(), train(settings.replace(run_dir=settings.run_dir or str(folder))))
+            return FinishedRun(folder.absolute(), command(settings.replace(run_dir=settings.run_dir or str(folder))))
     except RecsysError as error:
         message = functools.reduce(lambda text, frame: frame.reworded(text), stored, str(error))
         raise RecsysError(message) from error.__cause__

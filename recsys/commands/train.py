@@ -16,7 +16,7 @@ from recsys.training import rehearsal
 from recsys.training.launch import check_model_module, run_in
 
 
-def train(settings: Settings) -> dict[str, Any]:
+def train(settings: Settings, terminal: Terminal | None = None) -> dict[str, Any]:
     """Returns what result.json holds. On a cluster, the commands of the other ranks return nothing."""
     reset_peak_memory()
     cluster = None
@@ -25,7 +25,7 @@ def train(settings: Settings) -> dict[str, Any]:
         check_engine(settings.strategy, cluster)
         settings = settings.replace(strategy={"workers": cluster.size})
     chief = cluster is None or cluster.rank == 0
-    terminal = Terminal(quiet=not chief)
+    terminal = terminal or Terminal(quiet=not chief)
     if not (cluster and cluster.source) and (variable := ignored_cluster()):
         terminal.say(f"warning: {variable} describes a cluster, but this run stays out of it; see `strategy`")
     folder = RunFolder(settings.run_dir)

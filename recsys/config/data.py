@@ -44,6 +44,9 @@ class Source(Section):
     negative_rate: Annotated[
         float, mathematics("Train on this share of the rows that no binary task marks, each weighing more.", gt=0, le=1)
     ] = 1.0
+    sample_rows: Annotated[
+        Count | None, mathematics("Train on a random sample of this many rows, and validate on at most as many.")
+    ] = None
 
 
 class Synthetic(Source):

@@ -36,6 +36,7 @@ Names = Annotated[tuple[Name, ...], OneOrMore]
 TableSize = Annotated[Count, Field(lt=2**31 - 2)]
 BagLength = Annotated[Count, Field(le=MAX_BAG_LENGTH)]
 Buckets = Annotated[Count, Field(ge=2, le=MAX_BUCKETS)]
+Pieces = Annotated[Count, Field(le=1024)]
 Boundaries = Annotated[tuple[float, ...], Field(min_length=1), OneOrMore, AfterValidator(_ascending)]
 
 
@@ -57,6 +58,7 @@ class FeatureSettings(Section):
     dense_transform: Annotated[Transform | None, mathematics("What is done to a number.")] = None
     standardize: Annotated[bool | None, mathematics("Then shift and scale it to mean 0 and deviation 1.")] = None
     buckets: Annotated[Buckets | None, mathematics("Makes it a category: one of this many quantiles.")] = None
+    pieces: Annotated[Pieces | None, _if_given("Encodes it in this many linear pieces, by quantiles.")] = None
     boundaries: Annotated[Boundaries | None, mathematics("Makes it a category: buckets start at these values.")] = None
 
 

@@ -8,7 +8,7 @@ from pydantic_core import to_jsonable_python
 from recsys.config.embedding import EmbeddingSettings
 from recsys.config.events import HistorySettings, JoinSettings
 from recsys.config.features import FeatureSettings
-from recsys.config.model import MODELS
+from recsys.config.model import MODELS, Member
 from recsys.config.optimizer import OptimizerSettings
 from recsys.config.run import TrackingSettings
 from recsys.config.schedule import ScheduleSettings
@@ -43,6 +43,7 @@ ENTRIES: dict[str, tuple[type[Section], str]] = {
     "data.features": (FeatureSettings, "KEY"),
     "data.join": (JoinSettings, "path"),
     "data.histories": (HistorySettings, "of"),
+    "model.ensemble_with": (Member, "model"),
     "tasks": (TaskSettings, "label"),
 }
 

@@ -152,6 +152,8 @@ class Settings(Section):
             raise ValueError("the encoding `raw` needs embedding.hash_tables=true, which embedding=sok offers")
         if self.continue_from and (self.init_from or self.rehearsal is True):
             raise ValueError(f"continue_from does not work with {'init_from' if self.init_from else 'rehearsal=true'}")
+        if self.model.start_at_base_rate and getattr(self.data, "offset", None):
+            raise ValueError("model.start_at_base_rate does not work with data.offset, which says where a logit starts")
         self._check_labels()
         self._check_metrics()
         if isinstance(self.strategy, Pipeline):
@@ -160,6 +162,9 @@ class Settings(Section):
             return self._suits_lbfgs()
         if self.embedding.l2 and not isinstance(self.embedding_optimizer, Adam):
             raise ValueError("embedding.l2 covers whole tables at every step, so it needs embedding_optimizer=adam")
+        for name, member in self.model.ensemble_with.items():
+            if member.l2_scale != 1 and not self.embedding.l2:
+                raise ValueError(f"model.ensemble_with.{name}.l2_scale multiplies embedding.l2, which is 0")
         if self.trainer.eval_every_steps == 0 and (self.trainer.patience_evals or self.trainer.target_auc):
             raise ValueError("trainer.patience_evals and trainer.target_auc cannot act with trainer.eval_every_steps=0")
         if self.trainer.xla and self.strategy.workers != 1 and (what := self.model.reads_whole_batch()):
@@ -218,6 +223,8 @@ class Settings(Section):
         """Checks what the settings alone can tell. The stages check again once the model is built."""
         if self.trainer.xla or isinstance(self.trainer, Lbfgs):
             raise ValueError(f"strategy=pipeline does not work with trainer{'.xla' if self.trainer.xla else '=lbfgs'}")
+        if self.model.ensemble_with:
+            raise ValueError("strategy=pipeline does not work with model.ensemble_with")
         stages, most = strategy.workers or DEFAULT_WORKERS, self.model.most_layers()
         if most and stages > most:
             name, layers = self.model.target.rpartition(".")[2], counted(most, "layer")
@@ -232,6 +239,8 @@ class Settings(Section):
         others = {
             "continue_from": self.continue_from,  # its optimum would be that of the new rows alone
             "data.unseen_rate": getattr(self.data, "unseen_rate", 0),
+            "model.ensemble_with": self.model.ensemble_with,
+            "model.start_at_base_rate": self.model.start_at_base_rate,
             "embedding.hash_tables": self.embedding.hash_tables,
             "embedding.frozen": self.embedding.frozen,
             "embedding.dtype=bfloat16": self.embedding.dtype != "float32",

@@ -28,6 +28,7 @@ from recsys.config.features import (
     IdKind,
     Name,
     Names,
+    Pieces,
     TableSize,
     Transform,
 )
@@ -126,6 +127,7 @@ class TextSource(FileSource):
     ] = None
     standardize: Annotated[bool, mathematics("Then shift and scale them to mean 0 and deviation 1.")] = False
     buckets: Annotated[Buckets | None, mathematics("Makes each number a category: one of this many quantiles.")] = None
+    pieces: Annotated[Pieces | None, mathematics("Or encodes it in this many linear pieces, by quantiles.")] = None
     features: Annotated[dict[Name, FeatureSettings], mathematics("Exceptions for single columns.")] = Field({})
     positive_label: Annotated[Name | None, mathematics("The label of a click, if it is not a usual one.")] = None
     missing_values: Annotated[Names, mathematics("Text that means the same as an empty field.")] = MISSING
@@ -154,11 +156,11 @@ class TextSource(FileSource):
         shared = {
             "encoding": self.id_kind,
             "dense_transform": self.dense_transform or self._defaults()[1],
-            **self.model_dump(include={"min_count", "max_vocabulary_size", "standardize", "buckets"}),
+            **self.model_dump(include={"min_count", "max_vocabulary_size", "standardize", "buckets", "pieces"}),
         }
         own = self.features.get(name, FeatureSettings()).model_dump(exclude_none=True)
-        if own.keys() & {"dense_transform", "standardize", "boundaries"}:
-            shared["buckets"] = None
+        if own.keys() & {"dense_transform", "standardize", "boundaries", "buckets", "pieces"}:
+            shared |= {"buckets": None, "pieces": None}
         return FeatureSettings(**shared | own)
 
     def missing_in(self, name: str) -> tuple[str, ...]:
@@ -200,6 +202,8 @@ class TextSource(FileSource):
             raise ValueError("data.unseen_rate needs data.encoding=vocabulary, the only one with a row for unseen ids")
         if "rows" not in self._id_kinds() and self.table_sizes:
             raise ValueError("data.table_sizes needs data.encoding=rows; for `hash`, set data.hash_buckets")
+        if self.pieces and self.buckets:
+            raise ValueError("numbers take only one of data.buckets and data.pieces")
         needs = {"hash_buckets": "hash", "min_count": "vocabulary", "max_vocabulary_size": "vocabulary"}
         for name, own in self.features.items():
             self._check_sharing(name, own)
@@ -210,6 +214,8 @@ class TextSource(FileSource):
                     raise ValueError(f"data.features.{name}.{key} needs data.features.{name}.encoding={kind}")
             if sum(map(bool, (own.buckets, own.boundaries, own.dense_transform or own.standardize))) > 1:
                 raise ValueError(f"data.features.{name} takes only one of buckets, boundaries and a transform")
+            if own.pieces and (own.buckets or own.boundaries or own.dense_transform or own.standardize):
+                raise ValueError(f"data.features.{name}.pieces takes the place of buckets, boundaries and a transform")
         return self
 
     def _check_sharing(self, name: str, own: FeatureSettings) -> None:

@@ -10,6 +10,7 @@ from recsys.config.tasks import MetricPath
 
 class _Trainer(Section):
     max_seconds: Annotated[Positive | None, limit("Stop after this long, evaluations included.")] = None
+    test: Annotated[bool, limit("End by scoring the test rows.")] = True
     checkpoint_every_steps: Annotated[
         CountOrZero | None, execution("Steps between checkpoints; null: at each evaluation; 0: none by step.")
     ] = None

@@ -18,7 +18,7 @@ _MOST_UNUSED = 8  # values a row, past which it pays to copy only those that the
 def dense_places(encoding: Encoding) -> dict[str, slice]:
     """Returns the columns of `dense` that each number and each vector has."""
     pairs = zip(encoding.number_names, encoding.numbers, strict=True)
-    widths = {name: 1 for name, code in pairs if not code.boundaries}
+    widths = {name: code.width for name, code in pairs if code.width}
     widths |= {one.name: one.length for one in (encoding.columns.vectors if encoding.columns else ())}
     ends = np.cumsum(list(widths.values())).tolist()
     return {name: slice(end - width, end) for (name, width), end in zip(widths.items(), ends, strict=True)}

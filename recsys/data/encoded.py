@@ -18,9 +18,9 @@ from recsys.errors import RecsysError
 from recsys.runtime.memory import keep_freed_memory
 
 # Every other key names the cache's folder.
-_OF_TRAINING = "shuffle", "multi_hot", "negative_rate", "unseen_rate"
+_OF_TRAINING = "shuffle", "multi_hot", "negative_rate", "sample_rows", "unseen_rate"
 _NOT_IN_THE_BYTES = {*PATH_FIELDS.values(), *_OF_TRAINING, "cache_dir", "threads", "dask_scheduler"}
-_NEWER_THAN_FORMAT_1 = *OF_TIME, "time", "join", "vectors", "pad_bags"
+_NEWER_THAN_FORMAT_1 = *OF_TIME, "time", "join", "vectors", "pad_bags", "pieces"
 
 
 def open_encoded(

@@ -5,13 +5,15 @@ An id is first made a key, a number that is 0 if the id is missing and never neg
 
 import dataclasses
 import json
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from recsys.config.features import IdKind, Transform
 from recsys.data.cache import digest_files
@@ -34,13 +36,23 @@ Vocabularies = Path | Mapping[int, Vocabulary]  # the folder that has them, or e
 
 @dataclass(frozen=True)
 class NumberCode:
-    """A transform, then standardising if there is a `mean`. With `boundaries`, the number becomes an id instead."""
+    """A transform, then standardising if there is a `mean`. With `boundaries`, the number becomes an id instead.
+
+    With `knots` it becomes a value for each piece between two of them, which rises from −½ to ½ along that piece, and
+    then one that is 1 if the number is missing. The pieces of a missing number are 0.
+    """
 
     transform: Transform = "none"
     minimum: float = 0.0  # of log_from_min
     mean: float | None = None
     deviation: float = 1.0
     boundaries: tuple[float, ...] | None = None
+    knots: Annotated[tuple[float, ...], Field(exclude_if=operator.not_)] = ()
+
+    @property
+    def width(self) -> int:
+        """How many dense values it becomes."""
+        return 0 if self.boundaries else len(self.knots) or 1
 
     @property
     def log_shift(self) -> float | None:
@@ -56,8 +68,12 @@ class NumberCode:
         return values if self.log_shift is None else np.log(np.maximum(values + self.log_shift, 1))
 
     def dense(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Encodes values in which NaN stands for a missing one."""
+        """Encodes values in which NaN stands for a missing one, as [rows, width]."""
+        values = values[:, None]
         missing = np.isnan(values)
+        if self.knots:
+            pieces = np.clip((values - self.knots[:-1]) / np.diff(self.knots), 0, 1) - 0.5
+            return np.hstack([np.where(missing, 0, pieces), missing])
         result = self.transformed(np.where(missing, 0, values))
         if self.mean is not None:
             result = np.clip((result - self.mean) / self.deviation, -MOST_DEVIATIONS, MOST_DEVIATIONS)

@@ -167,7 +167,7 @@ def _with_label(file: SourceFile, columns: Columns, labelled: bool) -> SourceFil
 
 def _open_table(path: Path, settings: Table, columns: Columns, warn: Callable[[str], None]) -> SourceFile:
     """The header is found by a column that the file must have: a feature, or what that is made from."""
-    names = [one.name for one in columns.categories]
+    names = [one.name for one in columns.categories] or columns.numbers
     made = columns.added_names | {*(columns.time.features if columns.time else ())}
     sources = [*(one.by[0] for one in columns.histories), *(join.key[0] for join in columns.joins)]
     first, *others = [*(name for name in names if name not in made), *sources, names[0]][: 3 if made else 1]

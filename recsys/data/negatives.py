@@ -49,7 +49,7 @@ class NegativeSample:
                 raise RecsysError(f"data.negative_rate={rate:g} leaves no negative row among {train.rows:,}; raise it")
             return cache.Built(facts=count)
 
-        inputs = [fingerprint, rate, binary, settings.seed]
+        inputs = [fingerprint, rate, binary, settings.seed, *filter(None, [settings.data.sample_rows])]
         found = cache.prepare(settings.data.cache_dir, "negatives", inputs, list_rows, say)
         return cls(rate, binary, Strip.packed(found.folder / "rows.bin", "int64"), found.facts, train.rows)
 

@@ -4,11 +4,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from recsys.data.batch import Batch
 from recsys.data.dataset import Dataset
 from recsys.data.day import Day
 from recsys.data.encoding import Encoding
 from recsys.data.negatives import NegativeSample
 from recsys.data.schema import Schema
+
+_MOST_LABELS = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class Splits:
     @property
     def schema(self) -> Schema:
         return self.datasets["train"].schema.with_widths(self.widths)
+
+    def training_labels(self) -> Batch:
+        """Returns the labels and weights of the training rows, or of a few million spread evenly among them."""
+        train = self.datasets["train"]
+        return Batch.concatenate([*train.labelled_chunks(1 + train.rows // _MOST_LABELS)])
 
     def describe(self) -> str:
         counts = ", ".join(f"{dataset.rows:,} {name}" for name, dataset in self.datasets.items())

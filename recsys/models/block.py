@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -12,6 +12,13 @@ import tensorflow as tf
 from recsys.errors import RecsysError
 from recsys.models.blame import blamed_on
 from recsys.randomness import generator
+
+
+class SideLoss(NamedTuple):
+    """Logits, [rows, tasks], that take the tasks' loss: against the scores of a `teacher`'s logits, or the labels."""
+
+    logits: tf.Tensor
+    teacher: tf.Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,7 @@ class Context:
     dtype: tf.DType = tf.float32  # that `mixed` blocks compute in
     gates: dict[str, tf.Tensor] | None = None  # while validating, takes each task's weights of its experts
     frozen: bool = False  # no weight changes while this graph lives, so our kernels keep them packed
+    side_losses: list[SideLoss] | None = None  # in training, takes what is to be trained besides the model's logits
 
 
 class Block:

@@ -62,7 +62,7 @@ class _WeightedPairs(Block):
 
 
 # `task` is what the names of one task's tables and blocks end in.
-def _add_linear(model: Model, pooling: Pooling, task: str) -> None:
+def add_linear(model: Model, pooling: Pooling, task: str) -> None:
     """Each feature has its own weights: an item says one thing as the candidate, and another in a history."""
     tables = {feature.name: f"weights{task}.{feature.name}" for feature in model.schema.features}
     for table in tables.values():
@@ -71,7 +71,7 @@ def _add_linear(model: Model, pooling: Pooling, task: str) -> None:
     model.add(f"linear{task}", FirstOrder(), f"weights{task}", "dense")
 
 
-def _add_vectors(model: Model, width: int, pooling: Pooling, task: str = "") -> str:
+def add_vectors(model: Model, width: int, pooling: Pooling, task: str = "") -> str:
     """Returns the name of all the vectors, those of the numeric features included."""
     model.embed(width, pooling, name=f"vectors{task}")
     if not model.schema.dense_features:
@@ -81,7 +81,7 @@ def _add_vectors(model: Model, width: int, pooling: Pooling, task: str = "") -> 
     return f"x0{task}"
 
 
-def _join_tasks(model: Model, last: str) -> None:
+def join_tasks(model: Model, last: str) -> None:
     if len(suffixes := model.schema.task_suffixes) > 1:
         model.add("logits", Concatenate(), *(last + task for task in suffixes))
 
@@ -92,8 +92,8 @@ class Logistic(Model):
     def __init__(self, schema: Schema, *, pooling: Pooling = "sum") -> None:
         super().__init__(schema)
         for task in schema.task_suffixes:
-            _add_linear(self, pooling, task)
-        _join_tasks(self, "linear")
+            add_linear(self, pooling, task)
+        join_tasks(self, "linear")
 
 
 class FM(Model):
@@ -102,10 +102,10 @@ class FM(Model):
     def __init__(self, schema: Schema, *, embedding_dim: int, pooling: Pooling = "sum") -> None:
         super().__init__(schema)
         for task in schema.task_suffixes:
-            _add_linear(self, pooling, task)
-            self.add(f"pairs{task}", PairwiseSum(embedding_dim), _add_vectors(self, embedding_dim, pooling, task))
+            add_linear(self, pooling, task)
+            self.add(f"pairs{task}", PairwiseSum(embedding_dim), add_vectors(self, embedding_dim, pooling, task))
             self.add(f"logit{task}", Add(), f"linear{task}", f"pairs{task}")
-        _join_tasks(self, "logit")
+        join_tasks(self, "logit")
 
 
 class DeepFM(Model):
@@ -123,12 +123,12 @@ class DeepFM(Model):
     ) -> None:
         super().__init__(schema)
         for task in schema.task_suffixes:
-            _add_linear(self, pooling, task)
-        vectors = _add_vectors(self, embedding_dim, pooling)
+            add_linear(self, pooling, task)
+        vectors = add_vectors(self, embedding_dim, pooling)
         for task in schema.task_suffixes:  # the vectors are shared, so a later task weighs their components its own way
             self.add(f"pairs{task}", (_WeightedPairs if task else PairwiseSum)(embedding_dim), vectors)
         self.add("top", MLP(top_hidden, dropout, batch_norm), vectors)
         for task in schema.task_suffixes:
             self.add(f"deep{task}", Dense(1, bias=False), "top")
             self.add(f"logit{task}", Add(), f"linear{task}", f"pairs{task}", f"deep{task}")
-        _join_tasks(self, "logit")
+        join_tasks(self, "logit")

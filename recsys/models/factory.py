@@ -13,8 +13,9 @@ from recsys.data.schema import Schema
 from recsys.errors import RecsysError, did_you_mean
 from recsys.models.blame import blamed_on
 from recsys.models.checks import check_block, probe_context
+from recsys.models.ensemble import add_members
 from recsys.models.model import Model
-from recsys.models.outputs import TaskOutputs, repeat_last_layer
+from recsys.models.outputs import BaseRate, TaskOutputs, repeat_last_layer
 from recsys.randomness import derive_seed
 
 # Keras's seed is global, and under `mirrored` each rank builds its model in a thread.
@@ -36,10 +37,24 @@ def create_model(settings: ModelSettings, schema: Schema, seed: int, tasks: Task
 
 def declare_model(settings: ModelSettings, schema: Schema, seed: int, tasks: Tasks | None = None) -> Model:
     """Returns it with its tables and blocks, but no weights yet."""
-    cls, arguments = _import(settings.target), settings.arguments()
-    _check_arguments(cls, set(arguments))
     if tasks:
         schema = dataclasses.replace(schema, tasks=tuple(tasks), idle_tasks=idle_tasks(tasks))
+    model = _declare_one(settings, schema, seed)
+    for key in ("ensemble_with", "start_at_base_rate"):
+        if getattr(settings, key) and type(model).call is not Model.call:
+            raise RecsysError(f"{type(model).__name__} has a `call` of its own, so it cannot take model.{key}")
+    if members := settings.ensemble_with:
+        add_members(model, {name: (one, _declare_one(one.settings(), schema, seed)) for name, one in members.items()})
+    if settings.start_at_base_rate:
+        model.add(BaseRate.NAME, BaseRate())
+    if tasks:
+        model.task_outputs = TaskOutputs(tasks)
+    return model
+
+
+def _declare_one(settings: ModelSettings, schema: Schema, seed: int) -> Model:
+    cls, arguments = _import(settings.target), settings.arguments()
+    _check_arguments(cls, set(arguments))
     if isinstance(settings, UserModel):  # whose blocks may hold Keras layers
         import keras
 
@@ -52,9 +67,8 @@ def declare_model(settings: ModelSettings, schema: Schema, seed: int, tasks: Tas
     if unread := {table.name for table in model.tables} - {lookup.table for lookup in model.lookups}:
         raise RecsysError(f"{settings.target}: no lookup reads the table {min(unread)}")
     model.seed = seed
-    if tasks:
+    if schema.tasks:
         repeat_last_layer(model)
-        model.task_outputs = TaskOutputs(tasks)
     return model
 
 

@@ -114,6 +114,15 @@ def stackable(x: tf.Tensor, layers: Sequence[Block], context: Context) -> list[L
     return found if fits else []
 
 
+def in_a_row(x: tf.Tensor, layers: Sequence[Dense], context: Context) -> tf.Tensor:
+    """Takes x through the layers, in one op where our kernels can."""
+    if linears := stackable(x, layers, context):
+        return Stack(linears, context)(x)
+    for layer in layers:
+        x = layer(x, context=context)
+    return x
+
+
 class MLP(Block):
     """For each width: a linear layer, batch norm if asked for (and then no bias), a ReLU, and dropout."""
 

@@ -143,6 +143,22 @@ class Model(Block):
         self.vector_widths[name] = sum(part.vectors * part.width for part in parts)
         return parts
 
+    def take_lookups(self, other: "Model", prefix: str) -> dict[str, str]:
+        """Adds the tables, lookups and masks of a model without sequences. Returns the new names of its tensors."""
+        self.tables += [dataclasses.replace(one, name=prefix + one.name) for one in other.tables]
+        self.lookups += [dataclasses.replace(one, table=prefix + one.table) for one in other.lookups]
+        for name, width in other.vector_widths.items():
+            self._claim(prefix + name)
+            self.vector_widths[prefix + name] = width
+        for name, feature in other.masks.items():
+            self._add_mask(prefix + name, feature)
+        return {name: prefix + name for name in (*other.vector_widths, *other.masks)}
+
+    @property
+    def last_name(self) -> str:
+        """The tensor that a block reads unless it names others."""
+        return self._names[-1]
+
     def add(self, name: str, block: Block, *inputs: str) -> None:
         """Appends a block that reads the named tensors, or by default the one named last."""
         if not isinstance(block, Block):

@@ -1,4 +1,4 @@
-"""Batch norm over the real rows of all ranks."""
+"""Batch norm over the real rows of all ranks, and layer norm."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +9,18 @@ from recsys.models.block import Block, Context
 from recsys.models.dropout import Dropout
 from recsys.models.stack import InputNorm, NormGradient, Stack
 from recsys.runtime import kernels
+
+
+class LayerNorm(Block):
+    """scale · (x − mean) / √(variance + 10⁻⁵) + shift, over the values of each row (arXiv 1607.06450)."""
+
+    def build(self, *widths: int) -> None:
+        self.scale, self.shift = tf.Variable(tf.ones(widths)), tf.Variable(tf.zeros(widths))
+
+    def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
+        centred = x - tf.reduce_mean(x, axis=1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), axis=1, keepdims=True)
+        return centred * tf.math.rsqrt(variance + 1e-5) * self.scale + self.shift
 
 
 class BatchNorm(Block):

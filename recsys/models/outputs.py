@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import tensorflow as tf
 
 from recsys.config.tasks import TaskSettings, given_chain
-from recsys.models.block import Block, Context
+from recsys.models.block import Block, Context, SideLoss
 from recsys.models.layers import Concatenate, Dense
 
 if TYPE_CHECKING:
@@ -25,6 +25,21 @@ def repeat_last_layer(model: "Model") -> None:
         for other in (one for one in names if one != name):
             model.add(other, copy.copy(last), *model.inputs[name])
         model.add(f"{name} of each task", Concatenate(), *names)
+
+
+class BaseRate(Block):
+    """Adds a constant to each task's logit, which a run sets from its training labels before the first step."""
+
+    NAME = "base_rate"
+
+    def build(self, *widths: int) -> None:
+        self.logits = tf.Variable(tf.zeros(widths), trainable=False)
+
+    def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
+        shift = self.logits.read_value()
+        if losses := context.side_losses:
+            losses[:] = (SideLoss(own + shift, None if teacher is None else teacher + shift) for own, teacher in losses)
+        return x + shift
 
 
 class TaskOutputs(Block):

@@ -8,6 +8,7 @@ from recsys.errors import RecsysError
 from recsys.models.block import Block, Context
 from recsys.models.dropout import Dropout
 from recsys.models.layers import Dense
+from recsys.models.norm import LayerNorm
 
 
 class LeakyRelu(Block):
@@ -15,22 +16,12 @@ class LeakyRelu(Block):
         return tf.nn.leaky_relu(x, 0.01)
 
 
-class _LayerNorm(Block):
-    def build(self, *widths: int) -> None:
-        self.scale, self.shift = tf.Variable(tf.ones(widths)), tf.Variable(tf.zeros(widths))
-
-    def call(self, x: tf.Tensor, *, context: Context) -> tf.Tensor:
-        centred = x - tf.reduce_mean(x, axis=1, keepdims=True)
-        variance = tf.reduce_mean(tf.square(centred), axis=1, keepdims=True)
-        return centred * tf.math.rsqrt(variance + 1e-5) * self.scale + self.shift
-
-
 class _TransformerLayer(Block):
     """S = norm(x + dropout(attention(x))), and then norm(S + dropout(feed-forward(S))), of [rows, places, width]."""
 
     def __init__(self, heads: int, dropout: float) -> None:
         self._heads = heads
-        self.norms, self.dropouts = [_LayerNorm(), _LayerNorm()], [Dropout(dropout), Dropout(dropout)]
+        self.norms, self.dropouts = [LayerNorm(), LayerNorm()], [Dropout(dropout), Dropout(dropout)]
 
     def build(self, *widths: int) -> None:
         self._head_width = -(-widths[0] // self._heads)

@@ -41,6 +41,8 @@ def find_runs(patterns: Sequence[str]) -> tuple[list[Path], list[str]]:
                 if _is_run(Path(name), set(names)):
                     found.append(Path(name))
                     inside[:] = [one for one in inside if one not in ("checkpoints", encoding.FOLDER)]
+                if Path(name, run_files.RACE, run_files.RACE_RECORD).exists():  # the run stands for its candidates
+                    inside.remove(run_files.RACE)
     warnings = [f"{fault.filename} could not be searched for runs: {fault.strerror}." for fault in faults]
     if not found:
         raise RecsysError(" ".join([f"input: there is no run in or below {', '.join(patterns)}", *warnings[:1]]))

@@ -13,12 +13,16 @@ from recsys.tracking import run_files
 _MOST_NAMED = 8
 
 
+def moves_data(key: str) -> bool:
+    """Whether the key only says where rows are. Their fingerprint tells whether they are the same."""
+    return key in KEYS.values() or (key.startswith("data.join.") and key.endswith(".path"))
+
+
 def check_settings(folder: RunFolder, settings: Settings) -> bool:
     """Refuses a change to the result, and returns whether the run is finished under these limits. Data may move."""
     if not (folder.has_run and folder.has_begun):
         return False
-    paths = {*KEYS.values(), *(f"data.join.{name}.path" for name in getattr(settings.data, "join", ()))}
-    found = [change for change in changes(folder.read_settings(), settings) if change.key not in paths]
+    found = [change for change in changes(folder.read_settings(), settings) if not moves_data(change.key)]
     if refused := [change for change in found if change.role == "mathematics"]:
         named = "; ".join(f"{key} was {before} and is now {after}" for key, _, before, after in refused[:_MOST_NAMED])
         raise RecsysError(

@@ -20,7 +20,7 @@ from recsys.runs.resuming import inherited_encoding
 
 _OF_ENCODING = (
     *("encoding", "hash_buckets", "table_sizes", "min_count", "max_vocabulary_size", "missing_values"),
-    *("dense_transform", "standardize", "buckets", "features", "preprocessed"),
+    *("dense_transform", "standardize", "buckets", "pieces", "features", "preprocessed"),
     *("vectors", "time", "time_format", "time_zone", "time_features", "histories", "join"),
 )
 _MAY_DIFFER = (
@@ -55,7 +55,7 @@ def settled(settings: Settings, say: Callable[[str], None]) -> Settings:
     kept = {
         key: value
         for key, value in _of_encoding(other).items()
-        if key not in _given(given) and value != _of_encoding(given)[key]
+        if key not in given_encoding(given) and value != _of_encoding(given)[key]
     }
     if given.features and not stored:  # they agree with the other's, which may be more
         kept["features"] = _of_encoding(given)["features"] | _of_encoding(other)["features"]
@@ -86,7 +86,8 @@ def _defaults(source: type[TextSource]) -> dict[str, Any]:
     return own | dict(yaml.safe_load((CONF / "data" / f"{own['kind']}.yaml").read_text()))
 
 
-def _given(settings: TextSource) -> dict[str, Any]:
+def given_encoding(settings: TextSource) -> dict[str, Any]:
+    """Returns the keys of the encoding that are not at their defaults."""
     return {key: value for key, value in _of_encoding(settings).items() if value != _defaults(type(settings))[key]}
 
 
@@ -94,7 +95,7 @@ def _departures(given: TextSource, other: TextSource, columns: Columns) -> Itera
     """Yields each given setting that the other run's encoding does not follow, with what it has instead."""
     separators = {one.name: one.separator for one in columns.categories}
     used = _of_encoding(other) | other.feature("").model_dump(include={"encoding", "dense_transform"})
-    for key, value in _given(given).items():
+    for key, value in given_encoding(given).items():
         if key not in _MAY_DIFFER and value != used[key] and (key != "time_zone" or used["time_features"]):
             yield f"data.{key}={value} (it has {used[key]})"
     joins = getattr(given, "join", None)

@@ -1,6 +1,7 @@
 """What ends a process: Ctrl-C, SIGTERM, SIGHUP, and the end of its parent or of whatever reads its output."""
 
 import contextlib
+import contextvars
 import ctypes
 import signal
 import threading
@@ -28,13 +29,18 @@ class _StopRequest(threading.Event):
         return super().is_set() or is_unread(1)
 
 
+_OUTER = contextvars.ContextVar[_StopRequest | None]("stop request", default=None)
+
+
 @contextlib.contextmanager
 def deferred() -> Iterator[threading.Event]:
     """Within it a signal only sets the event, so that the run can stop between steps. A second Ctrl-C does not wait.
 
-    A signal for which the calling program has a handler of its own stays that handler's.
+    A signal for which the calling program has a handler of its own stays that handler's. Nested, it gives the outer
+    event, which so learns of a signal that came too late to stop a run.
     """
-    asked = _StopRequest()
+    asked = _OUTER.get() or _StopRequest()
+    token = _OUTER.set(asked)
 
     def handle(number: int, _: object) -> None:
         if number == signal.SIGINT and asked.is_set():
@@ -46,6 +52,7 @@ def deferred() -> Iterator[threading.Event]:
     try:
         yield asked
     finally:
+        _OUTER.reset(token)
         for number, handler in before.items():
             signal.signal(number, handler)
 

@@ -70,6 +70,13 @@ def dense(values: tf.Tensor, codes: Sequence[NumberCode]) -> tf.Tensor:
     return tf.cast(result, tf.float32)
 
 
+def pieces(values: tf.Tensor, code: NumberCode) -> tf.Tensor:
+    """Takes [rows, 1]."""
+    missing, knots = tf.math.is_nan(values), np.array(code.knots, np.float64)
+    rising = tf.clip_by_value((values - knots[:-1]) / np.diff(knots), 0, 1) - 0.5
+    return tf.concat([tf.where(missing, 0.0, tf.cast(rising, tf.float32)), tf.cast(missing, tf.float32)], axis=1)
+
+
 def bucket_rows(values: tf.Tensor, code: NumberCode) -> tf.Tensor:
     # A boundary just above 0 is subnormal, which TensorFlow takes for 0.
     smallest = np.finfo(np.float64).smallest_normal

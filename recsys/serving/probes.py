@@ -108,7 +108,9 @@ def _of_binary(trained: Trained) -> Probes:
         if table := keyed.get(feature.name):
             known = next(checkpoint.read(table, max(table.pieces, key=lambda piece: piece.rows), False))[0]
             drawn[::2] = random.choice(known, drawn[::2].shape)
-    dense = np.array([code.dense(values) for code, values in zip(encoding.numbers, numbers, strict=True)], np.float32)
+    dense = np.array(
+        [code.dense(values)[:, 0] for code, values in zip(encoding.numbers, numbers, strict=True)], np.float32
+    )
     rows = Batch(labels=np.zeros(ROWS, np.float32), dense=dense.reshape(-1, ROWS).T, ids=np.hstack(list(ids.values())))
     raw = dict(zip(encoding.number_names, numbers.tolist(), strict=True))
     raw |= {name: (values if values.shape[1] > 1 else values[:, 0]).tolist() for name, values in ids.items()}

@@ -1,5 +1,6 @@
 """A SavedModel of stock ops, from raw features to scores. All large arrays are variables, which have no size limit."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,7 @@ class _Graph:
         return logits + tf.reshape(tf.cast(offsets, tf.float32), [-1, *[1] * (logits.shape.rank - 1)])
 
     def _numbers(self, raw: dict[str, tf.Tensor], rows: tf.Tensor) -> tuple[list[tf.Tensor], dict[str, tf.Tensor]]:
-        """Returns the dense values as one matrix, if there are any, and the ids of the numbers that have buckets."""
+        """Returns the dense values as some matrices, and the ids of the numbers that have buckets."""
         columns, codes = self._encoding.columns, self._encoding.numbers
         if not (names := self._encoding.number_names):
             return [], {}
@@ -100,10 +101,14 @@ class _Graph:
             for place, (name, code) in enumerate(zip(names, codes, strict=True))
             if code.boundaries
         }
-        if not (plain := [place for place, code in enumerate(codes) if not code.boundaries]):
-            return [], ids
-        values = tf.gather(values, plain, axis=1) if ids else values
-        return [graph_encoding.dense(values, [codes[place] for place in plain])], ids
+        parts, kept = [], (place for place, code in enumerate(codes) if code.width)
+        for has_knots, group in itertools.groupby(kept, lambda place: bool(codes[place].knots)):
+            if has_knots:
+                parts += [graph_encoding.pieces(values[:, place, None], codes[place]) for place in group]
+            else:
+                own = values if len(places := list(group)) == len(codes) else tf.gather(values, places, axis=1)
+                parts.append(graph_encoding.dense(own, [codes[place] for place in places]))
+        return parts, ids
 
     def _ids(self, raw: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         """Returns each feature's ids, [rows, n], padded with -1."""

@@ -21,6 +21,7 @@ CLICK = ""
 
 class BinaryTask(Task):
     main_metrics, label_dtype, labels = ("auc", "logloss"), np.bool_, "0 or 1"
+    loss_metric = "logloss"
     measure = staticmethod(measure_binary)
 
     def __init__(self) -> None:
@@ -52,6 +53,10 @@ class BinaryTask(Task):
         import tensorflow as tf
 
         return tf.nn.sigmoid_cross_entropy_with_logits(labels, logits)
+
+    def constant(self, labels: NDArray[Any], weights: Weights) -> NDArray[np.float32]:
+        rate = np.clip(np.average(labels, weights=weights), 1e-7, 1 - 1e-7)
+        return np.asarray(np.log(rate / (1 - rate)), np.float32)
 
     def gpu_loss(self) -> str | None:
         return "log_loss"

@@ -17,7 +17,7 @@ _LARGEST_LOG = 88.0  # whose exponential float32 still holds
 class RegressionTask(Task):
     """Errors are counted in deviations of the training labels, so that neither rate nor weight depends on the unit."""
 
-    main_metrics, label_dtype = ("rmse",), np.float32
+    main_metrics, loss_metric, label_dtype = ("rmse",), "rmse", np.float32
 
     def __init__(self, settings: TaskSettings) -> None:
         self._settings, self._is_log = settings, settings.transform == "log1p"
@@ -37,6 +37,13 @@ class RegressionTask(Task):
             return 0.0, 1.0
         mean = float(np.average(values, weights=weights))
         return mean, math.sqrt(np.average(np.square(values - mean), weights=weights)) or 1.0
+
+    def constant(self, labels: NDArray[Any], weights: Weights) -> NDArray[np.float32]:
+        return np.asarray(self.fit_scale(labels, np.ones_like(labels) if weights is None else weights)[0], np.float32)
+
+    def base_rate(self, labels: NDArray[Any], weights: Weights) -> NDArray[np.float32]:
+        """Its output is scaled around the mean already."""
+        return np.zeros((), np.float32)
 
     def losses(self, labels: Any, logits: Any, scale: Any = None) -> Any:
         """Returns e²/2, or under `huber` δ·(|e| − δ/2) where |e| is past δ."""

@@ -48,6 +48,21 @@ class SeveralTasks(Task):
         found = {name: task.fit_scale(labels[known, i], weights[known]) for i, name, task, known in self._each(labels)}
         return {name: scale for name, scale in found.items() if scale}
 
+    def constant(self, labels: NDArray[Any], weights: Weights) -> NDArray[np.float32]:
+        each = self._labelled(labels, labels, weights)
+        found = {name: self._tasks[name].constant(own, own_weights) for name, (own, _, own_weights) in each}
+        return np.array([found.get(name, 0) for name in self._tasks], np.float32)
+
+    def base_rate(self, labels: NDArray[Any], weights: Weights) -> NDArray[np.float32]:
+        """A task that is given another has its rate among the rows where that one is 1."""
+        labels, places = labels.copy(), {name: i for i, name in enumerate(self._tasks)}
+        skipped = {places[name]: labels[:, places[own.given]] != 1 for name, own in self._settings.items() if own.given}
+        for place, rows in skipped.items():
+            labels[rows, place] = np.nan
+        each = self._labelled(labels, labels, weights)
+        found = {name: self._tasks[name].base_rate(own, own_weights) for name, (own, _, own_weights) in each}
+        return np.array([found.get(name, 0) for name in self._tasks], np.float32)
+
     def scores(self, logits: NDArray[np.float32]) -> NDArray[np.float64]:
         return np.stack([task.scores(logits[:, i]) for i, task in enumerate(self._tasks.values())], axis=1)
 

@@ -26,6 +26,7 @@ def merit(path: str, value: float) -> float:
 class Task(abc.ABC):
     main_metrics: tuple[str, ...]  # the paths of those that one line shows
     titles: Mapping[str, str]  # of all the metrics that a run's summary shows, by path and in its order
+    loss_metric: str  # of a single task: the metric that its loss stands for
     label_dtype: type[np.generic]  # the smallest that holds a label
     shape: tuple[int, ...] = ()  # of a row's labels, and of its logits
 
@@ -74,6 +75,18 @@ class Task(abc.ABC):
     def fit_scale(self, labels: NDArray[Any], weights: NDArray[np.float32]) -> Any:
         """Returns what the model's output must be scaled by to be of the size of these labels, if anything."""
         return None
+
+    @abc.abstractmethod
+    def constant(self, labels: NDArray[Any], weights: Weights) -> NDArray[np.float32]:
+        """Returns the logits, in `shape`, that fit these labels best if they must be the same for every row."""
+
+    def base_rate(self, labels: NDArray[Any], weights: Weights) -> NDArray[np.float32]:
+        """Returns what a model's last block must give for its logits to be that constant."""
+        return self.constant(labels, weights)
+
+    def measure_constant(self, logits: NDArray[np.float32], rows: Any) -> Metrics:
+        """Returns the metrics of a batch of labelled rows that all get these logits."""
+        return self.measure(rows.labels, np.broadcast_to(logits, rows.labels.shape).copy(), rows.weights, rows.groups)
 
     def named(self, prefix: str, values: Any) -> dict[str, Any]:
         """Returns scores or logits by their names in `predict`'s file and in the export."""

@@ -11,4 +11,7 @@ ALL = (CONFIG, PROVENANCE, METRICS, RESULT, DAY, MLFLOW_LOG, MLFLOW_RUN)
 MODEL_SOURCE = "model-source"  # a folder
 INHERITED = "inherited"  # a folder with what the run took from the one that it continues, but for the weights
 
+RACE, RACE_RECORD = "race", "auto.json"  # the sweep that `auto` keeps in its run's folder, and a file in that sweep's
+EXPERIMENT = "experiment.yaml"  # beside it
+
 SWEEP = "sweep.json"  # in the folder of a sweep

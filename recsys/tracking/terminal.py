@@ -53,6 +53,9 @@ class Terminal:
         else:
             self._console.print(text)
 
+    def advise(self, text: str) -> None:
+        self.say(f"Note: {text}.")
+
     def facts(self, facts: Mapping[str, str]) -> None:
         for name, text in facts.items():
             self.say(f"{name:<12}{text}")

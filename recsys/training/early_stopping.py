@@ -19,6 +19,7 @@ class StoppingState:
     best: Evaluation | None = None
     last_gain: float | None = None
     waited: int = 0
+    before_best: Evaluation | None = None  # the best until then
 
 
 class EarlyStopping:
@@ -32,7 +33,7 @@ class EarlyStopping:
         state = self._state
         state.latest = evaluation
         if state.best is None or self._value(evaluation) > self._value(state.best):
-            state.best = evaluation
+            state.before_best, state.best = state.best, evaluation
         return state.best is evaluation
 
     def count(self, evaluation: Evaluation) -> bool:

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from recsys.config.run import Settings
-from recsys.data.batch import Batch
 from recsys.data.sharing import in_vocabularies_of
 from recsys.data.splits import Splits
 from recsys.distribute.communicator import Communicator
@@ -41,10 +40,10 @@ from recsys.training.loop import Loop
 from recsys.training.minibatch import MinibatchStepper
 from recsys.training.pipeline.stepper import PipelineStepper
 from recsys.training.progress import Progress
-from recsys.training.starting import new_ids, score_before, take_over
+from recsys.training.starting import fit_outputs, new_ids, score_before, take_over
 from recsys.training.stepper import Stepper
+from recsys.training.verdict import verdict
 
-_SCALE_ROWS = 1 << 22
 _PROGRESS = TypeAdapter(Progress)
 
 
@@ -89,7 +88,7 @@ class Job:
         prepare_gpu(settings.embedding.kind, settings.fused_ops, settings.trainer.tf32)
         with plain_errors():
             self.stepper = _stepper_class(settings)(settings, data.schema, self._task, peers)
-            self._fit_scales()
+            fit_outputs(self.stepper.state, self._task, data)
             check_same_model(state := self.stepper.state)
             self.checkpoints = Checkpoints(folder, state, settings.trainer.keep_checkpoints, terminal.say)
             if manifest := self.checkpoints.restore():
@@ -101,15 +100,6 @@ class Job:
                 text, self._provenance = warm_start(source, state, data.encoding, self.checkpoints, terminal.say)
                 self._origin = {"starts from": text}
         self.loop = Loop(settings, self.stepper, self._task, data, self._progress, self._recorder, self.save)
-
-    def _fit_scales(self) -> None:
-        """Sizes each regression's output to its training labels. A checkpoint or a warm start then brings its own."""
-        if (outputs := self.stepper.state.model.task_outputs) and outputs.scales:
-            train = self._data.datasets["train"]
-            rows = Batch.concatenate([*train.labelled_chunks(1 + train.rows // _SCALE_ROWS)])
-            weights = np.ones(rows.rows, np.float32) if rows.weights is None else rows.weights
-            for name, scale in self._task.fit_scale(rows.labels, weights).items():
-                outputs.scales[name].assign(scale)
 
     def _resume(self, manifest: Manifest) -> None:
         self._progress, self._metrics_bytes = _PROGRESS.validate_python(manifest.trainer), manifest.metrics_bytes
@@ -144,6 +134,8 @@ class Job:
             result = self._finish("finished", reason, weights_digest=digest, test=test, peak_memory_bytes=peak)
         if self._chief:
             self._terminal.summary(result, self._task, self._folder.path)
+            if remark := verdict(self._settings, self._task, self._data, self._progress.stopping, result):
+                self._terminal.advise(remark)
         return result
 
     def _score_start(self) -> None:
@@ -210,7 +202,7 @@ class Job:
         return stopping.best if self._settings.trainer.keep_best else stopping.latest
 
     def _test(self) -> dict[str, Any] | None:
-        if "test" not in self._data.datasets or (kept := self._kept()) is None:
+        if "test" not in self._data.datasets or not self._settings.trainer.test or (kept := self._kept()) is None:
             return None
         if kept.step != self._progress.steps:
             self.checkpoints.load_weights(self._folder, kept.step)

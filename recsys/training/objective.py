@@ -30,7 +30,8 @@ class Objective:
     def context(self, training: bool, step: tf.Tensor, mask: tf.Tensor) -> Context:
         """Scoring is always in float32, so that `evaluate`, `predict` and the export give the run's own figures."""
         first_row, dtype = self._peers.rank * mask.shape[0], self._dtype if training else tf.float32
-        return Context(training, step, first_row, mask, self._all_reduce, self._stock_ops, dtype)
+        context = Context(training, step, first_row, mask, self._all_reduce, self._stock_ops, dtype)
+        return dataclasses.replace(context, side_losses=[]) if training else context
 
     def scale(self) -> tf.Tensor | None:
         """The gradient of the loss to start from, if that is not 1."""
@@ -52,8 +53,20 @@ class Objective:
         compiled = tf.function(forward, jit_compile=True, autograph=False) if self._xla else forward
         return compiled(dense, vectors, mask)
 
-    def loss(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
-        """Returns these rows' share of the global batch's mean loss."""
+    def loss(self, logits: tf.Tensor, batch: Batch, context: Context) -> tf.Tensor:
+        """Returns these rows' share of the global batch's mean loss. Side losses add only their gradients."""
+        loss, outputs = self._mean_loss(logits, batch), self._model.task_outputs
+
+        def finished(own: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(outputs(own, context=context) if outputs else own, batch.labels.shape)
+
+        for own, teacher in context.side_losses or ():
+            labels = batch.labels if teacher is None else self._task.score_tensor(batch.offset(finished(teacher)))
+            side = self._mean_loss(finished(own), batch.replace(labels=tf.stop_gradient(labels)))
+            loss += side - tf.stop_gradient(side)
+        return loss
+
+    def _mean_loss(self, logits: tf.Tensor, batch: Batch) -> tf.Tensor:
         outputs, weights = self._model.task_outputs, batch.mask if batch.weights is None else batch.weights
         if not self._stock_ops and (name := self._task.gpu_loss()) and (fused := kernels.gpu_op(name)):
             return fused(batch.offset(logits), batch.labels, weights, batch.global_rows).loss
@@ -80,7 +93,8 @@ class Objective:
     ) -> tuple[tf.Tensor, list[tf.Tensor]]:
         with phase("forward"), tf.GradientTape() as tape:
             tape.watch(vectors)
-            loss = self.loss(self._model(batch.dense, vectors, context=self.context(True, step, batch.mask)), batch)
+            context = self.context(True, step, batch.mask)
+            loss = self.loss(self._model(batch.dense, vectors, context=context), batch, context)
         with phase("backward"):
             scale = self.scale()
             found = tape.gradient(loss, [*self._update.weights, vectors], scale, unconnected_gradients="zero")

@@ -1,4 +1,4 @@
-"""A run that starts from trained weights: taking them over, and scoring them on its rows before it learns any."""
+"""Where a run starts: at its labels' level, or from trained weights, which are scored before it learns anything."""
 
 import dataclasses
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from recsys.data.splits import Splits
 from recsys.data.unseen import SeenIds, UnseenCount
 from recsys.data.vocabulary import UNSEEN_ROW
 from recsys.evaluation.metrics import Metrics
+from recsys.models.outputs import BaseRate
 from recsys.runs.checkpoints import Checkpoints
 from recsys.runs.continuing.parent import Parent
 from recsys.runs.state import ModelState
@@ -24,6 +25,19 @@ from recsys.training.schedules import PlateauState
 from recsys.training.stepper import Stepper
 
 MOST_SCORED_ROWS = 1 << 26  # of the training rows, whose scores the chief holds
+
+
+def fit_outputs(state: ModelState, task: Task, data: Splits) -> None:
+    """Sets regressions' scales and any base rate by the training labels. Stored weights then bring their own."""
+    scales = state.model.task_outputs.scales if state.model.task_outputs else {}
+    if (base_rate := state.variables.get(f"{BaseRate.NAME}/logits")) is None and not scales:
+        return
+    rows = data.training_labels()
+    weights = np.ones(rows.rows, np.float32) if rows.weights is None else rows.weights
+    for name, scale in task.fit_scale(rows.labels, weights).items() if scales else ():
+        scales[name].assign(scale)
+    if base_rate is not None:
+        base_rate.assign(task.base_rate(rows.labels, weights).reshape(-1))
 
 
 def take_over(

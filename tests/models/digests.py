@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 import tensorflow as tf
 
-from recsys.models import MLP, Context, Dense, DotInteraction, MatrixCross, TargetAttention
+from recsys.models import MLP, Context, Dense, DotInteraction, MatrixCross, SelfAttention, TargetAttention
 
 random = np.random.default_rng(0)
 for width in (4, 7, 13, 70):
@@ -15,6 +15,7 @@ for width in (4, 7, 13, 70):
         (MLP([width + 1, 131], 0.1, True), [(width,)]),
         (MatrixCross(2, 5), [(width,)]),
         (Dense(1), [(width,)]),
+        (SelfAttention(5, 3 * width, 3, 0.2), [(5 * width,)]),
     ]:
         inputs = [tf.constant(random.normal(size=(150, *shape)), tf.float32) for shape in shapes]
         inputs[1:] = [tf.ones([150, 11]), inputs[2]] if len(inputs) == 3 else inputs[1:]

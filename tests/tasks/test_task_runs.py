@@ -29,7 +29,7 @@ TASKS = (
 )
 MMOE = "model=mmoe model.embedding_dim=4 model.experts=3 model.expert_hidden=[8,8] model.top_hidden=[8]"
 SIZES = {"embedding_dim": 4, "top_hidden": "[8]", "bottom_hidden": "[8]", "cross_layers": 1, "cross_rank": 2}
-SIZES |= {"shared_hidden": "[8]", "expert_hidden": "[8,4]", "dropout": 0.2}
+SIZES |= {"shared_hidden": "[8]", "expert_hidden": "[8,4]", "dropout": 0.2, "second_hidden": "[4]"}
 
 
 @pytest.fixture(autouse=True)

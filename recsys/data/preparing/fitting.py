@@ -59,7 +59,7 @@ def fit(
     ids = [settings.feature(columns.categories[owner].name) for owner in owners]
     numbers = [settings.feature(name) for name in columns.numbers]
     adding = {i: owners[i] for i in range(stored) if ids[i].encoding == "vocabulary"}
-    sampled = [i for i, own in enumerate(numbers) if own.standardize or own.buckets]
+    sampled = [i for i, own in enumerate(numbers) if own.standardize or own.buckets or own.pieces]
     lowest_of = [i for i, own in enumerate(numbers) if own.dense_transform == "log_from_min"]
     jobs = [_CountJob(group, train, adding, sampled, lowest_of) for group in groups if group.meets(train)]
     jobs = jobs if adding or sampled or lowest_of else []
@@ -81,13 +81,15 @@ def fit(
         }
         features.append(_feature(i, sizes.get(own.encoding or ""), columns, parsed, pad))
     bucketed = [Feature(n, 2 + len(c.boundaries)) for n, c in zip(columns.numbers, codes, strict=True) if c.boundaries]
-    schema = Schema(len(codes) - len(bucketed) + sum(one.length for one in columns.vectors), (*features, *bucketed))
+    schema = Schema(
+        sum(one.width for one in codes) + sum(one.length for one in columns.vectors), (*features, *bucketed)
+    )
     # Ids that are rows must stay inside their table in any later file.
     limits = [one.size if own.encoding == "rows" else None for one, own in zip(features, ids, strict=True)]
     categories = (_limited(one, limit) for one, limit in zip(columns.categories, limits, strict=True))
     columns = dataclasses.replace(columns, categories=tuple(categories))
     kinds = tuple(own.encoding or settings.id_kind for own in ids)
-    needs_format_2 = isinstance(settings, Table) or columns.own_missing_values
+    needs_format_2 = isinstance(settings, Table) or columns.own_missing_values or any(one.knots for one in codes)
     return Encoding(settings.kind, schema, columns, codes, kinds, 2 if needs_format_2 else 1)
 
 
@@ -188,6 +190,12 @@ def _number_code(context: WorkContext, job: _NumberJob) -> NumberCode:
     parts = (pq.ParquetFile(path).read([f"n{job.number}"])[0].drop_null().to_numpy() for path in job.samples)
     values = np.concatenate([np.empty(0), *parts])
     values = values if len(values) else np.zeros(1)
+    if own.pieces:
+        # A value that fills several quantiles, as 0 often does, counts as one, which leaves the others more knots.
+        distinct, counts = np.unique(values, return_counts=True)
+        weights = np.minimum(counts, len(values) / own.pieces)
+        knots = np.quantile(distinct, np.linspace(0, 1, own.pieces + 1), weights=weights, method="inverted_cdf")
+        return NumberCode(knots=tuple(np.unique(knots).tolist()))
     if own.buckets:
         quantiles = np.quantile(values, np.arange(1, own.buckets) / own.buckets, method="higher")
         # A value that fills several quantiles, as 0 often does, gets a bucket to itself.

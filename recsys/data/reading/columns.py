@@ -105,9 +105,10 @@ def _of_table(
     def holders(name: str, log: Sequence[SourceFile] = training) -> Sequence[SourceFile]:
         return folded.get(name.casefold(), log)
 
-    if not ids:
+    if not ids and not any((one := settings.feature(name)).buckets or one.boundaries for name in dense):
         raise RecsysError(
-            f"{training[0].path} has no column of ids, and every model needs one; name one in data.categorical"
+            f"{training[0].path} has no column of ids, and every model needs one; name one in data.categorical, or "
+            "make ids of numbers with data.buckets=32"
         )
     with as_users_error():
         settings.check_features(dense, ids, settings.vectors)

@@ -1,12 +1,10 @@
 """Which columns of a table are numbers, ids and bags: as declared, or else as inferred and then printed as config."""
 
 import itertools
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import yaml
-
+from recsys.config.as_yaml import as_yaml
 from recsys.config.features import OF_NUMBERS
 from recsys.config.sources import Table
 from recsys.data.reading.fields import SourceFile
@@ -151,27 +149,9 @@ def _role(name: str, sample: ColumnSample, settings: Table, implied: Sequence[st
     return Role("categorical") if name in _keys(settings) and inferred.kind == "dense" else inferred
 
 
-class _Dumper(yaml.SafeDumper):
-    """Hydra reads more as numbers than PyYAML does, such as 1e5, so those need quotes too."""
-
-
-_Dumper.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+.0-9_]+[Ee][-+]?[0-9]+$"), list("-+.0123456789")
-)
-
-
 def _as_config(roles: Roles, settings: Table) -> str:
-    data: dict[str, Any] = {"dense": [*map(_literal, roles.dense)], "categorical": [*map(_literal, roles.ids)]}
+    data: dict[str, Any] = {"dense": [*roles.dense], "categorical": [*roles.ids]}
     features = {name: own.model_dump(mode="json", exclude_none=True) for name, own in settings.features.items()}
     for name, separator in roles.separators.items():
         features.setdefault(name, {})["separator"] = separator
-    if features:  # a key is never interpolated
-        data["features"] = features
-    return yaml.dump(
-        {"data": data}, Dumper=_Dumper, default_flow_style=None, sort_keys=False, allow_unicode=True, width=116
-    )
-
-
-def _literal(name: str) -> str:
-    """Escapes ${, which Hydra would take for an interpolation."""
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", name)
+    return as_yaml({"data": data | ({"features": features} if features else {})})

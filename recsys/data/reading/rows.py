@@ -69,13 +69,13 @@ def encode_columns(values: pl.DataFrame, encoding: Encoding, vocabularies_in: Vo
         else:
             flat = (keys if keys.dtype == pl.UInt32 else keys.cast(pl.Int64)).to_numpy()
             ids.append(encoding.table_rows(i, flat, vocabularies_in).astype(id_type)[None])
-    dense = []
+    dense: list[NDArray[np.float32]] = []
     for i, code in enumerate(encoding.numbers):
         numbers = values[f"n{i}"].cast(pl.Float64).to_numpy()
         if code.boundaries:
             ids.append(code.rows(numbers).astype(id_type)[None])
         else:
-            dense.append(code.dense(numbers).astype(np.float32) + np.float32(0))  # no -0
+            dense.extend(code.dense(numbers).T.astype(np.float32) + np.float32(0))  # no -0
     for i, vector in enumerate(encoding.columns.vectors if encoding.columns else ()):
         dense.extend(as_matrix(values[f"v{i}"], vector.length).T)
     types = {"weights": np.float32, "offsets": np.float32, "groups": np.int64}

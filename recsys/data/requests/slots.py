@@ -44,7 +44,7 @@ class SlotEncoder:
 
     def numbers(self, number: int, values: NDArray[np.float64]) -> NDArray[np.generic]:
         code = self.encoding.numbers[number]
-        return (code.rows(values) if code.boundaries else code.dense(values))[:, None]
+        return code.rows(values)[:, None] if code.boundaries else code.dense(values)
 
     def ids(self, number: int, keys: NDArray[np.int64]) -> NDArray[np.integer]:
         return self.encoding.table_rows(number, keys, self.vocabularies).astype(self.id_type, copy=False)

@@ -17,7 +17,7 @@ from recsys.runs.checkpoint import Manifest
 _OF_ONE_DAY = "path", "valid_path", "test_path", "train_range", "valid_range", "test_range", "valid_from", "test_from"
 _OF_ROWS = {
     *("kind", "encoding", "hash_buckets", "table_sizes", "missing_values", "multi_hot", "preprocessed", "features"),
-    *("dense_transform", "standardize", "buckets", "dense", "categorical", "vectors", "label", "offset"),
+    *("dense_transform", "standardize", "buckets", "pieces", "dense", "categorical", "vectors", "label", "offset"),
     *("time_zone", "time_features", "histories", "join"),
     *("ids_per_row", "categorical_features", "dense_features", "history_length"),
 }

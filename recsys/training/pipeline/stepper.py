@@ -110,7 +110,7 @@ class PipelineStepper(GradientStepper):
             with tf.control_dependencies(busy), tf.GradientTape() as tape:
                 tape.watch(x := tf.identity(x))
                 y = stage(own.dense, x, context)
-                y = self._objective.loss(y[:, 0], own) if self._last else y
+                y = self._objective.loss(y[:, 0], own, context) if self._last else y
             if self._last:
                 loss, busy = loss + y, backward(tape, x, y, scale)
             else:
