@@ -35,6 +35,8 @@ class _Console(Console):
 class Terminal:
     """Shows a progress bar on a terminal or in a notebook. Elsewhere, or when not `live`, a line now and then."""
 
+    advises = True  # the user to raise a limit or to try `auto`, which does not apply under `auto`
+
     def __init__(self, quiet: bool = False, live: bool = True, stderr: bool = False) -> None:
         plain: dict[str, Any] = dict.fromkeys(["markup", "highlight", "emoji", "force_jupyter"], False)
         self._console = _Console(soft_wrap=True, quiet=quiet, stderr=stderr, **plain)
@@ -52,9 +54,6 @@ class Terminal:
                 drop_unread()
         else:
             self._console.print(text)
-
-    def advise(self, text: str) -> None:
-        self.say(f"Note: {text}.")
 
     def facts(self, facts: Mapping[str, str]) -> None:
         for name, text in facts.items():

@@ -134,8 +134,9 @@ class Job:
             result = self._finish("finished", reason, weights_digest=digest, test=test, peak_memory_bytes=peak)
         if self._chief:
             self._terminal.summary(result, self._task, self._folder.path)
-            if remark := verdict(self._settings, self._task, self._data, self._progress.stopping, result):
-                self._terminal.advise(remark)
+            stopping, advises = self._progress.stopping, self._terminal.advises
+            if remark := verdict(self._settings, self._task, self._data, stopping, result, advises):
+                self._terminal.say(remark)
         return result
 
     def _score_start(self) -> None:

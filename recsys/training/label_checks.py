@@ -12,13 +12,14 @@ from recsys.tasks.several import SeveralTasks
 
 def check_labels(settings: Settings, data: Splits, say: Callable[[str], None]) -> None:
     train, valid = data.datasets["train"], data.datasets.get("valid")
+    sampled = " (data.sample_rows is set)" * bool(settings.data.sample_rows)
     if valid is None:
         _check_needs_no_validation(settings)
     for place, name in enumerate(settings.tasks or [""]):
         kind = settings.tasks[name].kind if name else "binary"
         is_binary, of_task = kind == "binary", f" for tasks.{name}" * bool(name)
         if len(found := train.some_labels(place)) < 2:
-            raise RecsysError(f"the {train.rows:,} training rows have {_describe(found, is_binary)}{of_task}")
+            raise RecsysError(f"the {train.rows:,} training rows have {_describe(found, is_binary)}{of_task}{sampled}")
         if valid is None:
             continue
         for path in (settings.trainer.monitor, *settings.trainer.targets):
@@ -28,8 +29,8 @@ def check_labels(settings: Settings, data: Splits, say: Callable[[str], None]) -
             if metric and is_own and len(found := valid.some_labels(place)) < 1 + metric.needs_variety:
                 other = "another trainer.monitor" if name else "trainer.monitor=logloss"
                 raise RecsysError(
-                    f"the {valid.rows:,} validation rows have {_describe(found, is_binary)}{of_task}, so their "
-                    f"{metric.title} is undefined; give other rows, or use {other} without trainer.target_auc"
+                    f"the {valid.rows:,} validation rows{sampled} have {_describe(found, is_binary)}{of_task}, so "
+                    f"their {metric.title} is undefined; give other rows, or use {other} without trainer.target_auc"
                 )
     if any(task.given for task in settings.tasks.values()):
         _report_given(settings, train, say)

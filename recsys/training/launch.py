@@ -31,7 +31,8 @@ def run_in(folder: RunFolder, settings: Settings, cluster: Cluster | None, termi
     if resuming.keeps_format_1(folder):
         terminal.say(f"{folder.path} reads its data with the columns and the encoding that it stored, in format 1")
     if finished:
-        terminal.say(f"{folder.path} is finished. A higher trainer.epochs or other limit would continue it.")
+        advice = " A higher trainer.epochs or other limit would continue it."
+        terminal.say(f"{folder.path} is finished.{advice * terminal.advises}")
         terminal.summary(result := folder.read_result(), task_of(settings.tasks), folder.path)
         return result
     if parent := Parent.of(settings):

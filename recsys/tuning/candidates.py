@@ -12,6 +12,7 @@ from recsys.tuning.shape import Shape, power_of_two
 LINEAR, FM, DEEP, PLAIN, GIVEN = "logistic", "fm", "mlp with batch norm", "mlp", "as given"
 EXPERTS, HISTORIES = "mmoe", "din"
 _RATE, _LAST_RATE = 0.003, 0.00006  # a floor lets a later day continue the run
+_LINEAR_RATE = 0.03  # a number's one weight has far to go
 _STEPS_AN_EPOCH, _ROW_VISITS = 200, 6_000_000
 _FIRST_PENALTIES = {LINEAR: 8, DEEP: 2048}
 _LONGEST_HISTORY = 200
@@ -85,7 +86,9 @@ class Candidates:
             "initial_scale": 0.01,
             "l2": _rounded(candidate.penalty / rows),
         }
-        values["optimizer"] = {"kind": "adam", "lr": _RATE}
+        has_numbers = self.shape.schema.dense_features or candidate.encoding not in ("", "buckets")
+        rate = _LINEAR_RATE if candidate.family == LINEAR and has_numbers else _RATE
+        values["optimizer"] = {"kind": "adam", "lr": rate}
         values["embedding_optimizer"] = {"kind": "adam" if self.penalizes else "lazy_adam", "lr": family.table_rate}
         values["schedule"] = {"kind": "cosine", "warmup_steps": 0, "min_lr": _LAST_RATE}
         values["trainer"] |= {"global_batch_size": _batch_size(rows), "epochs": min(candidate.epochs or epochs, epochs)}

@@ -31,7 +31,9 @@ from recsys.tuning.shape import look
 
 
 class _Terminal(Terminal):
-    """Every opening of the data repeats its remarks, which are shown once. The advice to use `auto` is not shown."""
+    """Every opening of the data repeats its remarks, which are shown once."""
+
+    advises = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -44,9 +46,6 @@ class _Terminal(Terminal):
     def say(self, text: str) -> None:
         if text not in self._said_of_data:
             super().say(text)
-
-    def advise(self, text: str) -> None:
-        pass
 
 
 def auto(given: Settings) -> dict[str, Any]:
@@ -108,11 +107,12 @@ def _race(given: Settings, candidates: Candidates, folder: RunFolder, record: Ra
     record.write()
     race, notes = Race(given, candidates, folder.path / run_files.RACE, record, terminal.say), list[str]()
     rows = candidates.shape.rows
-    if keys := candidates.given_keys:
-        terminal.say(f"auto chooses {', '.join(keys[:3])}{' and more' * (len(keys) > 3)} itself; yours race `{GIVEN}`")
-    terminal.say(
-        f"Racing on {f'a sample of {race.rows:,} of the' if race.rows < rows else 'all'} {rows:,} training rows"
-    )
+    if keys := dict.fromkeys(key if key.startswith("trainer") else key.split(".")[0] for key in candidates.given_keys):
+        terminal.say(f"auto chooses {', '.join(keys)} itself. Your settings race as the candidate `{GIVEN}`")
+    if encoding := next(iter(candidates.shape.encodings.values())):
+        terminal.say(f"Encoding with {' '.join(f'data.{k}={v}' for k, v in encoding.items() if k != 'features')}")
+    which = f"a sample of {race.rows:,} of the" if race.rows < rows else "all"
+    terminal.say(f"Racing on {which} {rows:,} training rows")
     finalists = search(race)
     placement.start_as_a_run_would()  # where every trial was finished already, none has
     from recsys.tuning.ensembling import choose_winner  # it imports TensorFlow
@@ -146,11 +146,12 @@ def _within_budget(settings: Settings, winner: Trial, race: Race, notes: list[st
 
 
 def _as_now(record: RaceRecord, given: Settings, folder: RunFolder) -> Settings:
-    """Returns the winner's settings with this command's paths, and its keys that only affect execution."""
+    """Returns the winner's settings with this command's paths, `trainer.test` and keys of execution."""
     assert record.winner is not None
     values = parse_settings(record.winner).as_dict() | {"strategy": given.as_dict()["strategy"]}
     for key, role, _, now in changes(parse_settings(values), given):
-        if (role == "execution" and now is not None and not key.startswith("expected_data")) or moves_data(key):
+        is_execution = role == "execution" and now is not None and not key.startswith("expected_data")
+        if is_execution or moves_data(key) or key == "trainer.test":
             *groups, name = key.split(".")
             functools.reduce(operator.getitem, groups, values)[name] = now
     return parse_settings(values | {"run_dir": str(folder.path)})

@@ -1,7 +1,6 @@
 """Trains candidates one after another in this process, as the trials of a sweep that never score test rows."""
 
 import contextlib
-import dataclasses
 import gc
 import json
 import math
@@ -14,6 +13,7 @@ from typing import Any
 from recsys.commands.train import train
 from recsys.config.run import Settings
 from recsys.config.trainer import TrainerSettings
+from recsys.data.paths import PATH_FIELDS
 from recsys.evaluation.metrics import metric_at
 from recsys.files import remove
 from recsys.runs.folder import RunFolder
@@ -70,11 +70,18 @@ class Trial:
         return any(merit(monitor, value) > self.merit for value in values if value is not None)
 
 
+def _without_paths(data: dict[str, Any]) -> dict[str, Any]:
+    """Files may move during a race, so a candidate's folder is not named by them."""
+    joins = {name: own | {"path": "."} for name, own in data.get("join", {}).items()}
+    return data | {key: "." for key in PATH_FIELDS.values() if data.get(key)} | ({"join": joins} if joins else {})
+
+
 def _train(settings: Settings) -> None:
     open_run_data(settings, lambda _: None)  # preparing may take long, and need not hold a signal back
-    with deferred() as asked, contextlib.suppress(Diverged):
-        train(settings, Terminal(quiet=True))
-    gc.collect()  # graphs hold their tables in cycles
+    with deferred() as asked:
+        with contextlib.suppress(Diverged):
+            train(settings, Terminal(quiet=True))
+        gc.collect()  # graphs hold their tables in cycles, and their finalizers would swallow a KeyboardInterrupt
     if asked.is_set():
         raise Interrupted
 
@@ -126,6 +133,7 @@ class Race:
             _train(settings)
         self._trials[candidate] = trial = Trial(candidate, settings, folder.path, folder.read_result())
         self._sweep.ended(len(self._trials) - 1, trial.result)
+        self._record.candidates = len(self._trials)
         self._record.write()
         valid = trial.result["valid"] if trial.result["status"] == "finished" else None
         scores = self._task.headline(valid, "  ", settings.trainer.monitor) if valid else "diverged"
@@ -156,7 +164,7 @@ class Race:
         if values["strategy"]["kind"] != "single":
             values["strategy"] = self._usual_strategy
         values["name"] = ", ".join([candidate.title, *(f"{key} {own}" for key, own in [*choices.items()][1:])])
-        point = Point(choices, values, interpolates_run_dir=False)
-        point = dataclasses.replace(point, values=values | {"run_dir": str(self._path / point.folder_name)})
+        name = Point(choices, values | {"data": _without_paths(values["data"])}, interpolates_run_dir=False).folder_name
+        point = Point(choices, values | {"run_dir": str(self._path / name)}, interpolates_run_dir=False)
         assert isinstance(point.settings, Settings), point.settings
         return point.settings, point

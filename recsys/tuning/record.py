@@ -34,6 +34,7 @@ class RaceRecord(BaseModel):
     format: int = FORMAT
     given: dict[str, Any]
     seconds: float = 0.0  # over all starts
+    candidates: int = 0  # that have ended
     leaderboard: list[Standing] = []
     notes: list[str] = []
     winner: dict[str, Any] | None = None  # the run's settings
@@ -42,24 +43,28 @@ class RaceRecord(BaseModel):
 
     @classmethod
     def open(cls, run_dir: Path, given: Settings) -> "RaceRecord":
-        """Refuses settings that the folder's race was not for. Until there is a winner, the budget may change."""
+        """Once a candidate has finished, it refuses other settings. Until there is a winner, the budget may change."""
         path, record = run_dir / run_files.RACE / run_files.RACE_RECORD, cls(given=given.as_dict())
-        if path.exists():
-            try:
-                record = cls.model_validate_json(path.read_bytes())
-            except ValidationError:
-                raise RecsysError(f"{path} is damaged; choose another run_dir, or remove this one") from None
-            if record.format > FORMAT:
-                raise RecsysError(f"{path} has format {record.format}, which a newer recsys wrote")
-            for key, role, before, after in changes(parse_settings(record.given), given):
-                may_change = moves_data(key) or (key == "trainer.max_seconds" and not record.winner)
-                if role != "execution" and not may_change:
+        if path.exists() and (stored := cls._read(path)).candidates:
+            for key, role, before, after in changes(parse_settings(stored.given), given):
+                may_change = key == "trainer.test" or (key == "trainer.max_seconds" and not stored.winner)
+                if role != "execution" and not may_change and not moves_data(key):
                     raise RecsysError(
                         f"{run_dir} holds a race with other settings: {key} was {before} and is now {after}. Choose "
                         "another run_dir, or remove this one to start again"
                     )
-            record.given = given.as_dict()
+            record = stored.model_copy(update={"given": record.given})
         record._path, record._started_at = path, time.monotonic() - record.seconds
+        return record
+
+    @classmethod
+    def _read(cls, path: Path) -> "RaceRecord":
+        try:
+            record = cls.model_validate_json(path.read_bytes())
+        except ValidationError:
+            raise RecsysError(f"{path} is damaged; choose another run_dir, or remove this one") from None
+        if record.format > FORMAT:
+            raise RecsysError(f"{path} has format {record.format}, which a newer recsys wrote")
         return record
 
     @property

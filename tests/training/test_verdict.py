@@ -14,6 +14,7 @@ LEARNS = "optimizer.lr=0.01", "data.rows=4000", "data.valid_rows=2000", "model.s
         (["trainer.max_steps=1", "+tasks.w={label:w,kind:regression}"], "validation w RMSE is no better than a const"),
         ([*LEARNS], "validation ran only at the end, and may still be improving. A higher trainer.epochs"),
         ([*LEARNS, "trainer.max_steps=20", "trainer.eval_every_steps=10"], "validation was still improving at the end"),
+        ([*LEARNS, "schedule=cosine"], "A higher trainer.epochs in a new run may help"),
         ([*LEARNS, "trainer.epochs=30", "trainer.patience_evals=1"], None),
         ([*LEARNS, "trainer.epochs=12"], None),
     ],

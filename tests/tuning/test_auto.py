@@ -111,7 +111,9 @@ def test_it_resumes_when_killed_and_the_test_labels_change_nothing(runs, start):
     assert (process.returncode, "To resume the race" in stdout) == (130, True)
     first = min(Path("run/race").glob("*/result.json"), key=os.path.getmtime)
     written = first.stat().st_mtime_ns
-    result = auto(settings_of("run_dir=run"))
+    Path("train.csv").rename("moved.csv")
+    result = auto(settings_of("run_dir=run", "data.path=moved.csv"))
+    assert len(list(Path("run/race").glob("*/result.json"))) == len(figures("run")) - 1
     assert first.stat().st_mtime_ns == written
     assert (result["weights_digest"], figures("run")) == (
         result_of(runs / "run")["weights_digest"],
@@ -132,6 +134,18 @@ def test_other_settings_and_other_files_in_the_folder_are_refused(runs, raced):
     with pytest.raises(RecsysError, match="holds a run that auto did not start"):
         auto(settings_of("run_dir=run"))
     assert [(path.name, path.read_text()) for path in Path("mine").iterdir()] == [("experiment.yaml", "mine")]
+
+
+def test_a_failed_start_may_be_corrected_and_the_test_put_off_and_noise_is_called_noise(capsys):
+    write_tables()
+    table(400, 1).assign(click=0).to_csv("valid.csv", index=False)
+    keys = "run_dir=run", "trainer.max_seconds=0.001"
+    with pytest.raises(RecsysError, match=r"use trainer\.monitor=logloss"):
+        auto(settings_of(*keys))
+    assert auto(settings_of(*keys, "trainer.monitor=logloss", "trainer.test=false"))["test"] is None
+    assert auto(settings_of(*keys, "trainer.monitor=logloss"))["test"]["rows"] == 400
+    shown = capsys.readouterr().out
+    assert ("no better than a constant" in shown, "`recsys auto`" in shown) == (True, False)
 
 
 def test_on_a_large_file_it_races_on_a_sample_and_a_budget_cuts_the_race_short(monkeypatch):

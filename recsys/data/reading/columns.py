@@ -108,7 +108,7 @@ def _of_table(
     if not ids and not any((one := settings.feature(name)).buckets or one.boundaries for name in dense):
         raise RecsysError(
             f"{training[0].path} has no column of ids, and every model needs one; name one in data.categorical, or "
-            "make ids of numbers with data.buckets=32"
+            "make ids of numbers with data.buckets=32, or of one with +data.features.NAME.buckets=32"
         )
     with as_users_error():
         settings.check_features(dense, ids, settings.vectors)
