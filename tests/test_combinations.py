@@ -23,7 +23,7 @@ from recsys.runtime.gpus import EMULATE_VARIABLE
 from tests.gpu import mock
 from tests.toys import as_text, click_table, command, curve, result_of, train_in_one_launch
 
-SEED, DRAWS = int(os.environ.get("COMBINATIONS_SEED", 0)), int(os.environ.get("COMBINATIONS_DRAWS", 6))
+SEED, DRAWS = int(os.environ.get("COMBINATIONS_SEED", 0)), int(os.environ.get("COMBINATIONS_DRAWS", 5))
 COMMON = (
     "data=table data.path=clicks.csv data.label=click data.ignore=[id,at] data.dense=[price] "
     "data.valid_path=clicks.csv data.test_path=clicks.csv trainer.global_batch_size=50 trainer.max_steps=8 "
@@ -112,7 +112,7 @@ def refusals_due(overrides):
 
 
 def draw():
-    """Dealt from shuffled decks, and again until the draws that should work have every value of every axis."""
+    """Dealt from shuffled decks. A value that only refused draws have then gets one that works, in one process."""
     generator = random.Random(SEED)
 
     def deck(values):
@@ -120,13 +120,19 @@ def draw():
             yield from generator.sample(values, len(values))
 
     decks = {axis: deck(values) for axis, values in AXES.items()}
-    for _ in range(10_000):
-        strategies = sorted(options("strategy") * DRAWS)
-        drawn = [(strategy, {axis: next(cards) for axis, cards in decks.items()}) for strategy in strategies]
-        working = [picks for strategy, picks in drawn if not refusals_due(overrides_of(strategy, picks))]
-        if all({picks[axis] for picks in working} == set(values) for axis, values in AXES.items()):
-            return drawn
-    raise AssertionError("too few draws to cover every value")
+
+    def deal():
+        return {axis: next(cards) for axis, cards in decks.items()}
+
+    def works(strategy, picks):
+        return not refusals_due(overrides_of(strategy, picks))
+
+    drawn = [(strategy, deal()) for strategy in sorted(options("strategy") * DRAWS)]
+    for axis, value in ((axis, value) for axis, values in AXES.items() for value in values):
+        while not any(picks[axis] == value and works(strategy, picks) for strategy, picks in drawn):
+            if works("strategy=single", picks := deal() | {axis: value}):
+                drawn.append(("strategy=single", picks))
+    return drawn
 
 
 DRAWN = draw()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from recsys.config.data import Synthetic
+from recsys.config.model import option_of
 from recsys.config.optimizer import OptimizerSettings
 from recsys.config.run import Settings
 from recsys.config.schedule import Constant, Plateau, ScheduleSettings
@@ -42,6 +43,10 @@ def resolve(settings: Settings, say: Callable[[str], None]) -> tuple[Settings, s
     values = settings.as_dict()
     values.update(rehearsal=True, init_from=None, expected_data=None, data=data.model_dump())
     values["trainer"]["monitor"] = trainer.monitor.replace("gauc", "auc")  # generated rows have no groups
+    for model in (values["model"], *values["model"]["ensemble_with"].values()):
+        if model.get("model", option_of(settings.model.target)) == "finalmlp":  # generated features are C1, C2, ...
+            gates = {key: len(model[key]) for key in ("first_gate", "second_gate") if key in model}
+            model |= {key: [f"C{i + 1}" for i in range(min(count, len(features)))] for key, count in gates.items()}
     if settings.strategy.device == "gpu":
         values["strategy"]["device"] = "auto"
     interval = 0 if trainer.eval_every_steps == 0 else -(-steps // 3)

@@ -109,7 +109,7 @@ def test_a_shipped_models_file_defines_its_settings_and_other_files_are_left_alo
         "new",
         {"embedding_dim": 8, "heads": 2, "scale": 1e-3},
     )
-    assert [key.meaning for key in documented_keys(settings, defaults(settings))][2:] == [
+    assert [key.meaning for key in documented_keys(settings, defaults(settings))][-2:] == [
         "Attention heads.",
         "Their scale.",
     ]

@@ -164,7 +164,7 @@ def test_avx2_and_avx512_give_the_same_bits_in_every_block():
     narrow, wide = (
         subprocess.check_output(command, env=os.environ | {"RECSYS_ISA": isa}) for isa in ("avx2", "avx512")
     )
-    assert len(narrow.splitlines()) == 20
+    assert len(narrow.splitlines()) == 24
     assert narrow.splitlines() == wide.splitlines()
 
 
