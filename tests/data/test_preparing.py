@@ -116,12 +116,13 @@ def test_every_setting_that_can_change_the_bytes_names_the_folder():
     Path("s.csv").write_text("a,b\na,c\n")
     # These count only where they are set, so that the folders of format 1 keep their names.
     newer = "time=t time_zone=Europe/Oslo time_format=%s time_features=day valid_from=10 test_from=15"
-    newer += " vectors=v pad_bags=true"
+    newer += " vectors=v pad_bags=true pieces=2"
     entries = ["+data.join.s={path:s.csv,key:a}", "+data.histories.h={of:a,by:a}"]
     data, _ = load("data=table", "data.path=t.csv", "data.label=y", *(f"data.{one}" for one in newer.split()), *entries)
     named = json.loads((data.folder / "manifest.json").read_text())["inputs"]["settings"]
     roles = {name: (field.json_schema_extra or {}).get("role") for name, field in Table.model_fields.items()}
     applied_later = {"path", "valid_path", "test_path", "shuffle", "multi_hot", "negative_rate", "unseen_rate"}
+    applied_later |= {"sample_rows"}
     assert named.keys() == {name for name, role in roles.items() if role != "execution"} - applied_later
 
 
