@@ -1,6 +1,6 @@
 import pytest
 
-from recsys.data.preparing import pieces
+from recsys.data.preparing import counts, fitting, pieces
 from recsys.data.reading import fields, parquet, streams
 
 
@@ -13,5 +13,8 @@ def divide(monkeypatch):
         monkeypatch.setattr(streams, "CHUNK_CHARACTERS", chunk)
         monkeypatch.setattr(parquet, "CHUNK_VALUES", chunk // 10)
         monkeypatch.setattr(pieces, "GROUP_BYTES", run)
+        monkeypatch.setattr(fitting, "MERGED_TOGETHER", 1)
+        monkeypatch.setattr(counts, "BLOCK", 16)
+        monkeypatch.setattr(counts, "FAN_IN", 3)
 
     return divide

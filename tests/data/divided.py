@@ -5,10 +5,11 @@ import time
 from pathlib import Path
 
 from recsys import cli
-from recsys.data.preparing import pieces, work
+from recsys.data.preparing import fitting, pieces, work
 from recsys.data.reading import fields, streams
 
 fields.SPAN_BYTES, streams.CHUNK_CHARACTERS, pieces.GROUP_BYTES = 20_000, 8000, 9000
+fitting.MERGED_TOGETHER = 1
 remembered = work.WorkContext.remembered
 
 

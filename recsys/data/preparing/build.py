@@ -31,7 +31,7 @@ from recsys.data.time_cuts import cut_by_time, given_starts
 from recsys.errors import RecsysError, counted
 from recsys.runtime.memory import format_bytes
 
-_COUNT_BYTES = 14
+_COUNT_BYTES = 12
 _COPIES = 3  # of a log that is assembled: the engine's input, what it spills and its output
 
 

@@ -1,6 +1,7 @@
 """The second stage: what an encoding learns from the training rows, and from those alone."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,24 +9,26 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from recsys.config.data import per_feature
 from recsys.config.features import FeatureSettings
 from recsys.config.sources import CriteoTsv, Table
 from recsys.data.cuts import Cut
 from recsys.data.encoding import FOLDER, Category, Columns, Encoding, NumberCode
+from recsys.data.preparing.counts import Counts, StoredCounts
 from recsys.data.preparing.merging import MergeJob, merge_counts
 from recsys.data.preparing.parsing import Parsed
 from recsys.data.preparing.pieces import PieceGroup
 from recsys.data.preparing.work import WorkContext, WorkQueue
+from recsys.data.reading.keys import flattened
 from recsys.data.schema import Feature, Schema, is_worth_jagged
 from recsys.errors import counted
 from recsys.files import whole_or_absent
 
 SAMPLE_ROWS = 1 << 20
-_COUNTS = pa.schema({"category": pa.int16(), "key": pa.int64(), "count": pa.uint32()})
+MERGED_TOGETHER = 1 << 18  # counts. Below that, a job for each vocabulary would cost more than the work
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,12 @@ class _CountJob:
     counted: dict[int, int]  # categories, and whose vocabulary each adds to
     sampled: list[int]  # numbers
     lowest_of: list[int]
+
+
+@dataclass(frozen=True)
+class _Counted:
+    spans: dict[int, tuple[int, int]]  # of each vocabulary's records in counts.bin
+    lowest: float  # of the numbers in `lowest_of`, where a missing one counts as 0
 
 
 @dataclass(frozen=True)
@@ -63,9 +72,10 @@ def fit(
     lowest_of = [i for i, own in enumerate(numbers) if own.dense_transform == "log_from_min"]
     jobs = [_CountJob(group, train, adding, sampled, lowest_of) for group in groups if group.meets(train)]
     jobs = jobs if adding or sampled or lowest_of else []
-    minimum = min(queue.run("Counting", _count, jobs), default=0.0)
+    done = list(queue.run("Counting", _count, jobs))
+    minimum = min((one.lowest for one in done), default=0.0)
     folders = [queue.folder_of("Counting", i) for i in range(len(jobs))]
-    kept = _merge(queue, jobs, settings, columns, folder, None, lambda _: None)
+    kept = _merge(queue, done, settings, columns, folder, None, lambda _: None)
     samples = [one / "sample.parquet" for one in folders]
     measures = [_NumberJob(samples if i in sampled else [], i, own, minimum) for i, own in enumerate(numbers)]
     codes = tuple(queue.run("Measuring", _number_code, measures))
@@ -109,13 +119,13 @@ def grow(
     stored = columns.categories[: len(columns.categories) - len(columns.histories)]
     adding = {i: owners[one.name] for i, one in enumerate(stored) if one.name in owners}
     jobs = [_CountJob(group, train, adding, [], []) for group in groups if adding and group.meets(train)]
-    list(queue.run("Counting", _count, jobs))
-    return encoding.with_vocabularies(_merge(queue, jobs, settings, columns, folder, earlier, warn))
+    done = list(queue.run("Counting", _count, jobs))
+    return encoding.with_vocabularies(_merge(queue, done, settings, columns, folder, earlier, warn))
 
 
 def _merge(
     queue: WorkQueue,
-    done: list[_CountJob],
+    done: list[_Counted],
     settings: CriteoTsv | Table,
     columns: Columns,
     folder: Path,
@@ -124,10 +134,13 @@ def _merge(
 ) -> dict[int, int]:
     """Writes the vocabularies, and returns the sizes of their tables."""
     (folder / FOLDER).mkdir(exist_ok=True)
-    counts = [queue.folder_of("Counting", i) / "counts.parquet" for i in range(len(done))]
-    names = {i: columns.categories[i].name for job in done[:1] for i in sorted(set(job.counted.values()))}
-    jobs, sizes = [MergeJob(counts, i, settings.feature(name), folder, earlier) for i, name in names.items()], {}
-    for job, merged in zip(jobs, queue.run("Merging", merge_counts, jobs), strict=True):
+    counts = [queue.folder_of("Counting", i) / "counts.bin" for i in range(len(done))]
+    names, jobs, sizes = {i: columns.categories[i].name for first in done[:1] for i in first.spans}, [], {}
+    for i, name in names.items():
+        stored = [StoredCounts(path, *one.spans[i]) for path, one in zip(counts, done, strict=True)]
+        jobs.append(MergeJob(stored, i, settings.feature(name), folder, earlier))
+    results = itertools.chain.from_iterable(queue.run("Merging", merge_counts, _in_batches(jobs)))
+    for job, merged in zip(jobs, results, strict=True):
         sizes[job.category] = merged.size
         if merged.left_out:
             warn(
@@ -138,6 +151,17 @@ def _merge(
     for path in counts:
         path.unlink(missing_ok=True)
     return sizes
+
+
+def _in_batches(jobs: list[MergeJob]) -> list[list[MergeJob]]:
+    batches, size = list[list[MergeJob]](), math.inf
+    for job in jobs:
+        if size >= MERGED_TOGETHER:
+            batches.append([])
+            size = 0
+        batches[-1].append(job)
+        size += sum(one.stop - one.start for one in job.counts)
+    return batches
 
 
 def _limited(category: Category, limit: int | None) -> Category:
@@ -159,18 +183,16 @@ def _feature(number: int, size: int | None, columns: Columns, parsed: list[Parse
     return Feature(category.name, size, longest, not pad and is_worth_jagged(longest, mean), category.shares)
 
 
-def _count(context: WorkContext, job: _CountJob) -> float:
-    """Counts keys and samples numbers. Returns the lowest number in `lowest_of`, where a missing one counts as 0."""
+def _count(context: WorkContext, job: _CountJob) -> _Counted:
+    """Counts keys and samples numbers."""
     first, rows = job.group.select(job.group.load(), job.train)
-    with (
-        whole_or_absent(context.folder / "counts.parquet") as path,
-        pq.ParquetWriter(path, _COUNTS, compression="none", use_dictionary=False) as writer,
-    ):
-        for category, owner in job.counted.items():
-            keys = rows[f"k{category}"]
-            keys = (keys.explode() if keys.dtype.is_nested() else keys).rename("key")
-            counts = keys.value_counts().filter(pl.col("key") != 0).select(pl.lit(owner).alias("category"), pl.all())
-            writer.write_table(counts.to_arrow().cast(_COUNTS))
+    keys, spans, written = dict[int, list[pl.Series]](), {}, 0
+    for category, owner in job.counted.items():
+        keys.setdefault(owner, []).append(rows[f"k{category}"])
+    with whole_or_absent(context.folder / "counts.bin") as path, path.open("wb") as file:
+        for owner, own in sorted(keys.items()):
+            counts = Counts.of(np.concatenate(list(map(_end_to_end, own))))
+            spans[owner] = written, (written := written + counts.append_to(file))
     if job.sampled:
         stride = math.ceil(job.train.rows / SAMPLE_ROWS)
         sample = rows.select(f"n{i}" for i in job.sampled).gather_every(stride, -first % stride).cast(pl.Float64)
@@ -180,7 +202,13 @@ def _count(context: WorkContext, job: _CountJob) -> float:
         rows[f"n{i}"].cast(pl.Float64).fill_null(0).to_numpy().min(initial=np.finfo(np.float32).max)
         for i in job.lowest_of
     )
-    return float(min(lowest, default=0.0))
+    return _Counted(spans, float(min(lowest, default=0.0)))
+
+
+def _end_to_end(keys: pl.Series) -> NDArray[np.integer]:
+    while keys.dtype.is_nested():
+        keys = flattened(keys)
+    return keys.drop_nulls().to_numpy()
 
 
 def _number_code(context: WorkContext, job: _NumberJob) -> NumberCode:

@@ -1,17 +1,20 @@
 """From the counts of each group of pieces, and those that an earlier run carries over, to a vocabulary.
 
-DuckDB adds up one feature's counts at a time, spilling to the disk, so memory grows with the vocabulary that is kept
-and not with the ids that occur.
+The sums pass by in blocks, so memory grows with the vocabulary that is kept and not with the ids that occur.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import polars as pl
+from numpy.typing import NDArray
 
 from recsys.config.features import FeatureSettings
 from recsys.data.carried import waiting_path
-from recsys.data.engine import Engine, open_engine, write_frames
+from recsys.data.engine import write_frames
+from recsys.data.preparing.counts import BLOCK, Counts, StoredCounts, added_up
 from recsys.data.preparing.work import WorkContext
 from recsys.data.vocabulary import UNSEEN_ROW, Vocabulary
 from recsys.errors import RecsysError
@@ -19,12 +22,11 @@ from recsys.files import whole_or_absent
 
 MOST_GROWN = 20_000_000  # ids, where there is no max_vocabulary_size
 MOST_WAITING = 2_000_000
-_DUCKDB_MEMORY = "600MB"
 
 
 @dataclass(frozen=True)
 class MergeJob:
-    counts: list[Path]
+    counts: list[StoredCounts]
     category: int
     settings: FeatureSettings
     folder: Path
@@ -41,36 +43,76 @@ class Merged:
     left_out: int  # ids that are frequent enough, but found no room
 
 
-def merge_counts(context: WorkContext, job: MergeJob) -> Merged:
+class _Best:
+    """Keeps the `room` keys of the highest merit, and of equals the lowest. They come, and stay, in ascending order."""
+
+    def __init__(self, room: int | None, merit: Callable[[Counts], NDArray[np.int64]]) -> None:
+        self._room, self._merit = room, merit
+        self._parts: list[Counts] = []
+        self._held = self.offered = 0
+
+    def add(self, more: Counts) -> None:
+        self._parts.append(more)
+        self._held, self.offered = self._held + len(more.keys), self.offered + len(more.keys)
+        if self._room is not None and self._held > 1.5 * self._room + BLOCK:
+            self.kept()
+
+    def kept(self) -> Counts:
+        self._parts = [kept := Counts.joined(self._parts)]
+        if self._room is not None and self._held > self._room:
+            merits = self._merit(kept)
+            least = np.partition(merits, -self._room)[-self._room] if self._room else merits.max()
+            chosen = merits > least
+            chosen[np.flatnonzero(merits == least)[: self._room - np.count_nonzero(chosen)]] = True
+            self._parts, self._held = [kept.take(chosen)], self._room
+        return self._parts[0]
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    """The keys that were too rare in earlier runs. An `age` is the number of runs since the key was last seen."""
+
+    counts: Counts
+    ages: NDArray[np.int32]
+
+    @classmethod
+    def read(cls, run: Path | None, category: int) -> "_Waiting":
+        if run is None or not (path := waiting_path(run, category)).exists():
+            return cls(Counts.joined([]), np.empty(0, np.int32))
+        table = pl.read_parquet(path, glob=False, hive_partitioning=False).sort("key")
+        return cls(Counts(table["key"].to_numpy(), table["count"].to_numpy()), table["age"].to_numpy())
+
+    def ages_now(self, sums: Counts) -> NDArray[np.int32]:
+        if not len(self.ages):
+            return np.zeros(len(sums.keys), np.int32)
+        places = self.counts.keys.searchsorted(sums.keys).clip(max=len(self.ages) - 1)
+        before = self.counts.take(places)
+        is_unseen = (before.keys == sums.keys) & (before.counts == sums.counts)
+        return np.where(is_unseen, self.ages[places] + 1, 0).astype(np.int32)
+
+
+def merge_counts(context: WorkContext, jobs: list[MergeJob]) -> list[Merged]:
+    return [_merge(job, context.folder) for job in jobs]
+
+
+def _merge(job: MergeJob, scratch: Path) -> Merged:
     """Gives rows to the keys seen `min_count` times: past the cap to the most frequent, and of equals the lowest."""
-    known, least = Vocabulary.read(job.earlier, job.category) if job.earlier else Vocabulary(), job.settings.min_count
-    with open_engine(context.folder / "spill", _DUCKDB_MEMORY, threads=1) as engine:
-        _add_up(engine, job, known, sums := context.folder / "sums.parquet")
-        frequent, rare = engine.whole(f"SELECT count(*) FILTER (count >= {least}), count(*) FROM sums").row(0)
-        room, rare = frequent if job.most_ids is None else max(job.most_ids - len(known.keys), 0), rare - frequent
-        order = f"ORDER BY count DESC, key LIMIT {room}" if frequent > room else ""
-        new = np.sort(engine.whole(f"SELECT key FROM sums WHERE count >= {least} {order}")["key"].to_numpy())
-        # Each sighting lets an id wait through one more run.
-        order = f"ORDER BY age - count, key LIMIT {MOST_WAITING}" if rare > MOST_WAITING else ""
-        (waiting := waiting_path(job.folder, job.category)).parent.mkdir(exist_ok=True)
-        with whole_or_absent(waiting) as partial:
-            write_frames(
-                partial, engine.frames(f"SELECT key, count, age FROM sums WHERE count < {least} {order}"), "zstd"
-            )
-    sums.unlink()
+    known = Vocabulary.read(job.earlier, job.category) if job.earlier else Vocabulary()
+    waiting, least = _Waiting.read(job.earlier, job.category), job.settings.min_count or 1
+    frequent = _Best(job.most_ids and max(job.most_ids - len(known.keys), 0), lambda sums: sums.counts)
+    rare = _Best(MOST_WAITING, lambda sums: sums.counts - waiting.ages_now(sums))  # a sighting lets an id wait one run
+    for sums in added_up(job.counts, waiting.counts, scratch):
+        sums = sums.take(known.rows_of(sums.keys) == UNSEEN_ROW) if len(known.keys) else sums
+        frequent.add(sums.take(sums.counts >= least) if least > 1 else sums)
+        rare.add(sums.take(sums.counts < least))
+    (path := waiting_path(job.folder, job.category)).parent.mkdir(exist_ok=True)
+    if rare.offered:
+        kept = rare.kept()
+        table = pl.DataFrame({"key": kept.keys, "count": kept.counts, "age": waiting.ages_now(kept)})
+        with whole_or_absent(path) as partial:
+            write_frames(partial, [table], "zstd")
+    new = frequent.kept().keys
     if (total := len(known.keys) + len(new)) > 2**31 - 4:
         raise RecsysError(f"a vocabulary would have {total:,} ids, past the limit; set data.max_vocabulary_size")
     (vocabulary := known.grown(new)).write(job.folder, job.category)
-    return Merged(vocabulary.size, frequent - len(new))
-
-
-def _add_up(engine: Engine, job: MergeJob, known: Vocabulary, path: Path) -> None:
-    """Makes the view `sums` of the keys that have no row. Their `age` is the number of runs since they were seen."""
-    engine.view("counts", *job.counts)
-    sightings = f"SELECT key, count, 0 AS age FROM counts WHERE category = {job.category}"
-    if job.earlier and (waiting := waiting_path(job.earlier, job.category)).exists():
-        engine.view("waiting", waiting)
-        sightings += " UNION ALL SELECT key, count, age + 1 FROM waiting"
-    frames = engine.frames(f"SELECT key, sum(count)::BIGINT AS count, min(age) AS age FROM ({sightings}) GROUP BY key")
-    write_frames(path, (frame.filter(known.rows_of(frame["key"].to_numpy()) == UNSEEN_ROW) for frame in frames))
-    engine.view("sums", path)
+    return Merged(vocabulary.size, frequent.offered - len(new))
