@@ -5,11 +5,14 @@ import pkgutil
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 from recsys.errors import RecsysError, did_you_mean
+from recsys.runtime.memory import out_of_memory
 from recsys.runtime.pipes import drop_unread
 from recsys.runtime.signals import TERMINATIONS, heed
 
+_USING_A_RUN = "evaluate", "predict", "explain", "export", "rerun"
 _CUT_OFF = 128 + signal.SIGPIPE  # the exit status, as a shell gives it
 
 
@@ -27,8 +30,25 @@ def _run(arguments: list[str]) -> None:
         from recsys.composition import for_each_job
 
         module = COMMANDS[command].module or f"recsys.commands.{command}"
-        function = f"{module}:{command}"  # which is imported once its settings have passed
-        for_each_job(command, arguments, lambda settings: pkgutil.resolve_name(function)(settings))
+
+        def job(settings: Any) -> Any:
+            done = pkgutil.resolve_name(f"{module}:{command}")(settings)  # imported once its settings have passed
+            if command in _USING_A_RUN:
+                _complete_tracking(settings.run_dir)
+            return done
+
+        for_each_job(command, arguments, job)
+
+
+def _complete_tracking(run_dir: str) -> None:
+    from recsys.runs.folder import RunFolder
+    from recsys.tracking.mlflow_link import send_missing
+    from recsys.tracking.run_files import MLFLOW_UNSENT
+    from recsys.tracking.terminal import Terminal
+
+    if ((folder := RunFolder(run_dir)).path / MLFLOW_UNSENT).exists():
+        sys.stdout.flush()
+        send_missing(folder.path, folder.read_settings().tracking, Terminal(stderr=True).say, in_passing=True)
 
 
 def main() -> None:
@@ -41,6 +61,8 @@ def main() -> None:
     except (RecsysError, OSError) as error:
         is_cut_off = drop_unread() and isinstance(error, BrokenPipeError)
         sys.exit(_CUT_OFF if is_cut_off else f"error: {error}")
+    except MemoryError as error:
+        sys.exit(f"error: {out_of_memory(error)}")
     except KeyboardInterrupt:
         if drop_unread():
             sys.exit(_CUT_OFF)

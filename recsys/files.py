@@ -1,6 +1,8 @@
-"""Files that a crash leaves whole or absent."""
+"""Files that a crash leaves whole or absent, and a failed write names."""
 
 import contextlib
+import errno
+import glob
 import os
 import secrets
 import shutil
@@ -14,6 +16,30 @@ from filelock import FileLock, Timeout
 from recsys.errors import RecsysError
 
 LOCK = ".lock"
+_OF_WRITES = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
+
+
+class WriteError(OSError):
+    def __str__(self) -> str:
+        return f"cannot write {self.filename}: {self.strerror}"
+
+
+@contextlib.contextmanager
+def writing(path: Path, partial: Path | None = None) -> Iterator[None]:
+    """Names `path` in a failure to write it, or `partial` in its stead. Some libraries tell one only in words."""
+    try:
+        yield
+    except RecsysError:
+        raise
+    except Exception as error:
+        named = getattr(error, "filename", None)
+        is_own = isinstance(named, str | Path) and Path(named).absolute().is_relative_to((partial or path).absolute())
+        codes = [code for code in _OF_WRITES if os.strerror(code) in str(error)]
+        if isinstance(error, OSError) and error.errno and is_own:
+            codes = [error.errno]
+        elif isinstance(error, WriteError) or not codes:
+            raise
+        raise WriteError(codes[0], os.strerror(codes[0]), str(path)) from error
 
 
 def sync(path: Path) -> None:
@@ -30,11 +56,36 @@ def whole_or_absent(path: Path) -> Iterator[Path]:
     """Gives a name for a file or folder, which then takes the place of `path`. Several writers may race."""
     partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
     try:
-        yield partial
-        sync(partial)
-        partial.rename(path)
+        with writing(path, partial):
+            yield partial
+            sync(partial)
+            partial.rename(path)
     finally:
         remove(partial)
+
+
+@contextlib.contextmanager
+def whole_output(path: Path) -> Iterator[Path]:
+    """Works like `whole_or_absent` among the user's own files, where nothing else would tidy up after a kill."""
+    with workplace(path) as partial:
+        yield partial
+        for written in (*partial.rglob("*"), partial):
+            sync(written)
+        partial.rename(path)
+
+
+@contextlib.contextmanager
+def workplace(path: Path) -> Iterator[Path]:
+    """Gives a name in a temporary folder beside `path`. Its lock tells it from those of killed writers."""
+    for left in path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
+        with contextlib.suppress(OSError), FileLock(left / LOCK, 0) if left.is_dir() else contextlib.nullcontext():
+            remove(left)
+    work = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with writing(path, work), held(work, f"{work} is in use"):
+            yield work / f"new{path.suffix}"
+    finally:
+        remove(work)
 
 
 def write_whole(path: Path, text: str) -> None:
@@ -65,5 +116,11 @@ class Scratch:
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path, ignore_errors=True)
-    else:
+    elif os.path.lexists(path):  # on a read-only disk, unlinking what is not there fails too
         path.unlink(missing_ok=True)
+
+
+def remove_partial(folder: Path) -> None:
+    """Removes what killed writers left anywhere below a folder that nobody else writes to."""
+    for path in list(folder.rglob("*.partial")):
+        remove(path)

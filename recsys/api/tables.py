@@ -3,16 +3,16 @@
 import hashlib
 import os
 import re
-import secrets
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from recsys.checksums import Stamp
 from recsys.data.reading.frames import UNREADABLE, Frame
 from recsys.errors import RecsysError
-from recsys.files import sync
+from recsys.files import sync, workplace
 
 
 def paths_or_frame(data: Any, title: str = "the frame") -> tuple[str, ...] | Frame:
@@ -32,19 +32,17 @@ class StoredFrame(NamedTuple):
         """Writes Parquet named after its bytes, so the same rows find what was prepared, and resume their run."""
         folder, (table, faults) = Path(cache_dir).expanduser() / "frames", frame.to_arrow()
         folder.mkdir(parents=True, exist_ok=True)
-        partial = folder / f".{secrets.token_hex(4)}.partial"
         try:
-            pq.write_table(table, partial, row_group_size=1 << 17)
-            with partial.open("rb") as file:
-                path = folder / f"{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}.parquet"
-            if not path.exists():
-                sync(partial)
-                partial.rename(path)
+            with workplace(folder / ".frame") as partial:
+                pq.write_table(table, partial, row_group_size=1 << 17)
+                with partial.open("rb") as file:
+                    path = folder / f"{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}.parquet"
+                if Stamp.of(partial).fault_of(path):  # an intact one stays, since its times name what was prepared
+                    sync(partial)
+                    partial.rename(path)
             return cls(path, str(frame.path), faults)
         except pa.ArrowException as error:
             raise RecsysError(f"{frame.path} cannot be stored as Parquet: {error}") from None
-        finally:
-            partial.unlink(missing_ok=True)
 
     def reworded(self, message: str) -> str:
         """Returns a message about the file as one about the frame, whose rows count from 0."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from recsys.config.commands import Export
 from recsys.errors import RecsysError, counted
-from recsys.files import whole_or_absent
+from recsys.files import whole_output
 from recsys.runs.sok_dump import write_dump
 from recsys.serving.export import export_saved_model
 from recsys.serving.trained import Trained
@@ -17,7 +17,7 @@ def export(settings: Export) -> None:
     if settings.feature and settings.input:
         (trained := Trained.open(settings, say)).check_output(output, {"input": settings.input})
         output.parent.mkdir(parents=True, exist_ok=True)
-        with whole_or_absent(output) as partial:
+        with whole_output(output) as partial:
             count = write_vectors(trained, settings.feature, settings.input, settings.seen_only, partial, say)
         step = trained.checkpoint.manifest.step
         say(f"Wrote {counted(count, 'vector')} to {settings.output}, from the weights of step {step:,}")
@@ -26,7 +26,7 @@ def export(settings: Export) -> None:
         raise RecsysError(f"output: {settings.output} exists and is not an empty folder; name another")
     trained = Trained.open(settings, say)
     output.parent.mkdir(parents=True, exist_ok=True)
-    with whole_or_absent(output) as partial:
+    with whole_output(output) as partial:
         partial.mkdir()
         if settings.format == "saved_model":
             export_saved_model(trained, partial, settings.check_input, say)

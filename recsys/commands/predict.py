@@ -8,7 +8,7 @@ import polars as pl
 from recsys.config.commands import Predict
 from recsys.data.inputs import InputColumns
 from recsys.errors import RecsysError
-from recsys.files import whole_or_absent
+from recsys.files import whole_output
 from recsys.serving.scoring import Predictor, open_scoring
 from recsys.serving.trained import Trained
 from recsys.serving.writers import WRITERS
@@ -28,7 +28,7 @@ def predict(settings: Predict) -> None:
         raise RecsysError(f"id_columns must differ from each other, and from {', '.join(names)}")
     output.parent.mkdir(parents=True, exist_ok=True)
     count = 0
-    with whole_or_absent(output) as partial, WRITERS[output.suffix.lower()](partial) as write:
+    with whole_output(output) as partial, WRITERS[output.suffix.lower()](partial) as write:
         for chunk, logits in Predictor(trained, settings.batch_size).scored(rows):
             scores = trained.task.named("score", trained.task.scores(logits))
             write(pl.DataFrame([*chunk.passed, *(pl.Series(name, own, pl.Float32) for name, own in scores.items())]))

@@ -19,6 +19,7 @@ def rerun(keys: Rerun) -> None:
     settings, before = located_settings(original), original.read_result()
     if before.get("status") != "finished":
         raise RecsysError(f"{original.path} is not finished, so it has no digest to compare with; resume it first")
+    original.warn_of_changed_settings(terminal.say)
     if again.read_result().get("status") == "finished":
         raise RecsysError(f"output: {again.path} holds a finished run; choose another folder")
     if threads := original.provenance.get("threads"):

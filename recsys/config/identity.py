@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_jsonable_python
 
 from recsys.config.run import Settings
-from recsys.config.section import Section
+from recsys.config.section import Section, flatten
 
 # Of the keys for execution these count, because they are what people compare speeds by.
 _ENGINE = ("name", "embedding.", "strategy.", "trainer.xla", "trainer.tf32", "trainer.fused_ops")
@@ -38,6 +38,13 @@ def identity(settings: Settings) -> dict[str, Any]:
 def departures(settings: Settings) -> dict[str, Any]:
     """Returns the keys of `identity` that are not at their default, so that adding a key changes nothing."""
     return {key: value for key, (default, value) in _telling(settings).items() if value != default}
+
+
+def sizes_in(settings: Settings) -> dict[str, list[int]]:
+    """Returns the whole numbers that each of the model's keys holds, for a message about a lack of memory."""
+    found = flatten(settings.as_dict()["model"], "model.")
+    listed = {key: value if isinstance(value, list) else [value] for key, value in found}
+    return {key: sizes for key, own in listed.items() if (sizes := [one for one in own if type(one) is int])}
 
 
 def _telling(settings: Settings) -> dict[str, tuple[Any, Any]]:

@@ -1,11 +1,11 @@
 """Binary files as new rows for a trained model, once they are known to fit its encoding."""
 
 import dataclasses
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from recsys.config.sources import Binary
+from recsys.data.cache import MANIFEST, read_manifest
 from recsys.data.dataset import Dataset
 from recsys.data.encoding import FOLDER, Encoding, encoding_digest
 from recsys.data.layouts.finding import find_shards
@@ -66,6 +66,5 @@ def _is_encoded_alike(prepared: Path, run: Path, fingerprint: str | None) -> boo
     """The rows of a run of format 1, prepared again, have a newer encoding and may still be the very same."""
     if encoding_digest(prepared) == encoding_digest(run):
         return True
-    manifest = prepared / "manifest.json"
-    is_same = manifest.exists() and json.loads(manifest.read_bytes())["digest"] == fingerprint
+    is_same = (prepared / MANIFEST).exists() and read_manifest(prepared).digest == fingerprint
     return is_same and Encoding.read(run).format == 1

@@ -4,15 +4,14 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from recsys import checksums
 from recsys.data.cache import digest_files, fingerprint
 from recsys.data.day import Day
 from recsys.data.encoding import encoding_digest
 from recsys.data.paths import EVENTS
-from recsys.errors import RecsysError
 from recsys.files import remove, sync, whole_or_absent
 
 COUNTS = "id_counts"  # a folder, in the cache and in a run
-_CHECKSUM = "checksum"
 
 
 def waiting_path(parent: Path, number: int) -> Path:
@@ -37,21 +36,15 @@ class Carried:
 
 
 def store(source: Path, target: Path) -> None:
-    """Copies a folder of counts or events, and adds a checksum."""
+    """Copies a folder of counts or events, and adds their checksums."""
     remove(target)
     with whole_or_absent(target) as partial:
         shutil.copytree(source, partial, ignore=shutil.ignore_patterns("*.partial"))
-        (partial / _CHECKSUM).write_text(_digest(partial))
+        checksums.seal(partial)
         for path in partial.iterdir():
             sync(path)
 
 
-def _digest(folder: Path) -> str:
-    return digest_files(sorted(folder.glob("*.parquet")))
-
-
 def _verified(folder: Path) -> str:
-    digest, stated = _digest(folder), folder / _CHECKSUM
-    if stated.exists() and stated.read_bytes() != digest.encode():
-        raise RecsysError(f"{folder} is damaged: its checksum is wrong. Restore it, or continue from an earlier run")
-    return digest
+    checksums.verify(folder, remedy="resume that run to write it again, or continue from an earlier one")
+    return digest_files(sorted(folder.glob("*.parquet")))

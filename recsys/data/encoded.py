@@ -5,12 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from recsys.checksums import Damaged
 from recsys.config.sources import OF_TIME, CriteoTsv, Table
 from recsys.data import cache
 from recsys.data.carried import COUNTS, Carried
 from recsys.data.dataset import Dataset
 from recsys.data.day import Day
-from recsys.data.encoding import FORMAT, Encoding, Label, encoding_digest
+from recsys.data.encoding import FOLDER, FORMAT, Encoding, Label, encoding_digest
 from recsys.data.layouts.sok import open_folders
 from recsys.data.paths import EVENTS, KEYS, PATH_FIELDS, check_apart, files_of, given_paths, named_paths, side_files
 from recsys.data.splits import Splits
@@ -97,12 +98,17 @@ def _origin_of_encoding(
     first = cache.folder_of(settings.cache_dir, settings.kind, inputs)
     if encoding_in:
         digest = encoding_digest(encoding_in)
-        return {} if first.exists() and encoding_digest(first) == digest else {"encoding": {"digest": digest}}
+        return (
+            {} if (first / FOLDER).is_dir() and encoding_digest(first) == digest else {"encoding": {"digest": digest}}
+        )
 
     def check(_: Path) -> cache.Built:
         from recsys.data.preparing.reuse import would_be_the_same
 
-        return cache.Built(facts=would_be_the_same(first, files, settings))
+        try:
+            return cache.Built(facts=would_be_the_same(first, files, settings))
+        except Damaged:
+            return cache.Built(facts=False)
 
     if isinstance(settings, CriteoTsv):
         return {}

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter
 
+from recsys.checksums import Damaged
 from recsys.config.features import IdKind, Transform
 from recsys.data.cache import digest_files
 from recsys.data.columns import Category as Category
@@ -25,9 +26,10 @@ from recsys.data.schema import Schema, is_worth_jagged
 from recsys.data.vocabulary import FOLDER as FOLDER
 from recsys.data.vocabulary import UNSEEN_ROW as UNSEEN_ROW
 from recsys.data.vocabulary import Vocabulary
+from recsys.data.vocabulary import remedy_for as remedy_for
 from recsys.data.vocabulary import vocabulary_path as vocabulary_path
 from recsys.errors import RecsysError
-from recsys.files import sync
+from recsys.files import remove_partial, write_whole
 
 FORMAT = 2  # the newest. An encoding that needs nothing of it is written as format 1, byte for byte
 MOST_DEVIATIONS = 100.0  # so that one stray value cannot wreck a run
@@ -104,19 +106,16 @@ class Encoding:
                     f"{path} has format {found}, which a newer recsys wrote; this one reads up to {FORMAT}"
                 )
             return TypeAdapter(cls).validate_json(stored)
-        except (ValueError, KeyError, TypeError):
-            raise RecsysError(f"{path} is damaged") from None
+        except (ValueError, KeyError, TypeError, FileNotFoundError):
+            raise Damaged(path, "it is missing, or holds no encoding", remedy_for(parent)) from None
 
     def write(self, parent: Path, vocabularies_in: Path | None = None) -> None:
         (parent / FOLDER).mkdir(exist_ok=True)
-        for path in (parent / FOLDER).glob("*.partial"):  # the digest would count what a kill has left
-            path.unlink()
+        remove_partial(parent / FOLDER)  # the digest would count what a kill has left
         if vocabularies_in and vocabularies_in != parent:
             for number in set(self.vocabularies().values()):
                 Vocabulary.read(vocabularies_in, number).write(parent, number)
-        (parent / FOLDER / "encoding.json").write_bytes(TypeAdapter(Encoding).dump_json(self, indent=1))
-        for path in (parent / FOLDER).iterdir():
-            sync(path)
+        write_whole(parent / FOLDER / "encoding.json", TypeAdapter(Encoding).dump_json(self, indent=1).decode())
 
     @property
     def number_names(self) -> tuple[str, ...]:

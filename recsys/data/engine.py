@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 import pyarrow.parquet as pq
 
+from recsys.data.cache import Unavailable
 from recsys.files import remove
 
 _GROUP_BYTES = 32 << 20
@@ -38,7 +39,7 @@ class Engine:
 
 @contextlib.contextmanager
 def open_engine(spill: Path, memory: str = "1GB", threads: int | None = None) -> Iterator[Engine]:
-    """What does not fit goes to the folder `spill`. A lack of memory or disk is an OSError."""
+    """What does not fit goes to the folder `spill`. A lack of memory or disk is `Unavailable`."""
     import duckdb  # slow to import, and few runs need it
 
     options: dict[str, Any] = {
@@ -51,7 +52,7 @@ def open_engine(spill: Path, memory: str = "1GB", threads: int | None = None) ->
             connection.execute("SET enable_progress_bar = false")
             yield Engine(connection)
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-        raise OSError(str(error).splitlines()[0]) from error
+        raise Unavailable(str(error).splitlines()[0]) from error
     finally:
         remove(spill)
 

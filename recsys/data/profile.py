@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from recsys.checksums import Damaged, read_checked, write_checked
 from recsys.data.by_feature import Rows, dense_places, taken_apart
 from recsys.data.dataset import Dataset
 from recsys.data.encoding import Encoding
 from recsys.data.jagged import Jagged, lengths_of, places_in
-from recsys.errors import RecsysError
-from recsys.files import write_whole
 
 FILE = "profile.json"
 _MOST_ROWS, _MOST_VALUES = 20_000, 1 << 21
@@ -74,13 +73,14 @@ class Profile(BaseModel):
 
     @classmethod
     def read(cls, run: Path) -> "Profile | None":
+        remedy = "remove it, and the run's data is read in its place"
         try:
-            return cls.model_validate_json((run / FILE).read_bytes()) if (run / FILE).exists() else None
+            return cls.model_validate(read_checked(run / FILE, remedy)) if (run / FILE).exists() else None
         except ValueError:
-            raise RecsysError(f"{run / FILE} is damaged; remove it, and the run's data is read in its place") from None
+            raise Damaged(run / FILE, "it holds no profile", remedy) from None
 
     def write(self, run: Path) -> None:
-        write_whole(run / FILE, self.model_dump_json(exclude_defaults=True))
+        write_checked(run / FILE, self.model_dump(exclude_defaults=True), indent=None)
 
     def drift(self, features: Mapping[str, Rows]) -> dict[str, Drift]:
         found = {}

@@ -89,7 +89,7 @@ class _Remote:
                 path.unlink()
         with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
             versions = dict(zip(sizes, pool.map(lambda name: _version(store, name), sizes), strict=True))
-            if due := [name for name in sizes if not self._has(name, versions[name], sizes[name])]:
+            if due := [name for name in sizes if not self._has(name, versions[name])]:
                 room = require_disk(self._root, sum(sizes[name] for name in due), counts_own=False)
                 say(f"Fetching {counted(len(due), 'file')} of {self._url}: {room}")
                 list(pool.map(lambda name: self._copy(store, name, versions[name]), due))
@@ -121,9 +121,14 @@ class _Remote:
     def _record(self, name: str) -> Path:
         return self._root / ".versions" / name
 
-    def _has(self, name: str, version: str, size: int) -> bool:
+    def _marks(self, name: str, version: str) -> str:
+        """Returns what changes with the object, and with its copy."""
+        copy = (self._root / name).stat()
+        return f"{version} {copy.st_size} {copy.st_mtime_ns}"
+
+    def _has(self, name: str, version: str) -> bool:
         copy, record = self._root / name, self._record(name)
-        return copy.is_file() and copy.stat().st_size == size and record.is_file() and record.read_text() == version
+        return copy.is_file() and record.is_file() and record.read_bytes() == self._marks(name, version).encode()
 
     def _copy(self, store: Any, name: str, version: str) -> None:
         for path in (self._root / name, self._record(name)):
@@ -134,7 +139,7 @@ class _Remote:
             store.open_input_stream(name, compression=None) as stream,
         ):
             shutil.copyfileobj(stream, file, 16 << 20)
-        write_whole(self._record(name), version)
+        write_whole(self._record(name), self._marks(name, version))
 
 
 def _store(scheme: str, bucket: str) -> Any:

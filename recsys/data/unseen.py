@@ -3,7 +3,6 @@
 import collections
 import functools
 import math
-import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,13 +11,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from recsys.checksums import Damaged
 from recsys.data.batch import Batch
 from recsys.data.dataset import Dataset
 from recsys.data.encoding import UNSEEN_ROW, Encoding
 from recsys.data.jagged import lengths_of, places_in
 from recsys.data.schema import Schema
 from recsys.data.splits import Splits
-from recsys.errors import RecsysError
 from recsys.files import whole_or_absent
 
 FILE = "seen.npz"
@@ -56,21 +55,20 @@ class SeenIds:
         )
 
     @classmethod
-    def read(cls, run: Path) -> "SeenIds":
+    def read(cls, run: Path, encoding: Encoding | None = None) -> "SeenIds":
         """A run of format 1 has no record, so only its vocabularies tell."""
-        encoding = Encoding.read(run)
+        encoding = encoding or Encoding.read(run)
         if not (run / FILE).exists():
             return cls(encoding)
         try:
             with np.load(run / FILE) as stored:
-                places = _id_features(encoding)
-                ids = {name: stored[f"ids-{place}"] for name, place in places.items() if f"ids-{place}" in stored}
-                shares = zip(places, stored["in_validation"].tolist(), strict=True)
+                places, arrays = _id_features(encoding), dict(stored)
+                ids = {name: arrays[f"ids-{place}"] for name, place in places.items() if f"ids-{place}" in arrays}
+                shares = zip(places, arrays["in_validation"].tolist(), strict=True)
                 return cls(encoding, ids, {name: share for name, share in shares if not math.isnan(share)})
-        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, NotImplementedError):
-            raise RecsysError(
-                f"{run / FILE} is damaged; remove it, which only weakens the check for unseen ids"
-            ) from None
+        except Exception:  # a flipped bit in a header makes `zipfile` and NumPy raise all kinds
+            remedy = "remove it, which only weakens the check for unseen ids"
+            raise Damaged(run / FILE, "it is cut off, or its checksum is wrong", remedy) from None
 
     def unseen(self, feature: str, ids: NDArray[np.integer]) -> NDArray[np.bool_] | None:
         """Returns which of these encoded ids are, or None if nothing tells."""

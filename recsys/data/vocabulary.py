@@ -1,11 +1,15 @@
 """The keys that have table rows of their own. A vocabulary only grows, and a key keeps its row."""
 
+import tokenize
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from recsys.checksums import Damaged
+from recsys.data.cache import MANIFEST, rebuilding
 from recsys.files import whole_or_absent
 
 FOLDER = "encoding"
@@ -24,6 +28,18 @@ def rows_path(parent: Path, number: int) -> Path:
     return parent / FOLDER / f"vocabulary-{number}-rows.npy"
 
 
+def remedy_for(parent: Path) -> str:
+    """Says how to get the encoding of a prepared folder, or of a run, back."""
+    return rebuilding(parent) if (parent / MANIFEST).exists() else "restore it, or resume the run to write it again"
+
+
+def _mapped(path: Path) -> NDArray[Any]:
+    try:
+        return np.asarray(np.load(path, "r"))  # each use of a memmap costs a microsecond
+    except (ValueError, EOFError, SyntaxError, tokenize.TokenError, FileNotFoundError):
+        raise Damaged(path, "it is missing, or cut off", remedy_for(path.parents[1])) from None
+
+
 @dataclass(frozen=True)
 class Vocabulary:
     keys: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))  # ascending
@@ -32,8 +48,7 @@ class Vocabulary:
     @classmethod
     def read(cls, parent: Path, number: int) -> "Vocabulary":
         rows = rows_path(parent, number)
-        keys = np.asarray(np.load(vocabulary_path(parent, number), "r"))  # each use of a memmap costs a microsecond
-        return cls(keys, np.asarray(np.load(rows, "r")) if rows.exists() else None)
+        return cls(_mapped(vocabulary_path(parent, number)), _mapped(rows) if rows.exists() else None)
 
     def write(self, parent: Path, number: int) -> None:
         for path, values in ((vocabulary_path(parent, number), self.keys), (rows_path(parent, number), self.rows)):
@@ -41,7 +56,9 @@ class Vocabulary:
                 path.unlink(missing_ok=True)
                 continue
             with whole_or_absent(path) as partial, partial.open("wb") as file:
-                np.save(file, values)
+                # `np.save` would lose the cause of a failed write.
+                np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(values))
+                file.write(np.ascontiguousarray(values).data)
 
     @property
     def size(self) -> int:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt, ValidationError
@@ -10,6 +11,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from recsys.config.strategy import DEFAULT_WORKERS, OverGrpc, ParallelSettings
 from recsys.errors import RecsysError
 
+_SLURM_TASKS = "SLURM_STEP_NUM_TASKS"
 _LOOPBACK = ("127.0.0.1", "localhost")
 
 
@@ -61,7 +63,8 @@ def find_cluster(strategy: ParallelSettings) -> Cluster:
 
 def ignored_cluster() -> str | None:
     """Returns the environment variable, if any, that suggests that a run outside a cluster was meant to join one."""
-    sizes = (name for name in ("OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS") if os.environ.get(name, "1") != "1")
+    counts = {"OMPI_COMM_WORLD_SIZE": int(os.environ.get("OMPI_COMM_WORLD_SIZE", 1)), _SLURM_TASKS: _slurm_tasks()}
+    sizes = (name for name, count in counts.items() if count != 1)
     return next(sizes, "TF_CONFIG" if '"cluster"' in os.environ.get("TF_CONFIG", "") else None)
 
 
@@ -117,9 +120,28 @@ def _from_open_mpi(strategy: ParallelSettings) -> Cluster | None:
     return Cluster(size=size, source="Open MPI", rank=rank, one_host=local_size == size, addresses=addresses)
 
 
+def _slurm_tasks() -> int:
+    """Returns how many tasks run this command.
+
+    Under `srun --pty` one task has a terminal, and what is typed there runs in that task alone. An `srun` from that
+    shell passes SLURM_PTY_PORT on to its own tasks, but they have no terminal.
+    """
+    is_task_itself = os.environ.get("SLURM_TASK_PID") == str(os.getpid())
+    is_typed = "SLURM_PTY_PORT" in os.environ and not is_task_itself and not _is_below_another_srun()
+    return 1 if is_typed else int(os.environ.get(_SLURM_TASKS, 1))
+
+
+def _is_below_another_srun() -> bool:
+    try:
+        status = Path(f"/proc/{int(os.environ['SLURM_TASK_PID'])}/stat").read_text()
+    except (KeyError, ValueError, OSError):
+        return False
+    return status.rpartition(")")[2].split()[4] == "0"  # the task's terminal
+
+
 def _from_slurm(strategy: ParallelSettings) -> Cluster | None:
     """Finds a cluster only inside an `srun` of several tasks. A batch script or a shell starts its own workers."""
-    if (size := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) == 1:
+    if (size := _slurm_tasks()) == 1:
         return None
     rank, one_host = int(os.environ["SLURM_PROCID"]), os.environ["SLURM_STEP_NUM_NODES"] == "1"
     port = strategy.port if isinstance(strategy, OverGrpc) else 0

@@ -6,7 +6,7 @@ from recsys.distribute import nccl
 from recsys.distribute.communicator import Communicator
 from recsys.errors import RecsysError
 from recsys.runtime import kernels
-from recsys.runtime.compiled import plain_errors
+from recsys.runtime.failures import plain_errors
 from recsys.runtime.placement import Placement
 
 _NO_NCCL = 'there is no NCCL; `pip install ".[cuda]"` brings it'

@@ -48,7 +48,7 @@ class WorkerHeartbeats:
     @classmethod
     def create(cls, folder: Path, launch: LaunchSettings) -> "WorkerHeartbeats":
         (folder / "launch.json").write_text(launch.model_dump_json())
-        np.zeros(launch.cluster.size, _SLOT).tofile(folder / "slots")
+        (folder / "slots").write_bytes(np.zeros(launch.cluster.size, _SLOT).tobytes())
         return cls(folder)
 
     @contextlib.contextmanager

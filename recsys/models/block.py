@@ -12,6 +12,7 @@ import tensorflow as tf
 from recsys.errors import RecsysError
 from recsys.models.blame import blamed_on
 from recsys.randomness import generator
+from recsys.runtime.failures import require_room
 
 
 class SideLoss(NamedTuple):
@@ -90,6 +91,7 @@ class Block:
         if not self._called:
             raise RecsysError(f"{type(self).__name__}: call random_weight in `build`; before that a block has no seed")
         std = math.sqrt(2 / (shape[0] + shape[-1])) if std is None else std
+        require_room(shape, copies=3)  # they are drawn as float64
         return tf.Variable(generator(self.seed, self.path, name).normal(0, std, shape).astype(np.float32))
 
     def variables(self) -> dict[str, tf.Variable]:

@@ -11,6 +11,7 @@ from recsys.models.block import Block, Context
 from recsys.models.layers import MLP, Dense, add_bias
 from recsys.models.stack import Activation, Linear, Stack, can_stack, stacks_in
 from recsys.randomness import generator
+from recsys.runtime.failures import require_room
 
 
 class _ExpertLayer(Block):
@@ -24,6 +25,7 @@ class _ExpertLayer(Block):
     def build(self, *widths: int) -> None:
         shape = widths[0] // (1 if self.one_input else len(self.names)), self.width
         std = math.sqrt(2 / sum(shape))
+        require_room([len(self.names), *shape], copies=5)
         kernels = [generator(self.seed, self.path, name).normal(0, std, shape) for name in self.names]
         self.kernel = tf.Variable((np.hstack(kernels) if self.one_input else np.stack(kernels)).astype(np.float32))
         self.bias = tf.Variable(tf.zeros([len(self.names) * self.width])) if self.plain else None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from recsys.errors import RecsysError
-from recsys.files import write_whole
+from recsys.files import whole_output
 
 # A CSV has no place for a mark, and a mark would not show that the user has since edited the file.
 _CHECKSUMS = ".{}-checksums"
@@ -35,9 +35,10 @@ def write_files(folder: Path, texts: Mapping[str, str], command: str = "report")
         present, record = check_files(folder, texts, command), folder / _CHECKSUMS.format(command)
         folder.mkdir(parents=True, exist_ok=True)
         # The old and the new, and first, so that a crash among the files does not block the next report.
-        write_whole(record, "\n".join([*present, *(_checksum(text.encode()) for text in texts.values()), ""]))
-        for name, text in texts.items():
-            write_whole(folder / name, text)
+        listed = "\n".join([*present, *(_checksum(text.encode()) for text in texts.values()), ""])
+        for name, text in {record.name: listed, **texts}.items():
+            with whole_output(folder / name) as partial:
+                partial.write_text(text, "utf-8")
     except OSError as error:
         raise RecsysError(f"output: cannot write to {folder}: {error.strerror}; choose another folder") from None
 

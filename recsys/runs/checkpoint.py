@@ -1,6 +1,6 @@
 """A checkpoint on disk, named by table and key and never by rank. docs/checkpoints.md describes the folder."""
 
-import hashlib
+import contextlib
 import json
 import resource
 import weakref
@@ -15,28 +15,16 @@ import xxhash
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from recsys.checksums import KEY, Damaged, Stamp, checksum_of, write_checked
 from recsys.errors import RecsysError
-from recsys.files import write_whole
 
 FORMAT = 1
 MANIFEST, DENSE, DENSE_STATE = "manifest.json", "dense.npz", "dense-state.npz"
 CHUNK_VALUES = 1 << 20
 
 
-class Damaged(RecsysError):
-    def __init__(self, path: Path, what: str) -> None:
-        super().__init__(f"{path} is damaged: {what}")
-
-
-class Stamp(BaseModel):
-    size: int
-    xxh3: str
-
-    @classmethod
-    def of(cls, path: Path) -> "Stamp":
-        with path.open("rb", buffering=0) as file:
-            checksum = hashlib.file_digest(file, xxhash.xxh3_64)
-            return cls(size=file.tell(), xxh3=checksum.hexdigest())
+class Replaced(Damaged):
+    """The checkpoint's folder is gone, as it is once a live run has saved a newer one."""
 
 
 class Piece(BaseModel):
@@ -70,12 +58,7 @@ class Manifest(BaseModel):
     files: dict[str, Stamp]
 
     def write(self, folder: Path) -> None:
-        values = self.model_dump()
-        write_whole(folder / MANIFEST, json.dumps(values | {"xxh3": _checksum(values)}, indent=1))
-
-
-def _checksum(values: dict[str, Any]) -> str:
-    return xxhash.xxh3_64_hexdigest(json.dumps(values, sort_keys=True).encode())
+        write_checked(folder / MANIFEST, self.model_dump())
 
 
 StoredRows = tuple[NDArray[np.int64], NDArray[np.float32], NDArray[np.float32] | None]
@@ -93,26 +76,29 @@ class Checkpoint:
         path = folder / MANIFEST
         try:
             values = dict(json.loads(path.read_bytes()))
-            stated = values.pop("xxh3", None)
-            if values["format"] > FORMAT and stated != _checksum(values | {"format": FORMAT}):
+            stated = values.pop(KEY, None)
+            if values["format"] > FORMAT and stated != checksum_of(values | {"format": FORMAT}):
                 raise RecsysError(
                     f"{folder} has format {values['format']}, which a newer recsys wrote; this one reads up to {FORMAT}"
                 )
-            if stated != _checksum(values):
+            if stated != checksum_of(values):
                 raise Damaged(path, "its checksum is wrong")
         except FileNotFoundError:
-            raise Damaged(path, "it is missing") from None
+            raise (Damaged if folder.exists() else Replaced)(path, "it is missing") from None
         except (ValueError, KeyError, TypeError):
             raise Damaged(path, "it is cut off, or no manifest") from None
         return cls(folder, Manifest.model_validate(values))
 
-    def hold(self) -> None:
+    def held_open(self) -> Self:
         """Opens its files, which then stay readable when a live run removes them."""
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-        present = (name for name in self.manifest.files if (self.folder / name).exists())
-        self.held.update({name: (self.folder / name).open("rb", buffering=0) for name in present})
-        for file in self.held.values():
-            weakref.finalize(self, file.close)
+        for name in self.manifest.files:
+            with contextlib.suppress(FileNotFoundError):  # which `verify` tells
+                self.held[name] = file = (self.folder / name).open("rb", buffering=0)
+                weakref.finalize(self, file.close)
+        if len(self.held) < len(self.manifest.files) and not self.folder.exists():
+            raise Replaced(self.folder, "it is missing")
+        return self
 
     def _path(self, name: str) -> Path:
         return Path(f"/proc/self/fd/{self.held[name].fileno()}") if name in self.held else self.folder / name
@@ -131,13 +117,8 @@ class Checkpoint:
             list(readers.map(self._verify, names))
 
     def _verify(self, name: str) -> None:
-        path, readable, stamp = self.folder / name, self._path(name), self.manifest.files[name]
-        if not readable.exists():
-            raise Damaged(path, "it is missing")
-        if (size := readable.stat().st_size) != stamp.size:
-            raise Damaged(path, f"it has {size:,} bytes, not {stamp.size:,}")
-        if Stamp.of(readable) != stamp:
-            raise Damaged(path, "its checksum is wrong")
+        if fault := self.manifest.files[name].fault_of(self._path(name)):
+            raise (Damaged if self.folder.exists() or name in self.held else Replaced)(self.folder / name, fault)
 
     def arrays(self, file: str) -> Iterator[tuple[str, NDArray[Any]]]:
         """Yields the arrays by name, loading one at a time."""

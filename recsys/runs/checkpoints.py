@@ -1,12 +1,14 @@
 """A run's checkpoints: which are kept, and which one it goes on from. Every rank calls each method."""
 
+import contextlib
 import secrets
 from collections.abc import Callable, Collection
 from typing import Any
 
+from recsys.checksums import Damaged
 from recsys.errors import RecsysError
 from recsys.files import remove
-from recsys.runs.checkpoint import DENSE, DENSE_STATE, Checkpoint, Damaged, Manifest
+from recsys.runs.checkpoint import DENSE, DENSE_STATE, Checkpoint, Manifest, Replaced
 from recsys.runs.folder import RunFolder
 from recsys.runs.loading import load_tables, load_variables
 from recsys.runs.saving import save
@@ -45,7 +47,8 @@ class Checkpoints:
             faults[number] = fault
         else:
             if faults:
-                raise RecsysError(f"no checkpoint is intact: {'; '.join(faults.values())}")
+                remedy = f"Restore one, or remove {self._folder.checkpoint(0).parent} to train from the start"
+                raise RecsysError(f"no checkpoint is intact: {'; '.join(faults.values())}. {remedy}")
             return None
         checkpoint = Checkpoint.open(self._folder.checkpoint(number))
         for damaged, fault in faults.items():
@@ -67,23 +70,37 @@ class Checkpoints:
 
     def take_over(self, folder: RunFolder, number: int, grown: Collection[str]) -> Checkpoint:
         """Loads a step of another run, with its optimizer state."""
-        if fault := self._fault(number, folder):
-            raise RecsysError(f"continue_from: {fault}")
-        self.load(checkpoint := Checkpoint.open(folder.checkpoint(number)), True, grown)
+        try:
+            checkpoint = Checkpoint.open(folder.checkpoint(number)).held_open()
+            checkpoint.verify(self._share_of(checkpoint))
+        except Replaced:
+            raise RecsysError(f"continue_from: {folder.path} has just replaced its step {number:,}") from None
+        except Damaged as error:
+            raise RecsysError(f"continue_from: {error}; restore it, or name an earlier run or checkpoint") from None
+        self._peers.share()
+        self.load(checkpoint, True, grown)
         return checkpoint
 
     def load_weights(self, folder: RunFolder, number: int | None = None) -> Checkpoint:
         """Loads the best weights of a run, or those of a step. The chief verifies them."""
-        found = folder.weights(number).manifest.step if self._peers.rank == 0 else None
-        self.load(checkpoint := Checkpoint.open(folder.checkpoint(self._peers.share(found)[0])))
-        return checkpoint
+        while True:  # until every rank holds a checkpoint of a run that may be replacing its own
+            checkpoint = folder.weights(number) if self._peers.rank == 0 else None
+            step = self._peers.share(checkpoint and checkpoint.manifest.step)[0]
+            with contextlib.suppress(Replaced):
+                checkpoint = checkpoint or Checkpoint.open(folder.checkpoint(step)).held_open()
+            if all(self._peers.share(checkpoint is not None)) and checkpoint:
+                self.load(checkpoint)
+                return checkpoint
 
-    def _fault(self, number: int, folder: RunFolder | None = None) -> str | None:
-        """The ranks divide the files among them."""
+    def _share_of(self, checkpoint: Checkpoint) -> list[str]:
+        """Returns the files that this rank verifies."""
+        return list(checkpoint.manifest.files)[self._peers.rank :: self._peers.size]
+
+    def _fault(self, number: int) -> str | None:
         fault = None
         try:
-            checkpoint = Checkpoint.open((folder or self._folder).checkpoint(number))
-            checkpoint.verify(list(checkpoint.manifest.files)[self._peers.rank :: self._peers.size])
+            checkpoint = Checkpoint.open(self._folder.checkpoint(number))
+            checkpoint.verify(self._share_of(checkpoint))
         except Damaged as error:
             fault = str(error)
         return next(filter(None, self._peers.share(fault)), None)

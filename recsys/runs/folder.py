@@ -2,38 +2,39 @@
 
 import contextlib
 import json
-import os
 import re
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 from filelock import FileLock
 
+from recsys.checksums import Damaged, checksum_of
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings
-from recsys.data import carried, encoding, profile, unseen
-from recsys.data.day import Day
-from recsys.data.paths import EVENTS
+from recsys.data import encoding
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
 from recsys.files import LOCK, held, remove, write_whole
-from recsys.runs.checkpoint import Checkpoint, Damaged, Manifest
-from recsys.tracking import run_files
+from recsys.runs import data_files
+from recsys.runs.checkpoint import Checkpoint, Manifest
+from recsys.runs.result import FIELDS, REMEDY, check_form
+from recsys.tracking import metrics_file, run_files
 from recsys.tracking.model_source import store_source
 from recsys.tracking.provenance import provenance
 
 _MARK = "# The settings of the run in this folder, as recsys resolved them.\n"
+_CHECKSUM = "# Their checksum: "
+_SETTINGS_REMEDY = "restore it from a backup, or from the artifacts of its MLflow run"
 _STEP = re.compile(r"step-(\d{9,})")
-_OF_DATA = unseen.FILE, profile.FILE, EVENTS, carried.COUNTS
-_WRITTEN_WHOLE = *run_files.ALL, run_files.MODEL_SOURCE, run_files.INHERITED, *_OF_DATA
-_RESULT_FIELDS = (
-    *("status", "stop_reason", "steps", "rehearsal", "workers", "seconds", "rows_per_second", "peak_memory_bytes"),
-    *("weights_digest", "weights_step", "weights", "valid", "test"),
-)
+_WRITTEN_WHOLE = *run_files.ALL, run_files.MODEL_SOURCE, run_files.INHERITED, *data_files.NAMES
+
+
+def _header(settings: str) -> str:
+    return f"{_MARK}{_CHECKSUM}{checksum_of(settings)}\n"
 
 
 class RunFolder:
@@ -57,6 +58,8 @@ class RunFolder:
         if (self.path / run_files.SWEEP).exists():
             raise RecsysError(f"run_dir: {self.path} holds a sweep; add -m to go on with it, or choose another folder")
         replaced = (self.path / name for name in (*_WRITTEN_WHOLE, "checkpoints", encoding.FOLDER))
+        if not self.has_run and (self.path / run_files.PROVENANCE).exists() and self.checkpoint_steps():
+            raise Damaged(self.path / run_files.CONFIG, "it is missing", _SETTINGS_REMEDY)
         if not self.has_run and any(path.exists() for path in replaced):
             raise RecsysError(
                 f"run_dir: {self.path} holds files that a run would replace, but no run; choose another folder"
@@ -92,15 +95,22 @@ class RunFolder:
     @property
     def provenance(self) -> dict[str, str]:
         """The code, versions and data of its first start."""
-        return self._read_json(run_files.PROVENANCE)
+        found = self._read_json(run_files.PROVENANCE)
+        if not all(isinstance(value, str) for value in found.values()):
+            raise Damaged(self.path / run_files.PROVENANCE, "it holds a value that is no text", REMEDY)
+        return found
 
     @property
     def began_in_format_1(self) -> bool:
         return self.has_run and self.fingerprint is not None and "format" not in self.provenance
 
     def check_encoding(self) -> None:
+        if "encoding_digest" not in self.provenance:
+            what = "it is missing, or has no encoding_digest"
+            raise Damaged(self.path / run_files.PROVENANCE, what, encoding.remedy_for(self.path))
         if not self._encoding_is_intact():
-            raise Damaged(self.path / encoding.FOLDER, "its checksum is wrong")
+            what = f"its checksum is not the one in {run_files.PROVENANCE}"
+            raise Damaged(self.path / encoding.FOLDER, what, encoding.remedy_for(self.path))
 
     def stored_encoding(self) -> encoding.Encoding | None:
         """Returns the encoding that the run began with, or that it was given by `take_encoding`."""
@@ -114,16 +124,34 @@ class RunFolder:
         path = self.path / run_files.CONFIG
         if not self.has_run:
             best = self._read_json(run_files.SWEEP).get("best") if self.path.is_dir() else None
-            hint = f"; it holds a sweep, whose best trial is {self.path / best['folder']}" if best else ""
+            hint = f"; it holds a sweep, whose best trial is {self.path / best.get('folder', '')}" if best else ""
+            if (self.path / run_files.PROVENANCE).exists():
+                raise Damaged(path, "it is missing", _SETTINGS_REMEDY)
             raise RecsysError(f"{self.path} is not a run's folder{hint}")
         self.intact_manifests()  # a newer format explains unknown keys better than they do
         try:
             return parse_settings(dict(yaml.safe_load(path.read_bytes())))
         except (RecsysError, yaml.YAMLError, TypeError, ValueError) as error:
-            raise RecsysError(f"{path} does not hold a run's settings: {' '.join(str(error).split())}") from None
+            cause = " ".join(str(error).split()).rstrip(".")
+            raise RecsysError(f"{path} does not hold a run's settings: {cause}. To go on, {_SETTINGS_REMEDY}") from None
+
+    def check_settings_are_intact(self) -> None:
+        """Refuses a config.yaml whose checksum is wrong. That of format 1 has none."""
+        path = self.path / run_files.CONFIG
+        first, second, *rest = [*path.read_text("utf-8", "replace").splitlines(keepends=True), "", ""]
+        if second.startswith("#") and first + second != _header("".join(rest)):
+            remedy = f"{_SETTINGS_REMEDY}. If you edited it on purpose, remove its second line"
+            raise Damaged(path, "its checksum is wrong", remedy)
+
+    def warn_of_changed_settings(self, say: Callable[[str], None]) -> None:
+        """The weights serve whatever the file says, and its owner may have mended a path in it."""
+        try:
+            self.check_settings_are_intact()
+        except Damaged as error:
+            say(f"warning: {error}")
 
     def begin(
-        self, settings: Settings, data: Splits, metrics_bytes: int = 0, origin: Mapping[str, str] | None = None
+        self, settings: Settings, data: Splits, resumed: Manifest | None = None, origin: Mapping[str, str] | None = None
     ) -> None:
         """Starts or resumes the run. What was logged after the checkpoint that it resumes from is dropped.
 
@@ -135,25 +163,23 @@ class RunFolder:
         self._write_settings(settings.as_dict())
         if not self.fingerprint:
             store_source(settings.model.target, self.path)
-        if data.encoding.columns and not (self.fingerprint and (self.path / unseen.FILE).exists()):
-            source = self.with_step(other := settings.init_from or settings.continue_from or "")[0].path
-            earlier = unseen.SeenIds.read(source) if other and (source / unseen.FILE).exists() else None
-            unseen.SeenIds.of(data, earlier).write(self.path)
-        if data.encoding.columns and not (self.fingerprint and (self.path / profile.FILE).exists()):
-            profile.Profile.of(data.datasets["train"], data.encoding).write(self.path)
-        for name, prepared in {EVENTS: data.events, carried.COUNTS: data.counts}.items():
-            if prepared and not (self.fingerprint and (self.path / name).exists()):
-                carried.store(prepared, self.path / name)
-        if data.day and not self.fingerprint:
-            self._write_json(run_files.DAY, data.day.model_dump())
+        source = self.with_step(other)[0].path if (other := settings.init_from or settings.continue_from) else None
+        for name in data_files.lacking(self.path, data) if self.fingerprint else data_files.names_for(data):
+            data_files.write(name, self.path, data, source)
         if not (self.fingerprint and self._encoding_is_intact()):
             data.encoding.write(self.path, vocabularies_in=data.folder)
             digests = {"data_fingerprint": data.fingerprint, "encoding_digest": encoding.encoding_digest(self.path)}
             self._write_json(run_files.PROVENANCE, provenance(settings) | self.provenance | digests)
         if origin:
             self._write_json(run_files.PROVENANCE, self.provenance | dict(origin))
-        if (metrics := self.path / run_files.METRICS).exists() and metrics.stat().st_size > metrics_bytes:
-            os.truncate(metrics, metrics_bytes)
+        metrics_file.rewind(self.path, *((resumed.metrics_bytes, resumed.step) if resumed else (0, 0)))
+
+    def lost_files(self, data: Splits) -> list[str]:
+        """Returns what a finished run lacks or has damaged, and would get back from its data by resuming."""
+        if not self.fingerprint:
+            return [run_files.PROVENANCE]
+        lost = [] if self.began_in_format_1 else data_files.lacking(self.path, data)
+        return lost if self._encoding_is_intact() else [encoding.FOLDER, *lost]
 
     def take_encoding(self, other: "RunFolder", settings: Settings) -> None:
         """Readies a new run to encode its data as another did."""
@@ -174,10 +200,12 @@ class RunFolder:
 
     def _write_settings(self, values: dict[str, Any]) -> None:
         text = yaml.safe_dump(values | {"run_dir": str(self.path)}, sort_keys=False)
-        write_whole(self.path / run_files.CONFIG, _MARK + text)
+        write_whole(self.path / run_files.CONFIG, _header(text) + text)
 
     def tidy(self) -> None:
-        for written in ("checkpoints/*", "checkpoints/*/*", *(f"{name}.*" for name in _WRITTEN_WHOLE)):
+        """Removes what a kill has left of its own files."""
+        folders = "checkpoints/*", "checkpoints/*/*", f"{encoding.FOLDER}/*", f"{run_files.RACE}/*"
+        for written in (*folders, *(f"{name}.*" for name in (*_WRITTEN_WHOLE, run_files.EXPERIMENT))):
             for path in self.path.glob(f"{written}.partial"):
                 remove(path)
 
@@ -205,7 +233,16 @@ class RunFolder:
 
     def weights(self, step: int | None = None) -> Checkpoint:
         """Returns a checkpoint with verified weights: that of `step`, or else the kept one."""
-        kept, steps, result = self.kept_step(), self.checkpoint_steps(), self.read_result()
+        while True:  # a live run may replace the checkpoint between any two looks at its folder
+            before = self.checkpoint_steps()
+            try:
+                return self._weights(step)
+            except RecsysError:
+                if self.checkpoint_steps() == before:
+                    raise
+
+    def _weights(self, step: int | None) -> Checkpoint:
+        kept, steps = self.kept_step(), self.checkpoint_steps()
         step = kept if step is None else step
         others = ", ".join(str(other) for other in reversed(steps) if other != step)
         choices = f"; step=N takes the checkpoint of another step: {others}" if others else ""
@@ -213,22 +250,24 @@ class RunFolder:
             raise RecsysError(f"{self.checkpoint(step)} does not exist{choices}")
         try:
             checkpoint = Checkpoint.open(self.checkpoint(step))
-            if not result:
-                checkpoint.hold()
+            if not self.read_result():
+                checkpoint.held_open()
             checkpoint.verify(checkpoint.weight_files())
         except Damaged as error:
-            raise RecsysError(f"{error}{choices}") from None
+            raise RecsysError(f"{error}{choices or '; restore it, or train the run again'}") from None
         return checkpoint
 
     def write_result(self, **fields: Any) -> dict[str, Any]:
         step = fields.get("weights_step")
         weights = str(self.checkpoint(step).relative_to(self.path)) if step is not None else None
-        self._write_json(run_files.RESULT, result := dict.fromkeys(_RESULT_FIELDS) | fields | {"weights": weights})
+        self._write_json(run_files.RESULT, result := dict.fromkeys(FIELDS) | fields | {"weights": weights})
         return result
 
     def read_result(self) -> dict[str, Any]:
         """Returns result.json, or an empty dict if there is none."""
-        return self._read_json(run_files.RESULT)
+        if result := self._read_json(run_files.RESULT):
+            check_form(result, self.path / run_files.RESULT)
+        return result
 
     def close_unfinished(self, status: str, stop_reason: str, error: str | None = None) -> None:
         """Records the end once the workers are gone. The chief may have written no result, or blamed wrongly."""
@@ -239,25 +278,16 @@ class RunFolder:
                 self.write_result(**result | {"status": status, "stop_reason": stop_reason, "error": error})
 
     def _result_from_files(self) -> dict[str, Any]:
-        settings, metrics = self.read_settings(), self.path / run_files.METRICS
-        lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
+        settings, lines = self.read_settings(), metrics_file.read_lines(self.path)
         latest = next(iter(self.intact_manifests()), None)
         best = latest.trainer["stopping"]["best"] if latest and latest.best_step is not None else {}
         return {
-            "steps": max([latest.step if latest else 0, *(json.loads(line)["step"] for line in lines)]),
+            "steps": max([latest.step if latest else 0, *(line["step"] for line in lines)]),
             "rehearsal": settings.rehearsal,
             "workers": settings.strategy.workers,
             "weights_step": latest and latest.best_step,
             "valid": best.get("metrics"),
         }
-
-    def read_day(self) -> Day | None:
-        try:
-            return Day(**values) if (values := self._read_json(run_files.DAY)) else None
-        except (Damaged, ValueError):
-            raise Damaged(
-                self.path / run_files.DAY, "remove it, which only weakens the check of the next day"
-            ) from None
 
     def _read_json(self, name: str) -> dict[str, Any]:
         try:
@@ -265,8 +295,7 @@ class RunFolder:
         except FileNotFoundError:
             return {}
         except (ValueError, TypeError):
-            what = "it is not JSON; if you remove it, resuming the run writes it again"
-            raise Damaged(self.path / name, what) from None
+            raise Damaged(self.path / name, "it is not JSON", REMEDY) from None
 
     def _write_json(self, name: str, values: dict[str, Any]) -> None:
         write_whole(self.path / name, json.dumps(values, indent=2, allow_nan=False) + "\n")

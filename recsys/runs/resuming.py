@@ -8,6 +8,8 @@ from recsys.data.paths import KEYS
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
 from recsys.runs.folder import RunFolder
+from recsys.runs.result import check_scores
+from recsys.tasks import task_of
 from recsys.tracking import run_files
 
 _MOST_NAMED = 8
@@ -25,11 +27,13 @@ def check_settings(folder: RunFolder, settings: Settings) -> bool:
     found = [change for change in changes(folder.read_settings(), settings) if not moves_data(change.key)]
     if refused := [change for change in found if change.role == "mathematics"]:
         named = "; ".join(f"{key} was {before} and is now {after}" for key, _, before, after in refused[:_MOST_NAMED])
+        folder.check_settings_are_intact()
         raise RecsysError(
             f"{folder.path} holds a run with other settings: {named}, which changes the result. {_remedy(folder)}"
         )
     result = folder.read_result()
     if result.get("status") == "finished" and not any(change.role == "limit" for change in found):
+        check_scores(result, folder.path / run_files.RESULT, task_of(settings.tasks))
         return True
     if result.get("weights") and not folder.checkpoint_steps():
         raise RecsysError(f"{folder.path} has lost its checkpoints, so it cannot go on. {_remedy(folder)}")

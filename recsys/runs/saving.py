@@ -12,8 +12,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from recsys.checksums import Stamp
 from recsys.files import sync
-from recsys.runs.checkpoint import DENSE, DENSE_STATE, Manifest, Piece, Stamp, StoredTable
+from recsys.runs.checkpoint import DENSE, DENSE_STATE, Manifest, Piece, StoredTable
 from recsys.runs.state import ModelState
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from recsys.embedding.spec import TableSpec
 from recsys.errors import RecsysError
 from recsys.runs.checkpoint import CHUNK_VALUES, Checkpoint, StoredTable
 
@@ -18,12 +19,13 @@ _HEADER = struct.Struct(">256sI32sI")  # the table's name, the kind of file, the
 _KEYS, _WEIGHTS, _SLOT = range(3)
 _TYPES = [np.dtype(name) for name in ("<i4", "<i8", "<u4", "<u8", "<f2", "<f4", "<f8")]
 _ENDINGS = {False: ("-key", "-weight"), True: ("_keys.file", "_values.file")}
+_DEFAULT_NAME = re.compile(r"sok_(static|dynamic)_Variable_(\d+)_0")
 # Those of our optimizers whose state means what Keras's does.
 _SLOTS = {
     "adagrad": ("Adagrad", ["accumulator"]),
     "adam": ("Adam", ["m", "v"]),
     "lazy_adam": ("Adam", ["m", "v"]),
-    "adamax": ("Adamax", ["m", "v"]),
+    "adamax": ("Adam", ["m", "v"]),  # SOK goes by the first of its names that is part of the class's
     "adadelta": ("Adadelta", ["accum_grad", "accum_var"]),
     "sgd": ("SGD", ["momentum"]),
 }
@@ -31,6 +33,11 @@ _SLOTS = {
 
 def _stem(table: str) -> str:
     return re.sub(f"[{re.escape(string.punctuation)}]", "_", table)
+
+
+def _variable(table: str) -> str:
+    """Returns the stem that SOK 2 gives a variable of this name, which TensorFlow ends with `:0`."""
+    return f"{_stem(table)}_0"
 
 
 def write_dump(checkpoint: Checkpoint, folder: Path, legacy: bool, optimizer: str, say: Callable[[str], None]) -> None:
@@ -50,8 +57,9 @@ def _write_table(checkpoint: Checkpoint, table: StoredTable, folder: Path, legac
     keys, weights = _ENDINGS[legacy]
     parts = [(keys, _KEYS, "", "<i8"), (weights, _WEIGHTS, "", "<f4")]
     parts += [(f"-{name}-{slot}", _SLOT, slot, "<f4") for slot in slots]
+    stem = _stem(table.name) if legacy else _variable(table.name)
     with contextlib.ExitStack() as stack:
-        files = [stack.enter_context((folder / f"{_stem(table.name)}{part[0]}").open("wb")) for part in parts]
+        files = [stack.enter_context((folder / f"{stem}{part[0]}").open("wb")) for part in parts]
         for file, (_, kind, slot, dtype) in zip(files, parts, strict=True):
             header = _HEADER.pack(b" " * 256, kind, slot.encode().rjust(32), _TYPES.index(np.dtype(dtype)))
             file.write(b"" if legacy else header)
@@ -72,9 +80,12 @@ class Dump:
         if not self._stems:
             raise RecsysError(f"init_from: {folder} is neither a run's folder nor a SOK dump")
 
-    def match(self, tables: Mapping[str, object]) -> dict[str, str]:
+    def match(self, tables: Mapping[str, TableSpec]) -> dict[str, str]:
         """Returns the files' stem for each table that has some: by name, or in the order of SOK's default names."""
-        found = {name: stem for name in tables for stem in (f"{_stem(name)}_0", _stem(name)) if stem in self._stems}
+        by_name = (
+            {name: stem(name) for name in tables if stem(name) in self._stems} for stem in (_variable, _stem)
+        )  # one rule for all, or the tables `a` and `a_0` would be confused
+        found = max(by_name, key=len) or self._by_default_names(tables)
         for default, suffix in (("EmbeddingVariable", ""), ("Variable", "_0")):
             numbered = [f"{default}{f'_{i}' * bool(i)}{suffix}" for i in range(len(tables))]
             if not found and sorted(numbered) == self._stems:
@@ -85,6 +96,19 @@ class Dump:
                 f"{', '.join(list(tables)[:5])}; name the files after the model's tables"
             )
         return found
+
+    def _by_default_names(self, tables: Mapping[str, TableSpec]) -> dict[str, str]:
+        """SOK 2 counts its static and its dynamic variables apart. In a dump with both, those are the hash tables."""
+        named = [found for stem in self._stems if (found := _DEFAULT_NAME.fullmatch(stem))]
+        named.sort(key=lambda found: (found[1] == "dynamic", int(found[2])))
+        if len(named) != len(self._stems) or len(named) != len(tables):
+            return {}
+        order, dynamic = list(tables), sum(found[1] == "dynamic" for found in named)
+        if 0 < dynamic < len(named):
+            if sum(spec.hash is not None for spec in tables.values()) != dynamic:
+                return {}
+            order.sort(key=lambda name: tables[name].hash is not None)
+        return {name: found[0] for name, found in zip(order, named, strict=True)}
 
     def read(self, stem: str, width: int) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:
         key_path, weight_path = (self._folder / f"{stem}{ending}" for ending in _ENDINGS[self._legacy])

@@ -1,15 +1,12 @@
 """A function of arrays as a TensorFlow graph."""
 
-import contextlib
-import re
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from recsys.errors import RecsysError
 from recsys.runtime import kernels, placement
 from recsys.runtime.gpu_coverage import ops_without_gpu_kernel
 from recsys.runtime.tf_internals import forget_custom_gradients
@@ -58,15 +55,3 @@ class Compiled:
         if place.gpu and place.host and (gaps := ops_without_gpu_kernel(function.graph, place.host)):
             print(f"warning: these ops have no GPU kernel and run on the host: {', '.join(gaps)}", file=sys.stderr)
         return function
-
-
-@contextlib.contextmanager
-def plain_errors() -> Iterator[None]:
-    """Gives an op's own message to the user, without the graph's traceback that TensorFlow puts around it."""
-    try:
-        yield
-    except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError) as error:
-        if first := re.search(r"^ +\(0\) [A-Z_]+: +(.+)", error.message, re.MULTILINE):  # each device lists its own
-            raise RecsysError(first[1]) from error
-        lines = [line for line in error.message.splitlines() if line.strip() and "[[" not in line and line[0] != " "]
-        raise RecsysError((lines or [error.message])[-1].rpartition("}} ")[2].partition(" [Op:")[0]) from error

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -103,7 +104,8 @@ def _requests_to_rank(raw: dict[str, list[Any]]) -> list[tuple[str, dict[str, li
 def _scores(folder: Path, batches: list[tuple[str, dict[str, list[Any]]]]) -> list[Any]:
     """Returns the outputs of each signature for its inputs, or the message with which they are refused."""
     command = [sys.executable, "-P", str(Path(__file__).with_name("standalone.py")), str(folder)]
-    done = subprocess.run(command, input=json.dumps(batches), capture_output=True, text=True, check=False)
+    given = json.dumps(batches)
+    done = subprocess.run([*command, str(os.getpid())], input=given, capture_output=True, text=True, check=False)
     if done.returncode:
         cause = done.stderr.strip()[-600:] or f"exit status {done.returncode}"
         raise RecsysError(f"TensorFlow alone cannot run the export, so it is not kept: {cause}")

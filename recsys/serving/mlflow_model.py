@@ -11,15 +11,15 @@ import numpy as np
 from recsys.errors import RecsysError
 from recsys.serving.signature import slots_of
 from recsys.serving.trained import Trained
-from recsys.tracking import run_files
-from recsys.tracking.mlflow_link import mlflow_environment, without_password
+from recsys.tracking.mlflow_link import mlflow_environment, stored_run_id, without_password
 
 _NEEDED = "tensorflow", "pandas", "pyarrow"
 
 
 def log_model(trained: Trained, folder: Path) -> str:
     """Logs the export in a run of its own, beside the training run. Returns the model's URI."""
-    os.environ.update({"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"} | mlflow_environment())
+    own = {"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3"}
+    os.environ.update(mlflow_environment() | own | dict(os.environ))
     import mlflow
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, Schema
@@ -33,8 +33,8 @@ def log_model(trained: Trained, folder: Path) -> str:
     scores = trained.task.named("score", np.empty((0, *trained.task.shape)))
     source = trained.folder.path.resolve()
     tags = {"run_dir": str(source), "weights_step": str(trained.checkpoint.manifest.step)}
-    if (source / run_files.MLFLOW_RUN).exists():
-        tags["mlflow.parentRunId"] = (source / run_files.MLFLOW_RUN).read_text().strip()
+    if parent := stored_run_id(source):
+        tags["mlflow.parentRunId"] = parent
     warnings.filterwarnings("ignore", module="mlflow")  # its advice on type hints and examples is for us, not the user
     try:
         experiment = experiment_id(connect(), trained.settings.tracking.experiment)

@@ -18,6 +18,7 @@ from recsys.data.reading.keys import bags_of_one
 from recsys.data.reading.parquet import ParquetFile, is_parquet
 from recsys.data.remote import local, with_local_paths
 from recsys.errors import RecsysError
+from recsys.files import writing
 from recsys.randomness import generator
 from recsys.serving.real_rows import ROWS, first_rows, runs_of
 from recsys.serving.signature import InputSpec, slots_of
@@ -52,7 +53,8 @@ def make_probes(trained: Trained, path: str | None, scratch: Path, say: Callable
     else:
         say("warning: the run's files are gone, so no known id is checked; check_input=FILE would do that")
     written = scratch / "probes.parquet"
-    table.write_parquet(written)
+    with writing(written):
+        table.write_parquet(written)
     probes = ParquetFile.open(written)
     encoded = inputs.of_files([probes], trained.folder.path, trained.encoding, inputs.InputColumns(), say)
     raw = {slot.column: _plain(table[slot.column], slot) for slot in slots_of(trained.encoding)}

@@ -21,7 +21,8 @@ from recsys.models.factory import create_model
 from recsys.models.feed import Feed
 from recsys.models.model import Model
 from recsys.runs.loading import load_tables, load_variables
-from recsys.runtime.compiled import Compiled, plain_errors
+from recsys.runtime.compiled import Compiled
+from recsys.runtime.failures import plain_errors
 from recsys.runtime.placement import ON_HOST
 from recsys.serving.trained import Trained
 
@@ -46,7 +47,8 @@ class Scorer:
     """`schema` is the input's, whose pooled bags may be longer than in training. Several threads may call it."""
 
     def __init__(self, trained: Trained, schema: Schema, batch_size: int) -> None:
-        with ON_HOST.entered(), plain_errors():
+        self._sizes = {"batch_size": [batch_size]}
+        with ON_HOST.entered(), plain_errors(self._sizes):
             self._load(trained, schema, batch_size)
 
     def _load(self, trained: Trained, schema: Schema, batch_size: int) -> None:
@@ -89,7 +91,7 @@ class Scorer:
             part = self._fitted(part)
             arrays = {name: own for name in _FEATURES if (own := getattr(part, name)) is not None}
             threads = 1 if count * self._weights < _LEAST_SHARED_WORK else _ALL_THREADS
-            with plain_errors():
+            with plain_errors(self._sizes):
                 parts.append(np.asarray(self._compiled[first].here(threads, **arrays))[:count])
         logits = np.concatenate(parts).reshape(-1, *self._shape)
         if not np.isfinite(logits).all():

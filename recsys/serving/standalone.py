@@ -1,16 +1,21 @@
-"""`python standalone.py FOLDER` scores JSON from stdin with a SavedModel. It imports TensorFlow and nothing of ours."""
+"""`python standalone.py FOLDER [PARENT_PID]` scores JSON from stdin with a SavedModel. It imports nothing of ours."""
 
+import ctypes
 import json
+import os
 import re
+import signal
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-import tensorflow as tf
+_PR_SET_PDEATHSIG = 1
 
 
 def scores(folder: str, batches: list[tuple[str, dict[str, list[Any]]]]) -> Iterator[dict[str, list[float]] | str]:
     """Yields each batch's outputs, or the message with which the model refuses it."""
+    import tensorflow as tf
+
     tf.config.set_visible_devices([], "GPU")
     model = tf.saved_model.load(folder)
     for signature, batch in batches:
@@ -24,4 +29,7 @@ def scores(folder: str, batches: list[tuple[str, dict[str, list[Any]]]]) -> Iter
 
 
 if __name__ == "__main__":
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if sys.argv[2:] and os.getppid() != int(sys.argv[2]):  # it was killed before that took effect
+        sys.exit(1)
     print(json.dumps(list(scores(sys.argv[1], json.load(sys.stdin)))))

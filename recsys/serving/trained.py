@@ -36,6 +36,7 @@ class Trained:
         folder = RunFolder(using.run_dir)
         settings, checkpoint = located_settings(folder), folder.weights(using.step)
         folder.check_encoding()
+        folder.warn_of_changed_settings(say)
         encoding, lengths = Encoding.read(folder.path), getattr(settings.data, "multi_hot", None)
         if settings.rehearsal:
             say(f"warning: {folder.path} is a rehearsal, trained on generated rows")

@@ -17,6 +17,7 @@ from recsys.sweeps.slots import Slot
 from recsys.sweeps.space import Point
 from recsys.sweeps.trial import OUTPUT, Trial
 from recsys.tasks import task_of
+from recsys.tracking.mlflow_link import send_missing
 from recsys.tracking.model_source import changed_source
 from recsys.tracking.provenance import edited_model
 from recsys.training import rehearsal
@@ -68,6 +69,7 @@ class Pool:
             changed = (path for path, _ in changed_source(point.settings.model.target, trial.folder.path))
             if source := edited_model(trial.folder.provenance) or next(changed, None):
                 self._warn(f"warning: {source} has changed since trials that are skipped; a new run_dir repeats them")
+            send_missing(trial.folder.path, self._record.tracking, self._say, in_passing=True)
             self._settle(trial, [number])
             return
         verb = "resumes" if trial.folder.checkpoint_steps() else "starts"
@@ -79,8 +81,10 @@ class Pool:
         if self._record.holds_trials:
             return next(self._record.path.glob(f"*_{point.key}"), self._record.path / point.folder_name)
         path = Path(point.values["run_dir"]).expanduser()
-        if (mark := path / _KEY).exists() and mark.read_text() != point.key:
-            raise RecsysError(f"run_dir: {path} holds a trial with other settings than {point.overrides or 'these'}")
+        if (mark := path / _KEY).exists() and mark.read_bytes() != point.key.encode():
+            raise RecsysError(
+                f"run_dir: {path} holds a trial with other settings than {point.overrides or 'these'}, by {mark}"
+            )
         path.mkdir(parents=True, exist_ok=True)
         write_whole(mark, point.key)
         return path

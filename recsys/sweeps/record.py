@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from recsys.checksums import Damaged, checksum_of
 from recsys.config.run import Settings
 from recsys.errors import RecsysError
 from recsys.evaluation.metrics import metric_at
@@ -50,6 +51,7 @@ class SweepRecord:
 
     def write(self, status: str) -> None:
         values = {"status": status, "best": self.best, "trials": self.trials, "searches": self._searches}
+        values["searches_checksum"] = checksum_of(self._searches)
         write_whole(self.path / run_files.SWEEP, json.dumps({"format": FORMAT} | values, indent=2) + "\n")
 
     def _score(self, trial: dict[str, Any]) -> float | None:
@@ -62,6 +64,9 @@ class SweepRecord:
         try:
             if (values := json.loads(path.read_bytes()))["format"] > FORMAT:
                 raise RecsysError(f"{path} has format {values['format']}, which a newer recsys wrote")
-            return dict(values["searches"])
+            searches = dict(values["searches"])
         except (ValueError, TypeError, KeyError):
             raise RecsysError(f"{path} is not a sweep's record; move it away, or choose another run_dir") from None
+        if values.get("searches_checksum", checksum_of(searches)) != checksum_of(searches):
+            raise Damaged(path, "its checksum is wrong", "if you remove it, the sweep finds its finished trials again")
+        return searches

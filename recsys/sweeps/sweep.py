@@ -12,7 +12,7 @@ from recsys.config.run import Settings
 from recsys.config.sweep import Search, SweepSettings
 from recsys.distribute.cluster import ignored_cluster
 from recsys.errors import RecsysError, counted
-from recsys.files import held
+from recsys.files import held, remove
 from recsys.runs.corrections import before_correction
 from recsys.runs.folder import RunFolder
 from recsys.runtime.signals import deferred
@@ -21,6 +21,7 @@ from recsys.sweeps.pool import Pool
 from recsys.sweeps.record import SweepRecord
 from recsys.sweeps.search import GridProposer, OptunaProposer, Proposer
 from recsys.sweeps.space import Point, Space, short_hash
+from recsys.tracking import run_files
 from recsys.tracking.mlflow_link import MlflowLink
 from recsys.tracking.terminal import Terminal
 
@@ -53,6 +54,8 @@ def sweep(settings: SweepSettings, space: Space, hydra_folder: str) -> None:
     proposer = OptunaProposer(settings, space, record.earlier) if isinstance(settings, Search) else GridProposer(points)
     shares = slots.divide(min(settings.n_jobs, proposer.count), any(one.strategy.device != "cpu" for one in valid))
     with held(path, f"{path} is in use by a sweep that is still going"):
+        for left in path.glob(f"{run_files.SWEEP}.*.partial"):
+            remove(left)
         _run(proposer, shares, record)
 
 

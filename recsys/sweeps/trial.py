@@ -1,5 +1,6 @@
 """One trial: the sweep's side, and as `python -m recsys.sweeps.trial` its own process."""
 
+import contextlib
 import json
 import os
 import signal
@@ -18,8 +19,7 @@ from recsys.runs.folder import RunFolder
 from recsys.runtime.signals import TERMINATIONS, follow_parent, heed
 from recsys.sweeps.slots import Slot
 from recsys.sweeps.space import Point
-from recsys.tracking import run_files
-from recsys.tracking.mlflow_link import SWEEP_VARIABLE, MlflowLink
+from recsys.tracking.mlflow_link import SWEEP_VARIABLE, MlflowLink, stored_run_id
 
 OUTPUT = "output.log"
 _DIVERGED, _INTERRUPTED = 3, 130  # exit statuses
@@ -73,9 +73,10 @@ class Trial:
         else:
             hint = "; if nobody killed it, memory may have run out" * (code == -signal.SIGKILL)
             self.result = {"status": "failed", "error": f"the trial died of {signal.Signals(-code).name}{hint}"}
-            self.folder.record_refusal(self._values, self.result["error"])
-            if self.folder.has_run:
-                self.folder.close_unfinished("failed", "error", self.result["error"])
+            with contextlib.suppress(RecsysError, OSError):
+                self.folder.record_refusal(self._values, self.result["error"])
+                if self.folder.has_run:
+                    self.folder.close_unfinished("failed", "error", self.result["error"])
         return True
 
     def said(self) -> list[str]:
@@ -92,13 +93,15 @@ def _run(values: dict[str, Any], tracking: TrackingSettings) -> None:
     except Exception as error:
         if not isinstance(error, RecsysError | OSError):
             traceback.print_exc()
-        folder.record_refusal(values, str(error))  # a run that began has recorded its own end
-        if folder.has_run and not folder.provenance and not (folder.path / run_files.MLFLOW_RUN).exists():
-            with MlflowLink(tracking, print) as mlflow:
-                mlflow.follow(folder.path)
+        result = {}
+        with contextlib.suppress(RecsysError, OSError):  # a damaged file or a full disk is the error already
+            folder.record_refusal(values, str(error))  # a run that began has recorded its own end
+            if folder.has_run and not folder.provenance and not stored_run_id(folder.path):
+                with MlflowLink(tracking, print) as mlflow:
+                    mlflow.follow(folder.path)
+            result = folder.read_result()
         print(f"error: {error}")
-        result = folder.read_result()
-        sys.exit(_DIVERGED if result.get("status") == "diverged" and result["error"] in str(error) else 1)
+        sys.exit(_DIVERGED if result.get("status") == "diverged" and result.get("error", "") in str(error) else 1)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ MLflow runs in a process of its own, which copies the run folder's files to the 
 that is slow or down cannot hold up a step, and MLflow's import does not delay the first one.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -15,10 +16,12 @@ from pathlib import Path
 from typing import Self
 
 from recsys.config.run import TrackingSettings
+from recsys.files import write_whole
 from recsys.tracking import run_files
 
 LOCAL_STORE = Path("outputs/mlflow.db")
 SWEEP_VARIABLE = "RECSYS_SWEEP_DIR"  # a sweep sets it for its trials, whose runs go below its own
+SENT = "MLflow has the whole run now"  # the last line of a log whose faults are over
 _COPIER = "from recsys.runtime.memory import import_for_good; import_for_good('recsys.tracking.mlflow_copy').main()"
 
 
@@ -33,9 +36,41 @@ def mlflow_environment() -> dict[str, str]:
     return defaults | dict(os.environ) | {"MLFLOW_TRACKING_URI": uri}
 
 
+def stored_run_id(folder: Path) -> str | None:
+    """Returns the id of the folder's MLflow run, unless it has none or the file is damaged."""
+    path = folder / run_files.MLFLOW_RUN
+    found = re.fullmatch(rb"\w[\w-]*", path.read_bytes().strip()) if path.is_file() else None
+    return found[0].decode() if found else None
+
+
+def _tracker() -> str:
+    """Returns a name of the tracker that holds in any working directory."""
+    uri = mlflow_environment()["MLFLOW_TRACKING_URI"]
+    path = uri.removeprefix("sqlite:///")
+    return without_password(uri) if path == uri else f"sqlite:///{Path(path).resolve()}"
+
+
+def send_missing(
+    folder: Path, settings: TrackingSettings, say: Callable[[str], None], in_passing: bool = False
+) -> None:
+    """Completes the MLflow run of a folder whose training has ended, if that is due.
+
+    A command that does so `in_passing` makes one try, and only if its tracker is the one that the run was meant for.
+    """
+    unsent, log = folder / run_files.MLFLOW_UNSENT, folder / run_files.MLFLOW_LOG
+    if unsent.exists():
+        is_due = not in_passing or unsent.read_bytes() == _tracker().encode()
+    else:  # a run of format 1 has only its log to tell
+        is_due = not in_passing and log.exists() and not log.read_bytes().rstrip().endswith(SENT.encode())
+    if is_due and settings.mlflow and (folder / run_files.RESULT).exists() and os.access(folder, os.W_OK):
+        say(f"Sending MLflow what it lacks of {folder}")
+        with MlflowLink(settings, say, retries=not in_passing) as link:
+            link.follow(folder)
+
+
 class MlflowLink:
-    def __init__(self, settings: TrackingSettings, say: Callable[[str], None]) -> None:
-        self._settings, self._say = settings, say
+    def __init__(self, settings: TrackingSettings, say: Callable[[str], None], retries: bool = True) -> None:
+        self._settings, self._say, self._retries = settings, say, retries
         self._uri = mlflow_environment()["MLFLOW_TRACKING_URI"]
         self._process: subprocess.Popen[str] | None = None
         self._run_dir: Path | None = None
@@ -58,8 +93,11 @@ class MlflowLink:
         if self._run_dir:
             return
         self._run_dir = run_dir
+        if self._process:
+            with contextlib.suppress(OSError):
+                write_whole(run_dir / run_files.MLFLOW_UNSENT, _tracker())
         if self._process and self._process.stdin and self._process.poll() is None:
-            order = {"run_dir": str(run_dir.resolve()), **self._settings.model_dump()}
+            order = {"run_dir": str(run_dir.resolve()), "retries": self._retries, **self._settings.model_dump()}
             print(json.dumps(order), file=self._process.stdin, flush=True)
 
     def __exit__(self, *_: object) -> None:
@@ -80,9 +118,12 @@ class MlflowLink:
         uri = without_password(self._uri)
         if code != 0:
             why = "it ran past tracking.timeout_seconds" if code < 0 else f"see {run_dir / run_files.MLFLOW_LOG}"
-            return f"warning: MLflow at {uri} does not have the whole run ({why}); its folder is complete"
+            with contextlib.suppress(OSError):  # an earlier start's process may have removed it since
+                write_whole(run_dir / run_files.MLFLOW_UNSENT, _tracker())
+            remedy = "its folder is complete, and the next command on it sends the rest"
+            return f"warning: MLflow at {uri} does not have the whole run ({why}); {remedy}"
         if uri.startswith(("http:", "https:", "databricks")):
             return f"MLflow: experiment {self._settings.experiment} at {uri}"
         program = Path(sys.executable).with_name("mlflow")
         shown = program.relative_to(Path.cwd()) if program.is_relative_to(Path.cwd()) else program
-        return "MLflow: " + shlex.join([str(shown), "ui", "--backend-store-uri", uri])
+        return "MLflow: MLFLOW_DISABLE_TELEMETRY=true " + shlex.join([str(shown), "ui", "--backend-store-uri", uri])

@@ -15,6 +15,7 @@ from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH
 
 from recsys.files import write_whole
 from recsys.tracking import run_files
+from recsys.tracking.mlflow_link import stored_run_id
 
 
 def connect() -> MlflowClient:
@@ -36,30 +37,46 @@ def experiment_id(client: MlflowClient, name: str) -> str:
 def create_run(
     client: MlflowClient, folder: Path, experiment: str, started_ms: int | None, tags: dict[str, str]
 ) -> Run:
-    """Creates an MLflow run, and stores its id in the folder."""
     tags = tags | {"run_dir": str(folder)}
-    run = client.create_run(experiment_id(client, experiment), started_ms, tags, folder.name[:MAX_ENTITY_KEY_LENGTH])
-    write_whole(folder / run_files.MLFLOW_RUN, run.info.run_id)
-    return run
+    return client.create_run(experiment_id(client, experiment), started_ms, tags, folder.name[:MAX_ENTITY_KEY_LENGTH])
 
 
 def earlier_run(client: MlflowClient, folder: Path) -> Run | None:
-    """Returns the folder's MLflow run, unless that was deleted or is in another store."""
-    if not (path := folder / run_files.MLFLOW_RUN).exists():
+    """Returns the folder's MLflow run, unless that was deleted, is in another store, or is its original's.
+
+    The run's tag `run_dir` follows a folder that has moved. A copy is a folder whose original is still there.
+    """
+    if not (run_id := stored_run_id(folder)):
         return None
     try:
-        run = client.get_run(path.read_text().strip())
+        run = client.get_run(run_id)
     except MlflowException as error:
         if error.error_code == "RESOURCE_DOES_NOT_EXIST":
             return None
         raise
-    return run if run.info.lifecycle_stage == "active" else None
+    if run.info.lifecycle_stage != "active":
+        return None
+    if (owner := Path(run.data.tags.get("run_dir", folder))) != folder:
+        try:
+            if stored_run_id(owner) == run_id and not owner.samefile(folder):
+                return None
+        except PermissionError:  # it is another user's
+            return None
+        client.set_tag(run_id, "run_dir", str(folder))
+    return run
 
 
 def sweep_run_id(client: MlflowClient, sweep_dir: Path, experiment: str) -> str:
     """Whichever of the sweep and its trials reaches the tracker first creates it."""
     with FileLock(sweep_dir / ".mlflow-parent.lock"):
-        return str((earlier_run(client, sweep_dir) or create_run(client, sweep_dir, experiment, None, {})).info.run_id)
+        if not (run := earlier_run(client, sweep_dir)):
+            run = create_run(client, sweep_dir, experiment, None, {})
+            try:
+                write_whole(sweep_dir / run_files.MLFLOW_RUN, run.info.run_id)
+            except OSError:
+                client.delete_run(run.info.run_id)  # or each try would leave one
+                raise
+        return str(run.info.run_id)
 
 
 def legal_name(name: str) -> str:

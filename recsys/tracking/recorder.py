@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from recsys.evaluation.metrics import Metrics, scalars
-from recsys.files import sync
+from recsys.files import sync, writing
 from recsys.tracking import run_files
 from recsys.tracking.terminal import Terminal
 
@@ -32,13 +32,14 @@ class Recorder:
         """Makes what was logged last through a crash, and returns its size."""
         if self.run_dir is None or not (path := self.run_dir / run_files.METRICS).exists():
             return 0
-        sync(path)
+        with writing(path):
+            sync(path)
         return path.stat().st_size
 
     def _append(self, step: int, values: Values) -> None:
         if self.run_dir is None:
             return
-        with (self.run_dir / run_files.METRICS).open("a") as file:
+        with writing(path := self.run_dir / run_files.METRICS), path.open("a") as file:
             file.write(json.dumps({"step": step, "time": round(time.time(), 3), **values}) + "\n")
 
 

@@ -16,7 +16,7 @@ from recsys.tasks.task import Task
 from recsys.tracking.bars import Bar, notebook_bar, terminal_bar
 
 _PLAIN_LINE_SECONDS = 10
-_STOP_REASONS = {
+STOP_REASONS = {
     "epochs": "trainer.epochs were done",
     "max_steps": "trainer.max_steps was reached",
     "max_seconds": "trainer.max_seconds had passed",
@@ -109,7 +109,7 @@ class Terminal:
         speed = f"{result['rows_per_second']:,.0f} rows/s, " if result["rows_per_second"] else ""
         steps = f"{result['steps'] - result.get('start_step', 0):,} steps"
         steps += f", at step {result['steps']:,}" * ("start_step" in result)
-        self.say(f"\nStopped after {steps}: {_STOP_REASONS[result['stop_reason']]}.")
+        self.say(f"\nStopped after {steps}: {STOP_REASONS[result['stop_reason']]}.")
         memory = format_bytes(result["peak_memory_bytes"]) + " in the fullest process" * (result["workers"] > 1)
         self.say(f"{speed}peak memory {memory}. Results are in {run_dir}")
         found = {split: list(task.warnings(result[split])) for split in splits}

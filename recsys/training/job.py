@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
+from recsys.config.identity import sizes_in
 from recsys.config.run import Settings
 from recsys.data.sharing import in_vocabularies_of
 from recsys.data.splits import Splits
@@ -23,7 +24,7 @@ from recsys.runs.digest import weights_digest
 from recsys.runs.folder import RunFolder
 from recsys.runs.resuming import inherited_encoding
 from recsys.runs.warm_start import warm_start
-from recsys.runtime.compiled import plain_errors
+from recsys.runtime.failures import plain_errors
 from recsys.runtime.memory import peak_memory_bytes
 from recsys.runtime.signals import Interrupted
 from recsys.tasks import task_of
@@ -84,9 +85,11 @@ class Job:
         self._parent = Parent.of(settings)
         self._origin: dict[str, str] = {}  # in words
         self._provenance: dict[str, str] = {}
-        self._metrics_bytes = 0
+        self._resumed: Manifest | None = None
         prepare_gpu(settings.embedding.kind, settings.fused_ops, settings.trainer.tf32)
-        with plain_errors():
+        batch_size = settings.trainer.global_batch_size
+        self._sizes = {"trainer.global_batch_size": (batch_size, -(-batch_size // peers.size)), **sizes_in(settings)}
+        with plain_errors(self._sizes):
             self.stepper = _stepper_class(settings)(settings, data.schema, self._task, peers)
             fit_outputs(self.stepper.state, self._task, data)
             check_same_model(state := self.stepper.state)
@@ -102,7 +105,7 @@ class Job:
         self.loop = Loop(settings, self.stepper, self._task, data, self._progress, self._recorder, self.save)
 
     def _resume(self, manifest: Manifest) -> None:
-        self._progress, self._metrics_bytes = _PROGRESS.validate_python(manifest.trainer), manifest.metrics_bytes
+        self._progress, self._resumed = _PROGRESS.validate_python(manifest.trainer), manifest
         self._origin = {"resumes": f"after step {manifest.step:,}"}
         stopping = self._progress.stopping
         if self._settings.trainer.keep_best and manifest.best_step is None:  # there is none yet, or it was damaged
@@ -113,7 +116,7 @@ class Job:
         """Creates the folder, or readies it to go on, and then calls `begun`."""
         self._peers.share()  # a run that some rank cannot start leaves no folder
         if self._chief:
-            self._folder.begin(self._settings, self._data, self._metrics_bytes, self._provenance)
+            self._folder.begin(self._settings, self._data, self._resumed, self._provenance)
             if self._parent and self._parent.checkpoint:
                 self._parent.copy_into(self._folder)
         begun()
@@ -169,7 +172,7 @@ class Job:
     @contextlib.contextmanager
     def _faults_recorded(self) -> Iterator[None]:
         try:
-            with plain_errors():
+            with plain_errors(self._sizes):
                 yield
         except (KeyboardInterrupt, Exception) as error:
             if isinstance(error, Interrupted):

@@ -18,7 +18,8 @@ from recsys.runtime.gpus import choose_gpus
 from recsys.runtime.machine import prepare_precision
 from recsys.runtime.signals import deferred
 from recsys.tasks import task_of
-from recsys.tracking.mlflow_link import MlflowLink
+from recsys.tracking import run_files
+from recsys.tracking.mlflow_link import MlflowLink, send_missing
 from recsys.tracking.terminal import Terminal
 from recsys.training.label_checks import check_labels
 from recsys.training.workers import run_workers
@@ -30,22 +31,32 @@ def run_in(folder: RunFolder, settings: Settings, cluster: Cluster | None, termi
     resuming.check_data(folder, data)
     if resuming.keeps_format_1(folder):
         terminal.say(f"{folder.path} reads its data with the columns and the encoding that it stored, in format 1")
-    if finished:
+    parent, chief = Parent.of(settings), cluster is None or cluster.rank == 0
+    tracking = settings.tracking.model_copy(update={"mlflow": settings.tracking.mlflow and chief})
+    if finished and folder.checkpoint_steps() and (lost := _lost_files(folder, data, parent)):
+        terminal.say(f"warning: in {folder.path}, these were damaged or missing, and are written again: {lost}")
+    elif finished:
         advice = " A higher trainer.epochs or other limit would continue it."
         terminal.say(f"{folder.path} is finished.{advice * terminal.advises}")
         terminal.summary(result := folder.read_result(), task_of(settings.tasks), folder.path)
+        if chief:
+            folder.tidy()
+        send_missing(folder.path, tracking, terminal.say)
         return result
-    if parent := Parent.of(settings):
+    if parent:
         for warning in day_warnings(data, getattr(settings.data, "path", ()), parent.lineage):
             terminal.say(warning)
     check_labels(settings, data, terminal.say)
     prepare_precision(settings.trainer.precision)
-    chief = cluster is None or cluster.rank == 0
-    tracking = settings.tracking.model_copy(update={"mlflow": settings.tracking.mlflow and chief})
     with MlflowLink(tracking, terminal.say) as mlflow:
         if cluster:
             return run_workers(settings, cluster, folder, mlflow)
         return _run_here(settings, data, folder, terminal, mlflow)
+
+
+def _lost_files(folder: RunFolder, data: Splits, parent: Parent | None) -> str:
+    inherited = [run_files.INHERITED] if parent and parent.checkpoint else []
+    return ", ".join([*folder.lost_files(data), *inherited])
 
 
 def _run_here(

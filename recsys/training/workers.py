@@ -14,6 +14,7 @@ from recsys.distribute.cluster import Cluster
 from recsys.distribute.launcher import launch
 from recsys.distribute.rank import serve
 from recsys.errors import RecsysError
+from recsys.files import write_whole
 from recsys.runs.folder import RunFolder
 from recsys.runs.opening import open_run_data
 from recsys.runtime.signals import Interrupted
@@ -33,9 +34,8 @@ def run_workers(settings: Settings, cluster: Cluster, folder: RunFolder, mlflow:
     assert settings.strategy.kind != "single"
     with tempfile.TemporaryDirectory(prefix="recsys-") as name:
         handover = Path(name)
-        (handover / run_files.CONFIG).write_text(
-            yaml.safe_dump(settings.as_dict() | {"run_dir": str(folder.path)}, sort_keys=False)
-        )
+        values = settings.as_dict() | {"run_dir": str(folder.path)}
+        write_whole(handover / run_files.CONFIG, yaml.safe_dump(values, sort_keys=False))
         if sys.stdout.isatty() and not cluster.source:  # mpirun makes a terminal of any output
             (handover / _LIVE).touch()
 

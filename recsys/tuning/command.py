@@ -15,7 +15,7 @@ from recsys.config.run import Settings
 from recsys.config.sources import NO_PATH
 from recsys.distribute.cluster import ignored_cluster
 from recsys.errors import RecsysError, counted
-from recsys.files import LOCK, held, remove, write_whole
+from recsys.files import LOCK, held, remove, write_whole, writing
 from recsys.runs.folder import RunFolder
 from recsys.runs.resuming import moves_data
 from recsys.runtime import placement
@@ -126,7 +126,8 @@ def _race(given: Settings, candidates: Candidates, folder: RunFolder, record: Ra
         settings = _within_budget(settings, winner, race, notes)
     else:
         race.restore(winner)
-        shutil.copytree(winner.path, folder.path, ignore=shutil.ignore_patterns(LOCK), dirs_exist_ok=True)
+        with writing(folder.path):
+            shutil.copytree(winner.path, folder.path, ignore=shutil.ignore_patterns(LOCK), dirs_exist_ok=True)
         (folder.path / run_files.RESULT).unlink()
     write_whole(folder.path / run_files.EXPERIMENT, experiment_of(settings))
     race.finish()

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import json
 import math
 import statistics
 from collections.abc import Callable
@@ -23,7 +22,7 @@ from recsys.sweeps.record import SweepRecord
 from recsys.sweeps.space import Point
 from recsys.tasks import task_of
 from recsys.tasks.task import merit, path_of
-from recsys.tracking import run_files
+from recsys.tracking.metrics_file import read_lines
 from recsys.tracking.terminal import Terminal
 from recsys.training.diverged import Diverged
 from recsys.tuning.candidates import Candidate, Candidates
@@ -65,8 +64,8 @@ class Trial:
         """Whether an earlier validation was better than the last, or it diverged."""
         if self.merit == -math.inf:
             return True
-        lines, monitor = (self.path / run_files.METRICS).read_text().splitlines(), self.settings.trainer.monitor
-        values = (json.loads(line).get(f"valid/{monitor.replace('.', '/')}") for line in lines)
+        monitor = self.settings.trainer.monitor
+        values = (line.get(f"valid/{monitor.replace('.', '/')}") for line in read_lines(self.path))
         return any(merit(monitor, value) > self.merit for value in values if value is not None)
 
 

@@ -1,16 +1,17 @@
 """race/auto.json: what `auto` was asked, how long it has worked, and once it is known, what won."""
 
+import json
 import time
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, PrivateAttr, ValidationError
 
+from recsys.checksums import Damaged, read_checked, write_checked
 from recsys.config.identity import changes
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings
 from recsys.errors import RecsysError
-from recsys.files import write_whole
 from recsys.runs.resuming import moves_data
 from recsys.tracking import run_files
 
@@ -59,10 +60,11 @@ class RaceRecord(BaseModel):
 
     @classmethod
     def _read(cls, path: Path) -> "RaceRecord":
+        remedy = "choose another run_dir, or remove this one"
         try:
-            record = cls.model_validate_json(path.read_bytes())
+            record = cls.model_validate(read_checked(path, remedy))
         except ValidationError:
-            raise RecsysError(f"{path} is damaged; choose another run_dir, or remove this one") from None
+            raise Damaged(path, "it is no record of a race", remedy) from None
         if record.format > FORMAT:
             raise RecsysError(f"{path} has format {record.format}, which a newer recsys wrote")
         return record
@@ -77,4 +79,4 @@ class RaceRecord(BaseModel):
 
     def write(self) -> None:
         self.seconds = self.elapsed
-        write_whole(self._path, self.model_dump_json(indent=2) + "\n")
+        write_checked(self._path, json.loads(self.model_dump_json()), indent=2)

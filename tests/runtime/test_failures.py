@@ -2,7 +2,7 @@ import pytest
 import tensorflow as tf
 
 from recsys import RecsysError
-from recsys.runtime.compiled import plain_errors
+from recsys.runtime.failures import plain_errors
 
 
 def test_of_a_fault_that_stops_two_devices_the_cause_is_told():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from recsys import checksums
 from recsys.data.columns import Columns, History
 from recsys.data.reading.derived import Derived
 from recsys.data.reading.fields import SourceFile
@@ -57,12 +58,13 @@ def for_scoring(whole: Columns) -> Columns:
 
 
 def stored(path: Path) -> Path:
-    """Returns the path of a run's side table or last events, if they can be read."""
+    """Returns the path of a run's side table or last events, if they are intact."""
+    remedy = "give events= and data.join.NAME.path=, or resume the run to write it again"
+    checksums.verify(path.parent, [path.name], remedy)
     try:
         pl.scan_parquet(path, glob=False, hive_partitioning=False).collect_schema()
     except (OSError, pl.exceptions.PolarsError):
-        remedy = "give events= and data.join.NAME.path=, or remove that folder and resume the run"
-        raise RecsysError(f"{path} is missing or damaged; {remedy}") from None
+        raise checksums.Damaged(path, "it is missing, or not Parquet", remedy) from None
     return path
 
 

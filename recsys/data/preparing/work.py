@@ -1,6 +1,6 @@
 """Jobs on an executor, here or on Dask. Each result is kept on disk, so a job that has finished is never redone.
 
-What goes wrong with the executor is an OSError, which unlike a fault of the data leaves the finished work in place.
+What goes wrong with the executor is `Unavailable`, which unlike a fault of the data leaves the finished work in place.
 """
 
 import concurrent.futures
@@ -22,6 +22,7 @@ _MOST_THREADS = 8
 _POLL_SECONDS = 0.5
 _CONNECT_SECONDS = 20
 _STOP = "stop"
+_VERSIONS = cache.VERSION, cache.WORK_VERSION
 
 Argument = TypeVar("Argument")
 Result = TypeVar("Result")
@@ -53,12 +54,14 @@ class WorkContext:
 
 
 def _perform(
-    function: Callable[[WorkContext, Argument], Result], context: WorkContext, argument: Argument, version: int
+    function: Callable[[WorkContext, Argument], Result], context: WorkContext, argument: Argument, version: object
 ) -> Any:
-    if version != cache.VERSION:
-        raise OSError("a Dask worker has another version of recsys, which would write other bytes")
+    if version != _VERSIONS:
+        raise cache.Unavailable("a Dask worker has another version of recsys, which would write other bytes")
     if not context.folder.parent.is_dir():
-        raise OSError(f"a Dask worker cannot see {context.folder.parent}; put data.cache_dir on a shared file system")
+        raise cache.Unavailable(
+            f"a Dask worker cannot see {context.folder.parent}; put data.cache_dir on a shared file system"
+        )
     context.folder.mkdir(exist_ok=True)
     return context.remembered("result", get_type_hints(function)["return"], lambda: function(context, argument))
 
@@ -87,7 +90,7 @@ class WorkQueue:
             self._say(f"{title}: {len(finished):,} of {len(contexts):,} shards are done already")
         progress = ProgressLines(title, self._say, sum(finished) / total)
         self.futures = futures = [
-            self._executor.submit(_perform, function, context, argument, cache.VERSION)
+            self._executor.submit(_perform, function, context, argument, _VERSIONS)
             for context, argument in zip(contexts, arguments, strict=True)
         ]
         for future in futures:
@@ -126,15 +129,15 @@ def _dask(address: str, say: Callable[[str], None]) -> Iterator[concurrent.futur
     try:
         import distributed
     except ImportError:
-        raise OSError('data.dask_scheduler needs Dask; in the checkout, run pip install ".[dask]"') from None
+        raise cache.Unavailable('data.dask_scheduler needs Dask; in the checkout, run pip install ".[dask]"') from None
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except ValueError as error:
-        raise OSError(f"data.dask_scheduler: {error}") from None
+        raise cache.Unavailable(f"data.dask_scheduler: {error}") from None
     with client:
         threads = sum(client.nthreads().values())
         say(f"The Dask cluster at {address} has {threads} threads" + "; waiting for workers" * (threads == 0))
         try:
             yield client.get_executor(pure=False)
         except (distributed.KilledWorker, concurrent.futures.CancelledError) as error:
-            raise OSError(f"the Dask cluster lost a task ({type(error).__name__}: {error})") from error
+            raise cache.Unavailable(f"the Dask cluster lost a task ({type(error).__name__}: {error})") from error

@@ -7,18 +7,20 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
+from recsys.checksums import Damaged, verify
 from recsys.config.sources import TextSource
 from recsys.data.day import Day
 from recsys.data.paths import KEYS, files_of, named_paths
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
 from recsys.evaluation.metrics import Metrics
-from recsys.runs.checkpoint import Damaged
+from recsys.runs.data_files import read_day
 from recsys.runs.folder import RunFolder
 from recsys.runs.origin import located_settings
 from recsys.tracking import run_files
 
 FILE = "lineage.json"
+REMEDY = f"restore it, or remove the folder {run_files.INHERITED} and resume its run, which copies it again"
 
 
 class Link(BaseModel):
@@ -38,7 +40,7 @@ class Link(BaseModel):
             run_dir=str(run.path.resolve()),
             data=getattr(run.read_settings().data, "path", None) or (),
             fingerprint=run.fingerprint,
-            day=run.read_day() or _day_from_files(run),
+            day=read_day(run.path) or _day_from_files(run),
             weights_step=weights_step,
             weights_digest=digest,
             before=before and _brief(before),
@@ -53,12 +55,13 @@ _LINKS = TypeAdapter(list[Link])
 
 
 def read_links(folder: Path) -> list[Link]:
+    verify(folder, [FILE], REMEDY)
     try:
         return _LINKS.validate_json((folder / FILE).read_bytes())
     except FileNotFoundError:
-        raise Damaged(folder / FILE, "it is missing") from None
+        raise Damaged(folder / FILE, "it is missing", REMEDY) from None
     except ValueError:
-        raise Damaged(folder / FILE, "it is cut off, or no list of runs") from None
+        raise Damaged(folder / FILE, "it is cut off, or no list of runs", REMEDY) from None
 
 
 def write_links(folder: Path, links: list[Link]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from recsys.checksums import Damaged, seal, verify
 from recsys.config.run import Settings
 from recsys.data import unseen
 from recsys.data.carried import COUNTS, Carried
@@ -17,12 +18,13 @@ from recsys.data.paths import EVENTS, expand
 from recsys.data.remote import is_remote
 from recsys.errors import RecsysError
 from recsys.files import remove, sync, whole_or_absent
-from recsys.runs.checkpoint import Checkpoint, Damaged
+from recsys.runs.checkpoint import Checkpoint
 from recsys.runs.continuing import inheriting
-from recsys.runs.continuing.lineage import Link, read_links, write_links
+from recsys.runs.continuing.lineage import REMEDY, Link, read_links, write_links
 from recsys.runs.folder import RunFolder
 from recsys.runs.origin import check_model_source, located_settings
 from recsys.tracking import run_files
+from recsys.tracking.mlflow_link import stored_run_id
 
 _SETTINGS = "settings.yaml"
 
@@ -37,6 +39,7 @@ class Parent:
         own, (run, step) = RunFolder(run_dir), RunFolder.with_step(continue_from)
         # By name, since a link such as runs/latest may lead to the new run by now.
         if own.path != run.path and own.checkpoint_steps() and (own.path / run_files.INHERITED).is_dir():
+            verify(own.path / run_files.INHERITED, remedy=REMEDY)
             return cls(own.path / run_files.INHERITED, None)
         if not run.path.is_dir():
             raise RecsysError(f"continue_from: {run.path} is not a folder")
@@ -68,7 +71,7 @@ class Parent:
         try:
             return dict(yaml.safe_load((self.path / _SETTINGS).read_bytes()))
         except (FileNotFoundError, yaml.YAMLError, TypeError, ValueError):
-            raise Damaged(self.path / _SETTINGS, "it is missing, or holds no settings") from None
+            raise Damaged(self.path / _SETTINGS, "it is missing, or holds no settings", REMEDY) from None
 
     @cached_property
     def lineage(self) -> list[Link]:
@@ -87,6 +90,7 @@ class Parent:
         inheriting.check_changes(before, settings, Encoding.read(self.path).columns, source)
         inheriting.check_schedules(settings, self.checkpoint.manifest.step, source)
         check_model_source(self.run, before, say)
+        self.run.warn_of_changed_settings(say)
         of_data = before.as_dict()["data"]
         if (of_data.get("histories") or of_data.get("join")) and not (self.path / EVENTS).is_dir():
             raise RecsysError(f"continue_from: {self.path / EVENTS} is missing; restore it, or name an earlier run")
@@ -106,12 +110,12 @@ class Parent:
     def provenance(self) -> dict[str, str]:
         """Returns what the new run records of it, which MLflow shows as tags."""
         assert self.checkpoint is not None
-        tracked = self.path / run_files.MLFLOW_RUN
+        tracked = stored_run_id(self.path)
         return {
             "lineage.parent": self.lineage[-1].run_dir,
             "lineage.parent_step": str(self.checkpoint.manifest.step),
             "lineage.parent_digest": self.checkpoint.digest(),
-            **({"lineage.parent_mlflow_run": tracked.read_text().strip()} if tracked.exists() else {}),
+            **({"lineage.parent_mlflow_run": tracked} if tracked else {}),
             "lineage.first": self.lineage[0].run_dir,
             "lineage.earlier_runs": str(len(self.lineage)),
         }
@@ -129,6 +133,7 @@ class Parent:
                     shutil.copyfile(path, copy / path.name)
             (copy / _SETTINGS).write_text(yaml.safe_dump(self.values, sort_keys=False))
             write_links(copy, self.lineage)
+            seal(copy)
             for path in copy.rglob("*"):
                 sync(path)
 
