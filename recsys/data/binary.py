@@ -32,14 +32,32 @@ def open_binary(settings: Binary, say: Callable[[str], None], encoding_in: Path 
         raise RecsysError(f"{every[0].labels.path} {what}; train on the files that it was prepared from")
     schema = _schema(every, settings, layout, encoding_in, say)
     given = {split: [dataclasses.replace(one, schema=schema) for one in listed] for split, listed in found.items()}
+    if is_swapped := _has_mlperf_halves(settings, found):
+        given |= {"valid": given["test"], "test": given["valid"]}
     cuts, note = _cuts(given, settings)
     datasets = {split: _dataset(Dataset.of(given[cut.source]), cut, settings, say) for split, cut in cuts.items()}
     first = every[0]
     forms = [(strip.dtype.name, strip.width) for strip in first.strips], first.log_shift, first.wrap_ids
     fingerprint = cache.fingerprint(cache.digest_files(_files(every), sampled=True), schema, forms, cuts)
+    if is_swapped:
+        fingerprint, note = cache.fingerprint(fingerprint, "swapped"), "as in MLPerf, test_data.bin is for validation"
     note = "; ".join(filter(None, [f"layout {layout}", note]))
     numbers = (NumberCode(_TRANSFORMS[first.log_shift]),) * schema.dense_features
     return Splits(datasets, first.labels.path.parent, fingerprint, Encoding("binary", schema, numbers=numbers), note)
+
+
+def _has_mlperf_halves(settings: Binary, found: dict[str, list[Shard]]) -> bool:
+    """Whether the folder has supplied both halves of the last day. MLPerf evaluates on the one that is named test."""
+    names = [[shard.labels.path.name for shard in found.get(split, [])] for split in ("valid", "test")]
+    is_chosen = settings.valid_path or settings.test_path
+    return settings.layout == "facebook_dlrm" and not is_chosen and names == [["val_data.bin"], ["test_data.bin"]]
+
+
+def with_halves_by_name(settings: Binary) -> Binary | None:
+    """Returns the settings under which val_data.bin is for validation, as it was in format 1, if that differs."""
+    if settings.layout != "facebook_dlrm" or not _has_mlperf_halves(settings, found := find_shards(settings)[1]):
+        return None
+    return settings.model_copy(update={f"{one}_path": (str(found[one][0].labels.path),) for one in ("valid", "test")})
 
 
 def _files(shards: list[Shard]) -> list[Path]:

@@ -16,6 +16,7 @@ FOLDER = "encoding"
 UNSEEN_ROW = 1  # row 0 is for missing ids
 FIRST_ROW = 2
 _FEW_KEYS = 4096  # among which looking for repeats costs more than it saves
+_SAMPLED_KEYS = 1024
 
 
 def vocabulary_path(parent: Path, number: int) -> Path:
@@ -91,14 +92,25 @@ class Vocabulary:
             return np.where(keys == 0, 0, UNSEEN_ROW).astype(np.int32)
         if len(keys) <= _FEW_KEYS:
             return self._rows_at(self.keys.searchsorted(keys), keys)
+        sample = np.sort(keys[:: len(keys) // _SAMPLED_KEYS])
+        if np.mean(sample[1:] == sample[:-1]) < 0.1:
+            return self._rows_in_order(keys)
         import pyarrow as pa  # slow to import, and a cached run does not need it
 
         coded = pa.array(keys).dictionary_encode()
-        distinct = coded.dictionary.to_numpy().astype(np.int64)
-        order = np.argsort(distinct)  # searches in ascending order walk through the vocabulary once
-        places = np.empty_like(order)
-        places[order] = np.searchsorted(self.keys, distinct[order])
-        return self._rows_at(places, distinct)[np.asarray(coded.indices, np.intp)]
+        return self._rows_in_order(coded.dictionary.to_numpy())[np.asarray(coded.indices, np.intp)]
+
+    def _rows_in_order(self, keys: NDArray[np.integer]) -> NDArray[np.int32]:
+        """Searches in ascending order, which walks through the vocabulary once.
+
+        Sorting each key's leading bits together with its place is several times as fast as `np.argsort`.
+        """
+        keys, bits = keys.astype(np.int64, copy=False), len(keys).bit_length()
+        spare = max(int(keys.max()).bit_length() + bits - 63, 0)
+        order = np.sort(keys >> spare << bits | np.arange(len(keys))) & (1 << bits) - 1
+        rows, ascending = np.empty(len(keys), np.int32), keys[order]
+        rows[order] = self._rows_at(self.keys.searchsorted(ascending), ascending)
+        return rows
 
     def _rows_at(self, places: NDArray[np.intp], keys: NDArray[np.integer]) -> NDArray[np.int32]:
         own = FIRST_ROW + places if self.rows is None else self.rows.take(places, mode="clip")

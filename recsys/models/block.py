@@ -1,5 +1,6 @@
 """A piece of a model, and what it knows about the step that calls it."""
 
+import contextvars
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,10 @@ from recsys.errors import RecsysError
 from recsys.models.blame import blamed_on
 from recsys.randomness import generator
 from recsys.runtime.failures import require_room
+
+# Set while a model is built whose weights will be replaced. A user's block may derive constants from what it draws.
+TO_BE_LOADED = contextvars.ContextVar("to be loaded", default=False)
+_MANY_WEIGHTS = 1 << 22
 
 
 class SideLoss(NamedTuple):
@@ -91,6 +96,9 @@ class Block:
         if not self._called:
             raise RecsysError(f"{type(self).__name__}: call random_weight in `build`; before that a block has no seed")
         std = math.sqrt(2 / (shape[0] + shape[-1])) if std is None else std
+        if TO_BE_LOADED.get() and math.prod(shape) > _MANY_WEIGHTS and type(self).__module__.startswith("recsys."):
+            require_room(shape, copies=2)
+            return tf.Variable(tf.zeros(shape))
         require_room(shape, copies=3)  # they are drawn as float64
         return tf.Variable(generator(self.seed, self.path, name).normal(0, std, shape).astype(np.float32))
 

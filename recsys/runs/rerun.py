@@ -8,7 +8,7 @@ from recsys.config.schedule import Cosine, WarmupPoly
 from recsys.errors import RecsysError
 from recsys.evaluation.metrics import metric_at
 from recsys.runs.folder import RunFolder
-from recsys.runs.opening import open_run_data
+from recsys.runs.opening import as_it_was_split, open_run_data
 from recsys.runs.resuming import keeps_format_1
 from recsys.tasks import task_of
 from recsys.tracking.terminal import Terminal
@@ -20,6 +20,8 @@ def prepare_rerun(settings: Settings, original: RunFolder, again: RunFolder, say
     """Returns the new run's settings. It gets the original's encoding, where a new fit might give another."""
     keeps = keeps_format_1(original)
     data = open_run_data(settings.replace(run_dir=str(original.path)) if keeps else settings, say)
+    if former := as_it_was_split(settings, original, data):
+        settings, data = former, open_run_data(former, say)
     if not (is_same := data.fingerprint == original.fingerprint):
         say(f"warning: the data is not that of {original.path}, so the weights will differ")
     settings = as_it_went(settings, original, data.trained_on.rows)

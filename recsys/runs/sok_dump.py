@@ -6,14 +6,16 @@ import string
 import struct
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from recsys.embedding.spec import TableSpec
 from recsys.errors import RecsysError
 from recsys.runs.checkpoint import CHUNK_VALUES, Checkpoint, StoredTable
+
+if TYPE_CHECKING:
+    from recsys.embedding.spec import TableSpec
 
 _HEADER = struct.Struct(">256sI32sI")  # the table's name, the kind of file, the slot's name, the type
 _KEYS, _WEIGHTS, _SLOT = range(3)
@@ -80,7 +82,7 @@ class Dump:
         if not self._stems:
             raise RecsysError(f"init_from: {folder} is neither a run's folder nor a SOK dump")
 
-    def match(self, tables: Mapping[str, TableSpec]) -> dict[str, str]:
+    def match(self, tables: Mapping[str, "TableSpec"]) -> dict[str, str]:
         """Returns the files' stem for each table that has some: by name, or in the order of SOK's default names."""
         by_name = (
             {name: stem(name) for name in tables if stem(name) in self._stems} for stem in (_variable, _stem)
@@ -97,7 +99,7 @@ class Dump:
             )
         return found
 
-    def _by_default_names(self, tables: Mapping[str, TableSpec]) -> dict[str, str]:
+    def _by_default_names(self, tables: Mapping[str, "TableSpec"]) -> dict[str, str]:
         """SOK 2 counts its static and its dynamic variables apart. In a dump with both, those are the hash tables."""
         named = [found for stem in self._stems if (found := _DEFAULT_NAME.fullmatch(stem))]
         named.sort(key=lambda found: (found[1] == "dynamic", int(found[2])))

@@ -23,6 +23,7 @@ from recsys.serving.signature import InputSpec, slots_of
 from recsys.serving.trained import Trained
 
 TOLERANCE = 1e-5
+_RANKED_ROWS = 32  # of the first rows, and of the last, among which are the made-up ones
 INPUTS = "assets.extra/inputs.json"
 
 
@@ -72,6 +73,7 @@ def _check(
     except ValueError as error:
         say(f"warning: the export is not checked on a DataFrame, where it would refuse these rows: {error}")
         forms = {}
+    forms = {form: inputs for form, inputs in forms.items() if not _starts_with(raw, inputs)}
     last = {name: values[-1:] for name, values in raw.items()}
     calls = [("serving_default", inputs) for inputs in (raw, last, *forms.values())]
     together, alone, *others, ranked, repeated = found = _scores(folder, [*calls, *_requests_to_rank(raw)])
@@ -94,8 +96,14 @@ def _check(
     return float(gap)
 
 
+def _starts_with(raw: dict[str, list[Any]], inputs: dict[str, list[Any]]) -> bool:
+    """Whether these inputs are the first of those, and so need no check of their own. As text, NaN equals NaN."""
+    return all(json.dumps(values) == json.dumps(raw[name][: len(values)]) for name, values in inputs.items())
+
+
 def _requests_to_rank(raw: dict[str, list[Any]]) -> list[tuple[str, dict[str, list[Any]]]]:
     """Returns a call in which every other input has one value, and the same with that value in each row."""
+    raw = {name: [*values[:_RANKED_ROWS], *values[_RANKED_ROWS:][-_RANKED_ROWS:]] for name, values in raw.items()}
     shared = {name: raw[name][:1] for name in list(raw)[1::2]}
     repeated = {name: values * len(raw[name]) for name, values in shared.items()}
     return [("rank", raw | shared), ("serving_default", raw | repeated)]

@@ -4,9 +4,8 @@ An op costs about as much for one value as for hundreds, so columns that are rea
 search of all their text tells whether any needs the rules of spelling, and most requests have none that does.
 """
 
-import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -26,18 +25,24 @@ def keys_of_columns(
     texts: Mapping[str, tf.Tensor], categories: Sequence[Category], missing_in: Callable[[str], Marks]
 ) -> dict[str, tf.Tensor]:
     """Returns what `keys_of` gives for each. The columns may differ in their number of rows."""
-    found, alike = {}, dict[tuple[Category, Marks], list[Category]]()
+    found = {one.name: keys_of(texts[one.name], one, missing_in(one.name)) for one in categories if one.is_bag}
+    for names, joined, sizes in keys_end_to_end(texts, [one for one in categories if not one.is_bag], missing_in):
+        parts = tf.split(joined[:, None], sizes, num=len(names))
+        found |= {name: tf.ensure_shape(part, [None, 1]) for name, part in zip(names, parts, strict=True)}
+    return found
+
+
+def keys_end_to_end(
+    texts: Mapping[str, tf.Tensor], categories: Sequence[Category], missing_in: Callable[[str], Marks]
+) -> Iterator[tuple[list[str], tf.Tensor, tf.Tensor]]:
+    """Yields the names of columns of single ids that are read alike, all their keys, and how many each has."""
+    alike = dict[tuple[Category, Marks], list[Category]]()
     for one in categories:
-        if one.is_bag:
-            found[one.name] = keys_of(texts[one.name], one, missing_in(one.name))
-        else:
-            alike.setdefault((_rules(one), missing_in(one.name)), []).append(one)
+        alike.setdefault((keys.rules_of(one), missing_in(one.name)), []).append(one)
     for (_, marks), own in alike.items():
         columns = [texts[one.name] for one in own]
         sizes = tf.concat(tf.shape_n(columns), axis=0)
-        parts = tf.split(_keys(tf.concat(columns, axis=0), own, marks, sizes)[:, None], sizes, num=len(own))
-        found |= {one.name: tf.ensure_shape(part, [None, 1]) for one, part in zip(own, parts, strict=True)}
-    return found
+        yield [one.name for one in own], _keys(tf.concat(columns, axis=0), own, marks, sizes), sizes
 
 
 def keys_of(text: tf.Tensor, category: Category, missing_values: Sequence[str]) -> tf.Tensor:
@@ -96,15 +101,9 @@ def _history_keys(text: tf.Tensor, category: Category, marks: Marks) -> tf.Tenso
     return tf.gather(found, (places + 1) * tf.cast(places >= events.row_starts()[:, None], tf.int64))
 
 
-def _rules(category: Category) -> Category:
-    """Returns no more of it than decides the key of one id."""
-    own = {name: getattr(category, name) for name in ("respelt", "decimal_comma", "is_number")}
-    return dataclasses.replace(Category("", category.form), **own)
-
-
 def _keys(text: tf.Tensor, categories: Sequence[Category], marks: Marks, sizes: tf.Tensor | None = None) -> tf.Tensor:
     """`text` has the ids of categories with the same rules, end to end, and `sizes` how many each has."""
-    rules, ends = _rules(categories[0]), tf.size(text)[None] if sizes is None else tf.cumsum(sizes)
+    rules, ends = keys.rules_of(categories[0]), tf.size(text)[None] if sizes is None else tf.cumsum(sizes)
     faults = tf.constant([f"{one.name} has a bad value, {keys.expectation(one)}" for one in categories])
     limits = tf.constant([one.limit or 2**31 for one in categories], tf.float64)
 

@@ -11,6 +11,7 @@ from recsys.embedding.spec import Lookup
 from recsys.models.model import Model
 from recsys.runs.checkpoint import Checkpoint, StoredTable
 from recsys.serving.graph_encoding import Held, for_all, held, places_in, require
+from recsys.serving.graph_wide import IdMatrix
 
 _NO_KEY = np.array([-2], np.int64)  # stands in for an empty list of keys
 _MOST_JOINED = 1 << 26  # values, in the small tables of one width that share a variable
@@ -48,22 +49,39 @@ class GraphTables:
         self.variables.append(tf.Variable(rows, trainable=False))
         self._tables |= {name: _Table(self.variables[-1], *own) for name, own in found.items()}
 
-    def vectors(self, ids: Mapping[str, tf.Tensor], rows: tf.Tensor) -> tf.Tensor:
+    def vectors(self, ids: Mapping[str, tf.Tensor], rows: tf.Tensor, wide: IdMatrix | None) -> tf.Tensor:
         """Returns those of all lookups side by side. Neighbours with single ids in one variable take one op."""
 
         def variable_of_singles(lookup: Lookup) -> int | None:
-            return id(self._tables[lookup.table].rows) if ids[lookup.feature].shape[1:] == [1] else None
+            is_single = lookup.feature not in ids or ids[lookup.feature].shape[1:] == [1]
+            return id(self._tables[lookup.table].rows) if is_single else None
 
         parts = []
         for is_single, own in itertools.groupby(self._model.lookups, variable_of_singles):
             lookups = list(own)
             if is_single:
                 table = self._tables[lookups[0].table].rows
-                places = tf.concat([for_all(self._places(one, ids[one.feature]), rows) for one in lookups], axis=1)
+                places = self._places_of_singles(lookups, ids, rows, wide)
                 parts.append(tf.reshape(tf.gather(table, places), [-1, len(lookups) * table.shape[1]]))
             else:
                 parts += [for_all(self._of_bag(one, ids[one.feature]), rows) for one in lookups]
         return tf.concat(parts, axis=1)
+
+    def _places_of_singles(
+        self, lookups: Sequence[Lookup], ids: Mapping[str, tf.Tensor], rows: tf.Tensor, wide: IdMatrix | None
+    ) -> tf.Tensor:
+        parts = [for_all(self._places(one, ids[one.feature]), rows) for one in lookups if one.feature in ids]
+        if wide is None or len(parts) == len(lookups):
+            return tf.concat(parts, axis=1)
+        others = itertools.count(len(wide.places))
+        columns = [next(others) if one.feature in ids else wide.places[one.feature] for one in lookups]
+        firsts = np.array([0 if one.feature in ids else self._tables[one.table].zeros + 1 for one in lookups], np.int64)
+        return tf.gather(tf.concat([wide.ids, *parts], axis=1), columns, axis=1) + firsts
+
+    def in_static_tables(self) -> set[str]:
+        """Returns the features that read no hash table."""
+        keyed = {one.feature for one in self._model.lookups if self._tables[one.table].keys is not None}
+        return {one.feature for one in self._model.lookups} - keyed
 
     def in_places(self, name: str, ids: tf.Tensor) -> tf.Tensor:
         """Returns the ids in as many places as the model has. Of a history, the last events count."""

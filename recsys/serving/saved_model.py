@@ -12,6 +12,7 @@ from recsys.data.vocabulary import Vocabulary
 from recsys.serving import graph_encoding, graph_keys
 from recsys.serving.graph_encoding import Held, for_all, held
 from recsys.serving.graph_tables import GraphTables
+from recsys.serving.graph_wide import WideIds
 from recsys.serving.scorer import load_model, scoring_context
 from recsys.serving.signature import slots_of
 from recsys.serving.trained import Trained
@@ -57,7 +58,11 @@ class _Graph:
         self._trained, self._encoding, self._model = trained, trained.encoding, load_model(trained)
         self._tables = GraphTables(trained.checkpoint, self._model)
         self.variables = [*self._model.variables().values(), *self._tables.variables]
-        numbers = dict.fromkeys(self._encoding.vocabularies().values())
+        plain = set() if trained.expansion else self._tables.in_static_tables() - {*self._model.masks.values()}
+        self._wide = WideIds(self._encoding, trained.folder.path, plain, self.variables)
+        numbers = dict.fromkeys(
+            i for name, i in self._encoding.vocabularies().items() if name not in self._wide.features
+        )
         self._vocabularies = {i: self._vocabulary(Vocabulary.read(trained.folder.path, i)) for i in numbers}
         self._bags = [self._held(matrix) for matrix in trained.expansion.matrices] if trained.expansion else []
 
@@ -81,7 +86,8 @@ class _Graph:
             mask = self._tables.in_places(feature, ids[feature]) >= 0
             parts.append(for_all(tf.cast(mask[:, :, 0] if mask.shape.rank == 3 else mask, tf.float32), rows))
         numbers = tf.concat(parts, axis=1) if parts else tf.zeros([rows, 0])
-        logits = self._model(numbers, self._tables.vectors(ids, rows), context=scoring_context(rows, stock_ops=True))
+        vectors = self._tables.vectors(ids, rows, self._wide(raw, rows))
+        logits = self._model(numbers, vectors, context=scoring_context(rows, stock_ops=True))
         offset = encoding.columns and encoding.columns.offset
         if not offset:
             return logits
@@ -111,7 +117,7 @@ class _Graph:
         return parts, ids
 
     def _ids(self, raw: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        """Returns each feature's ids, [rows, n], padded with -1."""
+        """Returns each feature's ids, [rows, n], padded with -1, but for those that `WideIds` takes."""
         encoding, ids = self._encoding, {}
         if (columns := encoding.columns) is None:
             for own in encoding.schema.features:
@@ -119,8 +125,11 @@ class _Graph:
                 fits = (found >= -1) & (found <= (own.size or 2**63) - 1)
                 ids[own.name] = graph_encoding.require(fits, found, f"{own.name} has ids outside its table")
             return ids
-        ids = graph_keys.keys_of_columns(raw, columns.categories, columns.missing_in)
+        apart = [one for one in columns.categories if one.name not in self._wide.features]
+        ids = graph_keys.keys_of_columns(raw, apart, columns.missing_in)
         for i, (one, kind) in enumerate(zip(columns.categories, encoding.id_kinds, strict=True)):
+            if one.name not in ids:
+                continue
             if kind == "hash":
                 ids[one.name] = graph_encoding.hash_rows(ids[one.name], encoding.schema.features[i].size or 0)
             elif kind == "vocabulary":

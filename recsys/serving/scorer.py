@@ -16,7 +16,7 @@ from recsys.data.schema import Schema
 from recsys.embedding.placing import create_backend
 from recsys.embedding.spec import Part, configure
 from recsys.errors import RecsysError
-from recsys.models.block import Context
+from recsys.models.block import TO_BE_LOADED, Context
 from recsys.models.factory import create_model
 from recsys.models.feed import Feed
 from recsys.models.model import Model
@@ -34,7 +34,11 @@ _FEATURES = ["dense", "ids", "bag_spans", "bag_values"]  # the fields of a batch
 
 def load_model(trained: Trained) -> Model:
     """Builds the model and loads its dense weights."""
-    model = create_model(trained.settings.model, trained.schema, trained.settings.seed, trained.settings.tasks)
+    before = TO_BE_LOADED.set(True)
+    try:
+        model = create_model(trained.settings.model, trained.schema, trained.settings.seed, trained.settings.tasks)
+    finally:
+        TO_BE_LOADED.reset(before)
     load_variables(trained.checkpoint, model.variables())
     return model
 

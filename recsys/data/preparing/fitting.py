@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from recsys.config.data import per_feature
@@ -43,13 +42,14 @@ class _CountJob:
 @dataclass(frozen=True)
 class _Counted:
     spans: dict[int, tuple[int, int]]  # of each vocabulary's records in counts.bin
+    sampled_rows: int  # sample.bin has this many float64 for one number after the other, and NaN for a missing one
     lowest: float  # of the numbers in `lowest_of`, where a missing one counts as 0
 
 
 @dataclass(frozen=True)
 class _NumberJob:
-    samples: list[Path]
-    number: int
+    samples: list[tuple[Path, int]]  # each with its rows
+    place: int  # among the sampled numbers
     settings: FeatureSettings
     minimum: float
 
@@ -74,10 +74,10 @@ def fit(
     jobs = jobs if adding or sampled or lowest_of else []
     done = list(queue.run("Counting", _count, jobs))
     minimum = min((one.lowest for one in done), default=0.0)
-    folders = [queue.folder_of("Counting", i) for i in range(len(jobs))]
     kept = _merge(queue, done, settings, columns, folder, None, lambda _: None)
-    samples = [one / "sample.parquet" for one in folders]
-    measures = [_NumberJob(samples if i in sampled else [], i, own, minimum) for i, own in enumerate(numbers)]
+    samples = [(queue.folder_of("Counting", i) / "sample.bin", one.sampled_rows) for i, one in enumerate(done)]
+    places = {number: place for place, number in enumerate(sampled)}
+    measures = [_NumberJob(samples * (i in places), places.get(i, 0), own, minimum) for i, own in enumerate(numbers)]
     codes = tuple(queue.run("Measuring", _number_code, measures))
 
     buckets, features = per_feature(settings.hash_buckets, stored, ""), []
@@ -193,16 +193,18 @@ def _count(context: WorkContext, job: _CountJob) -> _Counted:
         for owner, own in sorted(keys.items()):
             counts = Counts.of(np.concatenate(list(map(_end_to_end, own))))
             spans[owner] = written, (written := written + counts.append_to(file))
+    sampled_rows = 0
     if job.sampled:
         stride = math.ceil(job.train.rows / SAMPLE_ROWS)
         sample = rows.select(f"n{i}" for i in job.sampled).gather_every(stride, -first % stride).cast(pl.Float64)
-        with whole_or_absent(context.folder / "sample.parquet") as path:
-            pq.write_table(sample.to_arrow(), path)
+        with whole_or_absent(context.folder / "sample.bin") as path:
+            path.write_bytes(sample.to_numpy().T.tobytes())
+        sampled_rows = len(sample)
     lowest = (
         rows[f"n{i}"].cast(pl.Float64).fill_null(0).to_numpy().min(initial=np.finfo(np.float32).max)
         for i in job.lowest_of
     )
-    return _Counted(spans, float(min(lowest, default=0.0)))
+    return _Counted(spans, sampled_rows, float(min(lowest, default=0.0)))
 
 
 def _end_to_end(keys: pl.Series) -> NDArray[np.integer]:
@@ -215,8 +217,9 @@ def _number_code(context: WorkContext, job: _NumberJob) -> NumberCode:
     own = job.settings
     if own.boundaries:
         return NumberCode(boundaries=tuple(min(_with_float32_twin(one)) for one in own.boundaries))
-    parts = (pq.ParquetFile(path).read([f"n{job.number}"])[0].drop_null().to_numpy() for path in job.samples)
+    parts = (np.fromfile(path, "<f8", rows, offset=8 * rows * job.place).reshape(rows) for path, rows in job.samples)
     values = np.concatenate([np.empty(0), *parts])
+    values = values[~np.isnan(values)]
     values = values if len(values) else np.zeros(1)
     if own.pieces:
         # A value that fills several quantiles, as 0 often does, counts as one, which leaves the others more knots.

@@ -14,6 +14,7 @@ from recsys.data.reading.typed import PADDING as PADDING
 from recsys.errors import RecsysError, did_you_mean
 
 MAX_COLUMNS = 4096
+MAX_FIELD_BYTES = 1 << 20  # in a text file, it is the limit of a whole line
 SPAN_BYTES = 64 << 20
 
 

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from recsys.data.reading import typed
 from recsys.data.reading.fields import PADDING, Chunk, Fields, SourceFile, Span, Wanted
 from recsys.data.reading.parquet import CHUNK_VALUES, UnreadableType, as_fields
+from recsys.data.reading.sizes import spans_of
 from recsys.errors import RecsysError, counted
 
 FrameColumn = Any  # a pandas or Polars series, an Arrow or NumPy array, or a list
@@ -60,8 +61,8 @@ class Frame(SourceFile):
 
     def chunks(self, span: Span, wanted: Wanted) -> Iterator[Chunk]:
         arrays = [_arrow_named(self.column(name), name) for name in wanted.names]
-        size = max(1, CHUNK_VALUES * self.rows // max(sum(array.nbytes for array in arrays) // 8, 1))
-        for start in range(0, self.rows, size):
+        most = max(1, CHUNK_VALUES * self.rows // max(sum(array.nbytes for array in arrays) // 8, 1))
+        for start, size in spans_of(arrays, wanted.names, most):
             yield Chunk(min(1, (start + size) / self.rows), functools.partial(self._split, arrays, start, size, wanted))
 
     def _split(self, arrays: Sequence[pa.Array], start: int, size: int, wanted: Wanted) -> Fields:

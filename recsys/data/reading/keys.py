@@ -2,6 +2,8 @@
 
 import binascii
 import contextlib
+import dataclasses
+import functools
 import re
 from collections.abc import Sequence
 
@@ -114,8 +116,19 @@ def order_of(text: pl.Series, category: Category) -> tuple[pl.Series, pl.Series]
 
 def spelt_marks(category: Category, missing_values: Sequence[str]) -> list[str]:
     """Returns the one spelling of each mark of missing values that has several, as 1970-01-01 does."""
-    marks = spelt(pl.Series(list(missing_values) * category.respelt, dtype=pl.String), category)
-    return [mark for mark in marks if re.fullmatch("true|false|[-+.: 0-9a-f]+", mark)]
+    return list(_spelt_marks(rules_of(category), tuple(missing_values)))
+
+
+@functools.lru_cache
+def _spelt_marks(rules: Category, missing_values: tuple[str, ...]) -> tuple[str, ...]:
+    marks = spelt(pl.Series(missing_values * rules.respelt, dtype=pl.String), rules)
+    return tuple(mark for mark in marks if re.fullmatch("true|false|[-+.: 0-9a-f]+", mark))
+
+
+def rules_of(category: Category) -> Category:
+    """Returns no more of it than decides the key of one id."""
+    own = {name: getattr(category, name) for name in ("respelt", "decimal_comma", "is_number")}
+    return dataclasses.replace(Category("", category.form), **own)
 
 
 def bags_of_one(text: pl.Series) -> pl.Series:
@@ -136,11 +149,15 @@ def _eight_digits(text: pl.Series) -> pl.Series:
 def _fingerprints(values: pl.Series, category: Category, missing_values: Sequence[str]) -> pl.Series:
     """Returns 1 + Fingerprint64 mod (2⁶³ − 1), which is 1 + `tf.strings.to_hash_bucket_fast`."""
     distinct = values.unique().drop_nulls()
-    text = spelt(distinct, category)
-    keys = pl.Series(list(map(Fingerprint64, text.to_list())), dtype=pl.UInt64) % LARGEST_KEY + 1
-    if category.form == "number_or_text":
-        keys = text.cast(pl.UInt64, strict=False).zip_with(text.str.contains(OWN_KEY), keys)
-    keys = keys.set(text.str.contains(ROUNDED), None).set(text.is_in(spelt_marks(category, missing_values)), 0)
     if distinct.is_empty():
         return pl.zeros(len(values), pl.UInt64, eager=True)
+    is_plain = not distinct.str.contains(NOT_PLAIN).any()  # which spares a wide table most of its time
+    text = distinct if is_plain else spelt(distinct, category)
+    hashes = np.fromiter(map(Fingerprint64, text.to_list()), np.uint64, len(text))
+    keys = pl.Series(hashes % np.uint64(LARGEST_KEY) + np.uint64(1))
+    if category.form == "number_or_text":
+        keys = text.cast(pl.UInt64, strict=False).zip_with(text.str.contains(OWN_KEY), keys)
+    keys = keys if is_plain else keys.set(text.str.contains(ROUNDED), None)
+    if marks := spelt_marks(category, missing_values):
+        keys = keys.set(text.is_in(marks), 0)
     return values.replace_strict(distinct, keys, default=0, return_dtype=pl.UInt64)

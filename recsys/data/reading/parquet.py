@@ -5,17 +5,18 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recsys.data.reading import fields, typed
+from recsys.data.reading import fields, sizes, typed
 from recsys.data.reading.fields import PADDING, BrokenFile, Chunk, Fields, SourceFile, Span, Wanted, bare
 from recsys.errors import RecsysError
 
 CHUNK_VALUES = 1 << 21
+_STREAMED: dict[str, Any] = {"buffer_size": 1 << 20, "pre_buffer": False}
 
 
 def is_parquet(path: Path) -> bool:
@@ -47,7 +48,7 @@ class ParquetFile(SourceFile):
         return [Span(run[0], run[-1] + 1) for run in groups] or [Span()]
 
     def chunks(self, span: Span, wanted: Wanted) -> Iterator[Chunk]:
-        with pq.ParquetFile(self.path, buffer_size=1 << 20, pre_buffer=False) as file:
+        with pq.ParquetFile(self.path, **_STREAMED) as file:
             groups = range(span.start, span.stop or file.num_row_groups)
             described = [file.metadata.row_group(i) for i in groups]
             rows, done = sum(group.num_rows for group in described), 0
@@ -56,13 +57,19 @@ class ParquetFile(SourceFile):
             values = sum(group.column(i).num_values for group in described for i in range(group.num_columns))
             names = [file.schema_arrow.names[self.position(name)] for name in wanted.names]
             try:
-                for batch in file.iter_batches(
-                    max(1, CHUNK_VALUES * rows // values), groups, list(dict.fromkeys(names))
+                for batch in self._batches(
+                    file, groups, [*dict.fromkeys(names)], max(1, CHUNK_VALUES * rows // values)
                 ):
                     done += len(batch)
                     yield Chunk(done / rows, functools.partial(self._split, batch, names, wanted))
             except (pa.ArrowException, OSError) as error:
                 raise BrokenFile(0, f"the Parquet data is damaged, here or later ({error})") from None
+
+    def _batches(self, file: pq.ParquetFile, groups: range, names: list[str], most: int) -> Iterator[pa.RecordBatch]:
+        texts = [column.path for column in file.schema if column.physical_type == "BYTE_ARRAY"]
+        with pq.ParquetFile(self.path, metadata=file.metadata, read_dictionary=texts, **_STREAMED) as coded:
+            batches = (batch for group in groups for batch in sizes.batches_of(file, coded, group, names, most))
+            yield from sizes.rechunked(batches, most)
 
     def _split(self, batch: pa.RecordBatch, names: list[str], wanted: Wanted) -> Fields:
         return as_fields([batch[name] for name in names], wanted, self.width)

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from recsys.config.sources import Table
 from recsys.data.reading.derived import partitions_of
-from recsys.data.reading.fields import SourceFile
+from recsys.data.reading.fields import MAX_FIELD_BYTES, SourceFile
 from recsys.data.reading.parquet import ParquetFile, is_parquet
 from recsys.data.reading.streams import Stream
 from recsys.data.reading.text import DELIMITERS, RARER_DELIMITERS, Dialect, Record, TextFile
 from recsys.errors import RecsysError, did_you_mean
 
-MAX_LINE_BYTES = 1 << 20
 _TITLE_RECORDS = 20
 
 
@@ -22,7 +21,7 @@ def open_table(
     """The header is the first line that names the column `anchor`. Unless that is a label, they may be absent."""
     if is_parquet(path):
         return ParquetFile.open(path)
-    stream = Stream(path.absolute(), MAX_LINE_BYTES, bool(settings.quotes))
+    stream = Stream(path.absolute(), MAX_FIELD_BYTES, bool(settings.quotes))
     backslash = settings.quotes == "backslash"
     delimiters = [settings.delimiter] if settings.delimiter else DELIMITERS
     heads = {(dialect := Dialect(path, stream, one, backslash=backslash)): dialect.head() for one in delimiters}
