@@ -24,7 +24,7 @@ from recsys.data.reading.side_files import open_side
 from recsys.data.reading.values import convert, with_decimal_point
 from recsys.errors import RecsysError
 
-ROWS = 1000
+ROWS, _MOST_VALUES = 1000, 1 << 17
 
 
 class Column(NamedTuple):
@@ -43,6 +43,7 @@ def first_rows(
     made = columns.added_names
     found = _read(file, Part.of(given, [name for name in given.names if file.has(name) or name not in made]).columns)
     rows = min((len(one.plain) for one in found.values()), default=ROWS)
+    rows = min(rows, _MOST_VALUES // len(made_up.columns))
     for side, names in _sides(settings, columns, {*given.names} - found.keys(), warn):
         found |= _read(side, Part.of(given, names).columns)
     for name in {*given.names} - found.keys() - {one.name for one in columns.histories}:

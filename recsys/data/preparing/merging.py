@@ -50,10 +50,12 @@ class _Best:
         self._room, self._merit = room, merit
         self._parts: list[Counts] = []
         self._held = self.offered = 0
+        self._least: int | None = None  # the merit that a further key must beat
 
     def add(self, more: Counts) -> None:
-        self._parts.append(more)
-        self._held, self.offered = self._held + len(more.keys), self.offered + len(more.keys)
+        self.offered += len(more.keys)
+        self._parts.append(more := more if self._least is None else more.take(self._merit(more) > self._least))
+        self._held += len(more.keys)
         if self._room is not None and self._held > 1.5 * self._room + BLOCK:
             self.kept()
 
@@ -61,7 +63,7 @@ class _Best:
         self._parts = [kept := Counts.joined(self._parts)]
         if self._room is not None and self._held > self._room:
             merits = self._merit(kept)
-            least = np.partition(merits, -self._room)[-self._room] if self._room else merits.max()
+            self._least = least = np.sort(merits)[-self._room or -1]  # `np.partition` is slow among equal values
             chosen = merits > least
             chosen[np.flatnonzero(merits == least)[: self._room - np.count_nonzero(chosen)]] = True
             self._parts, self._held = [kept.take(chosen)], self._room

@@ -26,6 +26,7 @@ ROUNDED = r"^-?(?:[0-9]+(?:[.,][0-9]+)?[Ee]\+[0-9]+|[1-9]\.[0-9]+E[0-9]+)$"
 PRINTED_LIST = r"""^\[(?:'.*'|".*"|[^\[\]|]*, [^\[\]|]*| *-?[0-9.]+(?:,? +-?[0-9.]+)+ *)\]$"""
 # Any other text is hashed as it stands, so that a request need not go through the rules of spelling.
 NOT_PLAIN = f"^[{PADDING}].*$|^.*[{PADDING}]$|{ROUNDED}|{MAY_CHANGE}"
+_FEW_TEXTS = 16
 _VIEW = np.dtype([("length", "<u4"), ("text", "<u8"), ("rest", "<u4")])
 
 
@@ -116,13 +117,14 @@ def order_of(text: pl.Series, category: Category) -> tuple[pl.Series, pl.Series]
 
 def spelt_marks(category: Category, missing_values: Sequence[str]) -> list[str]:
     """Returns the one spelling of each mark of missing values that has several, as 1970-01-01 does."""
-    return list(_spelt_marks(rules_of(category), tuple(missing_values)))
+    marks = _spellings(rules_of(category), frozenset(missing_values)).values() if category.respelt else ()
+    return sorted(mark for mark in marks if re.fullmatch("true|false|[-+.: 0-9a-f]+", mark))
 
 
-@functools.lru_cache
-def _spelt_marks(rules: Category, missing_values: tuple[str, ...]) -> tuple[str, ...]:
-    marks = spelt(pl.Series(missing_values * rules.respelt, dtype=pl.String), rules)
-    return tuple(mark for mark in marks if re.fullmatch("true|false|[-+.: 0-9a-f]+", mark))
+@functools.lru_cache(32)
+def _spellings(rules: Category, texts: frozenset[str]) -> dict[str, str]:
+    """Many columns have the same few texts that need the rules, such as True and False."""
+    return dict(zip(texts, spelt(pl.Series(list(texts), dtype=pl.String), rules), strict=True))
 
 
 def rules_of(category: Category) -> Category:
@@ -151,8 +153,14 @@ def _fingerprints(values: pl.Series, category: Category, missing_values: Sequenc
     distinct = values.unique().drop_nulls()
     if distinct.is_empty():
         return pl.zeros(len(values), pl.UInt64, eager=True)
-    is_plain = not distinct.str.contains(NOT_PLAIN).any()  # which spares a wide table most of its time
-    text = distinct if is_plain else spelt(distinct, category)
+    odd = distinct.str.contains(NOT_PLAIN).arg_true()  # the rules cost a wide table most of its time
+    if is_plain := odd.is_empty():
+        text = distinct
+    elif len(odd) <= _FEW_TEXTS:
+        own = distinct.gather(odd).to_list()
+        text = distinct.clone().scatter(odd, list(map(_spellings(rules_of(category), frozenset(own)).get, own)))
+    else:
+        text = spelt(distinct, category)
     hashes = np.fromiter(map(Fingerprint64, text.to_list()), np.uint64, len(text))
     keys = pl.Series(hashes % np.uint64(LARGEST_KEY) + np.uint64(1))
     if category.form == "number_or_text":
