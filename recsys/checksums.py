@@ -15,7 +15,7 @@ from pydantic import BaseModel, TypeAdapter
 from recsys.errors import RecsysError
 from recsys.files import write_whole
 
-FILE = "checksums.json"
+FILE = "recsys-checksums.json"
 KEY = "xxh3"  # in a JSON file that carries its own checksum
 _THREADS = 4
 # A large folder that was verified a moment ago, and has not been touched, is not read again by each worker and trial.
@@ -60,7 +60,7 @@ def seal(folder: Path, without: str = "") -> None:
     names = [str(path) for path in found if path.parts[0] not in (FILE, without)]
     with ThreadPoolExecutor(_THREADS) as readers:
         stamps = dict(zip(names, readers.map(Stamp.of, (folder / name for name in names)), strict=True))
-    write_whole(folder / FILE, _STAMPS.dump_json(stamps, indent=1).decode())
+    write_checked(folder / FILE, {"files": _STAMPS.dump_python(stamps)})
 
 
 def is_sealed(folder: Path) -> bool:
@@ -70,11 +70,11 @@ def is_sealed(folder: Path) -> bool:
 def verify(folder: Path, names: Iterable[str] | None = None, remedy: str = "") -> None:
     """Raises `Damaged` for the first file that is not as `seal` found it. A folder that was never sealed passes."""
     try:
-        stamps = _STAMPS.validate_json((folder / FILE).read_bytes())
+        stamps = _STAMPS.validate_python(read_checked(folder / FILE, remedy).get("files"))
     except FileNotFoundError:
         return
     except ValueError:
-        raise Damaged(folder / FILE, "it is cut off, or no list of checksums", remedy) from None
+        raise Damaged(folder / FILE, "it is no list of checksums", remedy) from None
     stamps = stamps if names is None else {name: stamps[name] for name in names if name in stamps}
     state = _state_of(folder, stamps) if sum(stamp.size for stamp in stamps.values()) >= _LARGE_BYTES else None
     with contextlib.suppress(OSError):

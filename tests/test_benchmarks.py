@@ -45,3 +45,10 @@ def test_the_latency_benchmark_runs_on_a_tiny_workload():
     command = [sys.executable, script, "trainer.max_steps=1", "--criteo=log", "--requests=10", "--rows=20"]
     done = subprocess.run(command, env=USER_ENVIRONMENT, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout.count("99th percentile")) == (0, 5), done.stderr
+
+
+def test_the_extremes_benchmark_runs_on_a_tiny_workload():
+    script = Path(__file__).parents[1] / "scripts/benchmarks/extremes.py"
+    command = [sys.executable, script, "--measures", "text", "bag", "--scale=0.01"]
+    done = subprocess.run(command, env=USER_ENVIRONMENT, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout.count("CPU seconds")) == (0, 5), done.stderr

@@ -182,6 +182,13 @@ def trained(tmp_path_factory):
     return folder
 
 
+def check_repair(run_dir, served):
+    """Damaged rows in the cache are prepared again, and come out as they were."""
+    for labels in Path("outputs/cache").glob("table-*/test/label.bin"):
+        labels.write_bytes(bytes(labels.stat().st_size))
+    assert command("evaluate", run_dir=run_dir, split="test")["logloss"] == pytest.approx(served["logloss"], abs=1e-5)
+
+
 def check_python(run_dir, served):
     """A request, a frame and a file give the same scores, and the model can be explained."""
     model, frame = load(run_dir), pd.read_csv("clicks.csv", dtype={"ad slot": str})
@@ -213,6 +220,7 @@ def test_a_combination_works_or_is_refused_by_name(trained, monkeypatch, number)
     assert served.get("tasks", {}).keys() == whole["test"].get("tasks", {}).keys()
     assert served["unseen"] == dict.fromkeys(["user", "ad slot", "tags", *served["unseen"]], 0)
     check_python(f"{number}/whole", served)
+    check_repair(f"{number}/whole", served)
     if picks["resume"] != "no":
         parts = result_of(Path(str(number), "parts"))
         assert (parts["status"], parts["steps"]) == ("finished", 8)

@@ -167,7 +167,7 @@ class Unavailable(OSError):
 
 def require_disk(folder: Path, needed: int, counts_own: bool = True) -> str:
     """Says how much of the disk a build needs, or refuses. What an earlier try left in `folder` may count as free."""
-    own = sum(512 * path.stat().st_blocks for path in folder.rglob("*")) if counts_own else 0
+    own = sum(512 * path.stat().st_blocks for path in folder.rglob("*") if path.is_file()) if counts_own else 0
     free = shutil.disk_usage(folder).free + own
     text = f"it needs about {format_bytes(needed)} of disk, and {format_bytes(free)} are free"
     if needed > free:

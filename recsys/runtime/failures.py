@@ -42,7 +42,7 @@ def plain_errors(sizes: Sizes | None = None) -> Iterator[None]:
             if isinstance(error, tf.errors.ResourceExhaustedError):  # our tables say what is full, and what to do
                 raise RecsysError(cause) from error
             raise
-        on_host = re.search(r"allocator (cpu|mklcpu|gpu_host)|device:CPU|bad_alloc", cause)
+        on_host = re.search(r"allocator (cpu|mklcpu|gpu_host)|bad_alloc", cause)
         on_gpu = not on_host and (re.search("GPU|Dst tensor|CUBLAS|CUDA", cause) or placement.current().gpu)
         cause = re.sub(r" on /job:\S+ by allocator \S+", "", cause)
         raise RecsysError(_lack_of_memory(cause, "the GPU" if on_gpu else "the host", sizes or {})) from error

@@ -2,11 +2,11 @@
 
 import ctypes
 import json
-import os
 import re
 import signal
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 _PR_SET_PDEATHSIG = 1
@@ -30,6 +30,6 @@ def scores(folder: str, batches: list[tuple[str, dict[str, list[Any]]]]) -> Iter
 
 if __name__ == "__main__":
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if sys.argv[2:] and os.getppid() != int(sys.argv[2]):  # it was killed before that took effect
+    if sys.argv[2:] and not Path("/proc", sys.argv[2]).exists():  # it was killed before that took effect
         sys.exit(1)
     print(json.dumps(list(scores(sys.argv[1], json.load(sys.stdin)))))

@@ -51,7 +51,7 @@ class SweepRecord:
 
     def write(self, status: str) -> None:
         values = {"status": status, "best": self.best, "trials": self.trials, "searches": self._searches}
-        values["searches_checksum"] = checksum_of(self._searches)
+        values |= {"searches_checksum": checksum_of(self._searches)} if self._searches else {}
         write_whole(self.path / run_files.SWEEP, json.dumps({"format": FORMAT} | values, indent=2) + "\n")
 
     def _score(self, trial: dict[str, Any]) -> float | None:

@@ -140,7 +140,7 @@ def test_damage_to_what_is_carried_over_is_refused():
     first("data.min_count=3")
     path = next(Path("day1/id_counts").glob("*.parquet"))
     path.write_bytes(path.read_bytes()[:-1])
-    with pytest.raises(RecsysError, match="day1/id_counts is damaged"):
+    with pytest.raises(RecsysError, match=r"day1/id_counts/waiting-0\.parquet is damaged"):
         continued(2)
 
 

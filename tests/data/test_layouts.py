@@ -9,8 +9,10 @@ import pytest
 import yaml
 
 from recsys import RecsysError
+from recsys.commands.train import train
+from recsys.composition import compose
 from recsys.data.layouts.records import MLPERF_BAG_LENGTHS
-from tests.toys import all_rows, load, write_binary
+from tests.toys import all_rows, command, load, result_of, write_binary
 
 RANDOM = np.random.default_rng(0)
 SIZES = [100, 30_000, 70_000, *range(3, 26)]
@@ -126,6 +128,21 @@ def test_any_file_that_is_cut_is_refused_by_name(layout):
         with pytest.raises(RecsysError, match=rf"{path.parent}/.* cut off"):
             opened(layout)
         path.write_bytes(whole)
+
+
+def test_facebooks_test_file_validates_as_in_mlperf_but_a_run_that_began_otherwise_goes_on(capsys):
+    records(COUNTS, IDS)
+    Path("set/val_data.bin").write_bytes(Path("set/train_data.bin").read_bytes()[: 160 * 7])
+    rows = {layout: opened(layout).datasets["valid"].rows for layout in ("facebook_dlrm", "hugectr_raw")}
+    assert rows == {"facebook_dlrm": 10, "hugectr_raw": 7}
+    keys = ["data=binary", "data.path=set", "data.layout=facebook_dlrm", "model=logistic", "tracking.mlflow=false"]
+    by_name = ["data.valid_path=set/val_data.bin", "data.test_path=set/test_data.bin"]
+    train(compose([*keys, *by_name, "run_dir=run"]))
+    result = train(compose([*keys, "run_dir=run", "trainer.epochs=2"]))
+    assert (result["valid"]["rows"], command("evaluate", run_dir="run", split="test")["rows"]) == (7, 10)
+    command("rerun", run_dir="run", output="again")
+    assert "run began by validating on val_data.bin" in capsys.readouterr().out
+    assert result_of("again")["valid"] == result["valid"]
 
 
 def test_torchrecs_ids_are_taken_modulo_the_table_size():

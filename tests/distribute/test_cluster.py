@@ -1,12 +1,15 @@
 import json
+import os
+import pty
 import re
+import subprocess
 
 import pytest
 
 from recsys import RecsysError
 from recsys.config.strategy import Horovod, Mirrored, Multiworker
 from recsys.distribute import launcher, multiworker
-from recsys.distribute.cluster import Cluster, find_cluster
+from recsys.distribute.cluster import Cluster, find_cluster, ignored_cluster
 from tests.toys import train
 
 MPI = {"OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"}
@@ -41,6 +44,22 @@ def test_slurm_on_several_hosts_is_expanded(find):
     cluster = find(Multiworker(port=5000), {f"SLURM_STEP_{k}": v for k, v in step.items()} | {"SLURM_PROCID": "2"})
     assert (cluster.rank, cluster.one_host) == (2, False)
     assert multiworker._slurm_addresses(cluster) == ["n09:5000", "n09:5001", "n10:5000"]
+
+
+def test_a_shell_from_srun_with_a_terminal_is_no_cluster_but_the_tasks_that_it_starts_are(find):
+    step = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_NUM_NODES": "1", "SLURM_PROCID": "0", "SLURM_PTY_PORT": "40000"}
+    assert (find(Mirrored(workers=3), step).source, ignored_cluster()) == (None, None)
+    for has_terminal in (True, False):
+        terminal, device = pty.openpty()
+        command = ["setsid", *["--ctty"] * has_terminal, "sh", "-c", "echo; read line"]
+        with subprocess.Popen(command, stdin=device, stdout=subprocess.PIPE) as task:
+            task.stdout.readline()
+            found = find(Horovod(), {"SLURM_TASK_PID": str(task.pid)})
+            os.write(terminal, b"\n")
+        os.close(terminal)
+        os.close(device)
+        assert found.source == (None if has_terminal else "Slurm")
+    assert find(Horovod(), {"SLURM_TASK_PID": str(os.getpid())}).size == 4
 
 
 def test_a_rank_knows_its_place_on_its_host(find):

@@ -92,7 +92,7 @@ def test_a_run_stands_alone_with_its_side_tables_and_last_events(runs):
     command("export", run_dir="din", output="exported")
     shutil.rmtree("din/stored_events")
     np.testing.assert_allclose(scores_of_complete("din", complete(LATER)), wanted, atol=1e-6)
-    with pytest.raises(RecsysError, match=r"side-0\.parquet is missing or damaged"):
+    with pytest.raises(RecsysError, match=r"side-0\.parquet is damaged: it is missing"):
         scores("din", LATER)
 
 

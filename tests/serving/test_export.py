@@ -52,6 +52,17 @@ def test_an_export_checks_itself(capsys, overrides):
     assert b"Recsys" not in Path("model/saved_model.pb").read_bytes()
 
 
+def test_a_wide_table_takes_no_ops_for_each_column(capsys):
+    random = np.random.default_rng(0)
+    columns = {f"f{i}": random.integers(i, 3 * i + 5, 300).astype(str) for i in range(80)}
+    pl.read_csv("t.csv").select("click", "tags", **columns).write_csv("wide.csv")
+    kinds = "+data.features={f3:{encoding:rows},f4:{encoding:hash,hash_buckets:3},f9:{encoding:hash,hash_buckets:50}}"
+    train_run(compose([*TABLE.split(), "data.path=wide.csv", "model=fm", kinds, "data.dense=[]", *COMMON[2:]]))
+    command("export", run_dir="run", output="model")
+    assert float(re.search(r"within (\S+) of `predict`", capsys.readouterr().out)[1]) < 1e-5
+    assert Path("model/saved_model.pb").read_bytes().count(b"\x12\nLowerBound") in range(1, 20)
+
+
 def test_an_export_that_differs_is_not_kept(monkeypatch):
     train_run(compose([*TABLE.split(), *COMMON]))
     monkeypatch.setattr(graph_encoding, "UNSEEN_ROW", 0)

@@ -3,11 +3,14 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
+from wsgiref.simple_server import make_server
 
 import pytest
 from mlflow import MlflowClient
@@ -35,6 +38,7 @@ def test_two_runs_at_once_on_a_new_store_are_both_complete(start):
     processes = [start(*RUN, f"run_dir={name}", "trainer.epochs=3") for name in "ab"]
     for stdout, stderr in (process.communicate() for process in processes):
         assert stderr == ""
+        assert stdout.splitlines()[-1].startswith("MLflow: MLFLOW_DISABLE_TELEMETRY=true ")
         assert stdout.endswith("mlflow ui --backend-store-uri sqlite:///outputs/mlflow.db\n")
     client = local_client()
     assert sorted(run.info.run_name for run in runs(client)) == ["a", "b"]
@@ -58,7 +62,7 @@ def test_a_tracker_that_is_down_does_not_stop_the_run(recsys, silent):
         if silent:
             tracker.listen()
         uri = f"http://me:hunter2@127.0.0.1:{tracker.getsockname()[1]}"
-        timeout = ["tracking.timeout_seconds=1"] * silent
+        timeout = ["tracking.timeout_seconds=1"] if silent else ["tracking.timeout_seconds=8"]
         done = recsys(*RUN, "run_dir=run", "trainer.epochs=2", *timeout, MLFLOW_TRACKING_URI=uri)
     assert done.returncode == 0
     assert "does not have the whole run" in done.stderr
@@ -119,3 +123,60 @@ def test_a_killed_trainer_leaves_no_run_marked_as_running(start):
     client = local_client()
     wait_for(lambda: [run.info.status for run in runs(client)] == ["KILLED"])
     assert history(client, runs(client)[0], "train/loss") == list(curve("run", "train/loss").items())
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """MLflow's own application, which answers 503 to as many requests of each kind as `refusals` says."""
+    monkeypatch.setenv("_MLFLOW_SERVER_FILE_STORE", store := f"sqlite:///{Path.cwd()}/server.db")
+    monkeypatch.setenv("_MLFLOW_SERVER_ARTIFACT_ROOT", str(Path("artifacts").absolute()))
+    from mlflow.server import app, handlers
+
+    monkeypatch.setattr(handlers, "_tracking_store", None)
+    client, refusals = MlflowClient(store), {}
+
+    def flaky(request, respond):
+        if refusals.get(kind := request["PATH_INFO"].rpartition("/")[2]):
+            refusals[kind] -= 1
+            request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
+            respond("503 Service Unavailable", [])
+            return []
+        return app(request, respond)
+
+    with make_server("127.0.0.1", 0, flaky) as served:
+        threading.Thread(target=served.serve_forever, daemon=True).start()
+        yield client, refusals, {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{served.server_port}"}
+        served.shutdown()
+
+
+def test_a_refused_request_is_tried_again_and_the_next_command_sends_what_is_still_missing(recsys, server):
+    client, refusals, tracker = server
+    refusals |= {"log-batch": 1, "update": 1}
+    assert recsys(*RUN, "run_dir=run", **tracker).stderr == ""
+    assert ([run.info.status for run in runs(client)], sum(refusals.values())) == (["FINISHED"], 0)
+
+    longer = [*RUN, "run_dir=run", "trainer.epochs=2"]
+    for following in (longer, ["evaluate", "run_dir=run", "split=test"]):
+        longer[-1] = f"trainer.epochs={2 + (following is not longer)}"
+        refusals["log-batch"] = 10**6
+        assert "the next command on it sends the rest" in recsys(*longer, **tracker).stderr
+        assert [run.info.status for run in runs(client)] == ["RUNNING"]
+        refusals.clear()
+        done = recsys(*following, **tracker)
+        assert "Sending MLflow what it lacks" in done.stdout + done.stderr
+        (run,) = runs(client)
+        assert run.info.status == "FINISHED"
+        assert history(client, run, "valid/auc") == list(curve("run", "valid/auc").items())
+    assert "Sending" not in recsys(*longer, **tracker).stdout
+
+
+def test_a_copy_of_a_folder_gets_a_run_of_its_own_and_a_moved_one_keeps_its_run(recsys):
+    recsys(*RUN, "run_dir=a")
+    shutil.copytree("a", "copy")
+    recsys(*RUN, "run_dir=copy", "trainer.epochs=3")
+    Path("a").rename("moved")
+    recsys(*RUN, "run_dir=moved", "trainer.epochs=2")
+    client = local_client()
+    steps = {Path(run.data.tags["run_dir"]).name: dict(history(client, run, "valid/auc")) for run in runs(client)}
+    assert steps == {name: curve(name, "valid/auc") for name in ("copy", "moved")}
+    assert len(runs(client)) == 2

@@ -4,12 +4,10 @@ from pathlib import Path
 
 from recsys import checksums
 from recsys.config.sources import Binary
-from recsys.data.cache import MANIFEST
 from recsys.data.layouts import columns, records, sok, torchrec
 from recsys.data.paths import KEYS, check_apart, files_of, named_paths
 from recsys.data.shard import Shard
 from recsys.data.stored_bags import FOLDER as BAGS
-from recsys.data.vocabulary import FOLDER as ENCODING
 from recsys.errors import RecsysError
 
 
@@ -87,11 +85,10 @@ def _open(layout: str, units: list[Path]) -> list[Shard]:
 def _verify_prepared(splits: list[Path]) -> None:
     """Checks the rows of splits that lie in a folder which we prepared, or in a copy of one."""
     for parent in {split.absolute().parent for split in splits}:
-        if (parent / MANIFEST).exists() and (parent / ENCODING).exists():
-            folders = [*(split.absolute() for split in splits), parent / BAGS]
-            names = [f"{one.name}/{path.name}" for one in folders if one.parent == parent for path in one.glob("*.bin")]
-            remedy = f"prepare it again, or if you changed it on purpose, remove {parent / checksums.FILE}"
-            checksums.verify(parent, sorted(names), remedy)
+        folders = [*(split.absolute() for split in splits), parent / BAGS]
+        names = [f"{one.name}/{path.name}" for one in folders if one.parent == parent for path in one.glob("*.bin")]
+        remedy = f"prepare it again, or if you changed it on purpose, remove {parent / checksums.FILE}"
+        checksums.verify(parent, sorted(names), remedy)
 
 
 def _of_feature_specs(paths: dict[str, list[Path]]) -> dict[str, list[Shard]]:
