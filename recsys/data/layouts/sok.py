@@ -101,7 +101,9 @@ class Metadata(Description, extra="forbid"):
         names, lengths = self.names or _numbered(count), self.hotness_per_table or [1] * count
         shapes = zip(names, self.vocab_sizes, lengths, strict=True)
         plain = (Feature(name, size or None, n) for name, size, n in shapes)
-        features = (dataclasses.replace(one, **dict(self.traits.get(one.name, ()))) for one in plain)
+        features = (
+            dataclasses.replace(one, **dict(own)) if (own := self.traits.get(one.name)) else one for one in plain
+        )
         return Schema(self.dense_features, tuple(features))
 
 

@@ -161,8 +161,10 @@ def _says(words: list[str], pattern: str) -> bool:
 
 
 def _share(counts: pl.DataFrame, pattern: str) -> float:
-    return _weight(counts, counts["value"].str.contains(pattern))
+    return _weight(counts, counts["value"].str.contains(pattern)) if len(counts) else 0.0
 
 
 def _weight(counts: pl.DataFrame, chosen: pl.Series) -> float:
-    return int(counts["count"].filter(chosen).sum()) / (int(counts["count"].sum()) or 1)
+    if not chosen.any():
+        return 0.0
+    return int(counts["count"].filter(chosen).sum()) / int(counts["count"].sum())

@@ -54,8 +54,12 @@ def sample_columns(files: Sequence[SourceFile], marks: Mapping[str, Sequence[str
     parts += [(file, Span()) for file in _spread(files)[_MOST_PARTS:]]
 
     def add(file: SourceFile, names: list[str], table: pl.DataFrame) -> None:
-        for name, values in zip(names, table, strict=False):
-            samples[name].add(values if values.dtype.is_nested() else _present(values, marks[name]))
+        named = zip(names, table, strict=False)
+        table = table.select(
+            one.name if one.dtype.is_nested() else bare(pl.col(one.name), marks[name]) for name, one in named
+        )
+        for name, values in zip(names, table, strict=True):
+            samples[name].add(values)
             samples[name].decimal_comma |= file.decimal_comma
 
     most = min(MOST_ROWS, MOST_FIELDS // max(len(marks), 1))

@@ -102,9 +102,8 @@ def convert(fields: Fields, file: SourceFile, columns: Columns) -> Values:
 
 def check_bags(fields: Fields, columns: Columns, separator_key: str) -> None:
     """Refuses text that would be split otherwise than its writer joined it. A {} in the key stands for the column."""
-    for one in columns.categories:
-        text = fields.table.to_series(columns.names.index(one.name))
-        if not one.is_bag or text.dtype != pl.String:
+    for one in (one for one in columns.categories if one.is_bag):
+        if (text := fields.table.to_series(columns.names.index(one.name))).dtype != pl.String:
             continue
         what = "a list as Python prints it; join its ids with a separator, or save it as Parquet"
         odd = text.str.contains(keys.PRINTED_LIST) & one.respelt
