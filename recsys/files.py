@@ -7,6 +7,7 @@ import os
 import secrets
 import shutil
 import tempfile
+import time
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,7 @@ from filelock import FileLock, Timeout
 from recsys.errors import RecsysError
 
 LOCK = ".lock"
+_LOCKING_SECONDS = 5  # after which a writer has surely locked the folder that it made
 _OF_WRITES = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
 
 
@@ -78,8 +80,12 @@ def whole_output(path: Path) -> Iterator[Path]:
 def workplace(path: Path) -> Iterator[Path]:
     """Gives a name in a temporary folder beside `path`. Its lock tells it from those of killed writers."""
     for left in path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
-        with contextlib.suppress(OSError), FileLock(left / LOCK, 0) if left.is_dir() else contextlib.nullcontext():
-            remove(left)
+        with contextlib.suppress(OSError):
+            if not left.is_dir():
+                remove(left)
+            elif any(left.glob("new*")) or time.time() - left.stat().st_mtime > _LOCKING_SECONDS:
+                with FileLock(left / LOCK, 0):
+                    remove(left)
     work = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with writing(path, work), held(work, f"{work} is in use"):

@@ -43,6 +43,7 @@ class _Manifest(BaseModel):
     digest: str
     messages: list[str]
     facts: Any
+    sealed: bool = False  # it was built with checksums
 
 
 def identity(path: Path) -> list[Any]:
@@ -95,7 +96,9 @@ def rebuilding(folder: Path) -> str:
 
 def _verified(folder: Path) -> _Manifest:
     checksums.verify(folder)
-    return read_manifest(folder)
+    if (manifest := read_manifest(folder)).sealed and not checksums.is_sealed(folder):
+        raise Damaged(folder / checksums.FILE, "it is missing")
+    return manifest
 
 
 @contextlib.contextmanager
@@ -133,7 +136,7 @@ def _build(folder: Path, inputs: object, build: Callable[[Path], Built], say: Ca
     try:
         with writing(partial):
             version.mkdir(parents=True, exist_ok=True)
-            manifest = {"format": VERSION, "inputs": inputs, **asdict(build(partial))}
+            manifest = {"format": VERSION, "sealed": True, "inputs": inputs, **asdict(build(partial))}
             remove_partial(partial)
             write_whole(partial / MANIFEST, json.dumps(manifest, indent=1))
             checksums.seal(partial, without=WORK)

@@ -171,4 +171,4 @@ class Encoding:
 
 
 def encoding_digest(parent: Path) -> str:
-    return digest_files(sorted((parent / FOLDER).iterdir()))
+    return digest_files(sorted((parent / FOLDER).glob("[!.]*")))

@@ -54,6 +54,7 @@ class Manifest(BaseModel):
     best_step: int | None  # whose checkpoint has the best weights so far
     metrics_bytes: int  # of metrics.jsonl
     trainer: dict[str, Any]
+    trained_on: dict[str, str] = {}  # what of provenance.json the weights depend on
     tables: list[StoredTable]
     files: dict[str, Stamp]
 

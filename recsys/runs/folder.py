@@ -18,7 +18,7 @@ from recsys.config.run import Settings
 from recsys.data import encoding
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
-from recsys.files import LOCK, held, remove, write_whole
+from recsys.files import LOCK, held, remove, workplace, write_whole
 from recsys.runs import data_files
 from recsys.runs.checkpoint import Checkpoint, Manifest
 from recsys.runs.result import FIELDS, REMEDY, check_form
@@ -30,6 +30,7 @@ _MARK = "# The settings of the run in this folder, as recsys resolved them.\n"
 _CHECKSUM = "# Their checksum: "
 _SETTINGS_REMEDY = "restore it from a backup, or from the artifacts of its MLflow run"
 _STEP = re.compile(r"step-(\d{9,})")
+_OF_DATA = "format", "data_fingerprint", "encoding_digest"  # keys of the provenance
 _WRITTEN_WHOLE = *run_files.ALL, run_files.MODEL_SOURCE, run_files.INHERITED, *data_files.NAMES
 
 
@@ -94,23 +95,36 @@ class RunFolder:
 
     @property
     def provenance(self) -> dict[str, str]:
-        """The code, versions and data of its first start."""
+        """The code, versions and data of its first start. Of the data, a checkpoint's verified copy counts."""
+        return self._provenance_file() | next((one.trained_on for one in self._manifests()), {})
+
+    def _provenance_file(self) -> dict[str, str]:
         found = self._read_json(run_files.PROVENANCE)
         if not all(isinstance(value, str) for value in found.values()):
             raise Damaged(self.path / run_files.PROVENANCE, "it holds a value that is no text", REMEDY)
         return found
+
+    def trained_on(self) -> dict[str, str]:
+        return {key: value for key, value in self.provenance.items() if key in _OF_DATA}
+
+    def check_provenance(self) -> None:
+        """Refuses weights of which it is not known any more what data and encoding they belong to."""
+        if self.checkpoint_steps() and not {"data_fingerprint", "encoding_digest"} <= self.provenance.keys():
+            what = "it is missing, or lacks the data's fingerprint or the encoding's checksum"
+            raise Damaged(self.path / run_files.PROVENANCE, what, "restore it")
 
     @property
     def began_in_format_1(self) -> bool:
         return self.has_run and self.fingerprint is not None and "format" not in self.provenance
 
     def check_encoding(self) -> None:
-        if "encoding_digest" not in self.provenance:
-            what = "it is missing, or has no encoding_digest"
-            raise Damaged(self.path / run_files.PROVENANCE, what, encoding.remedy_for(self.path))
-        if not self._encoding_is_intact():
-            what = f"its checksum is not the one in {run_files.PROVENANCE}"
-            raise Damaged(self.path / encoding.FOLDER, what, encoding.remedy_for(self.path))
+        self.check_provenance()
+        if self._encoding_is_intact():
+            return
+        remedy = "restore it" if self.began_in_format_1 else encoding.remedy_for(self.path)
+        if source := self.read_settings().init_from:
+            remedy = f"restore it, from a backup or from {self.with_step(source)[0].path / encoding.FOLDER}"
+        raise Damaged(self.path / encoding.FOLDER, "its checksum is wrong", remedy)
 
     def stored_encoding(self) -> encoding.Encoding | None:
         """Returns the encoding that the run began with, or that it was given by `take_encoding`."""
@@ -158,6 +172,8 @@ class RunFolder:
         `origin` says where its first weights come from, for the provenance.
         """
         self.path.mkdir(parents=True, exist_ok=True)
+        if resumed and not self._encoding_is_intact():
+            self._write_encoding_again(data)
         (self.path / run_files.RESULT).unlink(missing_ok=True)
         self.tidy()
         self._write_settings(settings.as_dict())
@@ -166,19 +182,32 @@ class RunFolder:
         source = self.with_step(other)[0].path if (other := settings.init_from or settings.continue_from) else None
         for name in data_files.lacking(self.path, data) if self.fingerprint else data_files.names_for(data):
             data_files.write(name, self.path, data, source)
+        known = self.provenance
         if not (self.fingerprint and self._encoding_is_intact()):
             data.encoding.write(self.path, vocabularies_in=data.folder)
             digests = {"data_fingerprint": data.fingerprint, "encoding_digest": encoding.encoding_digest(self.path)}
-            self._write_json(run_files.PROVENANCE, provenance(settings) | self.provenance | digests)
-        if origin:
-            self._write_json(run_files.PROVENANCE, self.provenance | dict(origin))
+            known = provenance(settings) | known | digests
+        elif not self._provenance_file():
+            known = provenance(settings) | known
+        if (known := known | dict(origin or {})) != self._provenance_file():
+            self._write_json(run_files.PROVENANCE, known)
         metrics_file.rewind(self.path, *((resumed.metrics_bytes, resumed.step) if resumed else (0, 0)))
+
+    def _write_encoding_again(self, data: Splits) -> None:
+        """The weights fit no other encoding than the one that they were trained with."""
+        own = self.path / encoding.FOLDER
+        with workplace(own) as new:
+            new.mkdir()
+            data.encoding.write(new, vocabularies_in=data.folder)
+            if encoding.encoding_digest(new) != self.provenance["encoding_digest"]:
+                raise Damaged(own, "its checksum is wrong, and its data is encoded otherwise now", "restore it")
+            remove(own)
+            (new / encoding.FOLDER).rename(own)
 
     def lost_files(self, data: Splits) -> list[str]:
         """Returns what a finished run lacks or has damaged, and would get back from its data by resuming."""
-        if not self.fingerprint:
-            return [run_files.PROVENANCE]
         lost = [] if self.began_in_format_1 else data_files.lacking(self.path, data)
+        lost += [] if self._provenance_file() == self.provenance else [run_files.PROVENANCE]
         return lost if self._encoding_is_intact() else [encoding.FOLDER, *lost]
 
     def take_encoding(self, other: "RunFolder", settings: Settings) -> None:
@@ -218,11 +247,12 @@ class RunFolder:
         return sorted((int(name[1]) for name in names if name), reverse=True)
 
     def intact_manifests(self) -> list[Manifest]:
-        found = []
+        return list(self._manifests())
+
+    def _manifests(self) -> Iterator[Manifest]:
         for step in self.checkpoint_steps():
             with contextlib.suppress(Damaged):
-                found.append(Checkpoint.open(self.checkpoint(step)).manifest)
-        return found
+                yield Checkpoint.open(self.checkpoint(step)).manifest
 
     def kept_step(self) -> int:
         """Returns the step of the best weights, or else of the last."""
@@ -295,7 +325,8 @@ class RunFolder:
         except FileNotFoundError:
             return {}
         except (ValueError, TypeError):
-            raise Damaged(self.path / name, "it is not JSON", REMEDY) from None
+            remedy = f"restore it; {REMEDY}, unless it is of format 1" if name == run_files.PROVENANCE else REMEDY
+            raise Damaged(self.path / name, "it is not JSON", remedy) from None
 
     def _write_json(self, name: str, values: dict[str, Any]) -> None:
         write_whole(self.path / name, json.dumps(values, indent=2, allow_nan=False) + "\n")

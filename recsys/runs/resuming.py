@@ -24,6 +24,7 @@ def check_settings(folder: RunFolder, settings: Settings) -> bool:
     """Refuses a change to the result, and returns whether the run is finished under these limits. Data may move."""
     if not (folder.has_run and folder.has_begun):
         return False
+    folder.check_provenance()
     found = [change for change in changes(folder.read_settings(), settings) if not moves_data(change.key)]
     if refused := [change for change in found if change.role == "mathematics"]:
         named = "; ".join(f"{key} was {before} and is now {after}" for key, _, before, after in refused[:_MOST_NAMED])
@@ -42,6 +43,8 @@ def check_settings(folder: RunFolder, settings: Settings) -> bool:
 
 def check_data(folder: RunFolder, data: Splits) -> None:
     if folder.fingerprint not in (None, data.fingerprint):
+        if folder.began_in_format_1:  # whose rows are read by its own encoding
+            folder.check_encoding()
         raise RecsysError(
             f"{folder.path} holds a run on other rows: the data's fingerprint was {folder.fingerprint} and is now "
             f"{data.fingerprint}{', so the log or a side table has changed' * bool(data.events)}. {_remedy(folder)}"

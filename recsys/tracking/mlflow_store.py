@@ -37,14 +37,14 @@ def experiment_id(client: MlflowClient, name: str) -> str:
 def create_run(
     client: MlflowClient, folder: Path, experiment: str, started_ms: int | None, tags: dict[str, str]
 ) -> Run:
-    tags = tags | {"run_dir": str(folder)}
+    tags = tags | _place_of(folder)
     return client.create_run(experiment_id(client, experiment), started_ms, tags, folder.name[:MAX_ENTITY_KEY_LENGTH])
 
 
 def earlier_run(client: MlflowClient, folder: Path) -> Run | None:
     """Returns the folder's MLflow run, unless that was deleted, is in another store, or is its original's.
 
-    The run's tag `run_dir` follows a folder that has moved. A copy is a folder whose original is still there.
+    The run's tags follow a folder that has moved.
     """
     if not (run_id := stored_run_id(folder)):
         return None
@@ -56,14 +56,28 @@ def earlier_run(client: MlflowClient, folder: Path) -> Run | None:
         raise
     if run.info.lifecycle_stage != "active":
         return None
-    if (owner := Path(run.data.tags.get("run_dir", folder))) != folder:
-        try:
-            if stored_run_id(owner) == run_id and not owner.samefile(folder):
-                return None
-        except PermissionError:  # it is another user's
-            return None
-        client.set_tag(run_id, "run_dir", str(folder))
+    tags, place = run.data.tags, _place_of(folder)
+    if Path(tags.get("run_dir", folder)) != folder and _is_copy(folder, tags, run_id):
+        return None
+    for key in (key for key in place if tags.get(key) != place[key]):
+        client.set_tag(run_id, key, place[key])
     return run
+
+
+def _place_of(folder: Path) -> dict[str, str]:
+    status = folder.stat()
+    return {"run_dir": str(folder), "run_dir_inode": f"{status.st_dev}:{status.st_ino}"}
+
+
+def _is_copy(folder: Path, tags: dict[str, str], run_id: str) -> bool:
+    """A move within one file system keeps the folder's inode. From another, it leaves no original behind."""
+    (device, _, inode), status = tags.get("run_dir_inode", "").partition(":"), folder.stat()
+    if device == str(status.st_dev):
+        return inode != str(status.st_ino)
+    try:
+        return stored_run_id(original := Path(tags["run_dir"])) == run_id and not original.samefile(folder)
+    except PermissionError:  # it is another user's
+        return True
 
 
 def sweep_run_id(client: MlflowClient, sweep_dir: Path, experiment: str) -> str:

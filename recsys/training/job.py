@@ -86,6 +86,7 @@ class Job:
         self._origin: dict[str, str] = {}  # in words
         self._provenance: dict[str, str] = {}
         self._resumed: Manifest | None = None
+        self._trained_on: dict[str, str] = {}
         prepare_gpu(settings.embedding.kind, settings.fused_ops, settings.trainer.tf32)
         batch_size = settings.trainer.global_batch_size
         self._sizes = {"trainer.global_batch_size": (batch_size, -(-batch_size // peers.size)), **sizes_in(settings)}
@@ -117,6 +118,7 @@ class Job:
         self._peers.share()  # a run that some rank cannot start leaves no folder
         if self._chief:
             self._folder.begin(self._settings, self._data, self._resumed, self._provenance)
+            self._trained_on = self._folder.trained_on()
             if self._parent and self._parent.checkpoint:
                 self._parent.copy_into(self._folder)
         begun()
@@ -166,6 +168,7 @@ class Job:
             self._progress.steps,
             best_step=best.step if best and self._settings.trainer.keep_best else None,
             metrics_bytes=self._recorder.sync(),
+            trained_on=self._trained_on,
             trainer=_PROGRESS.dump_python(self._progress, mode="json"),
         )
 

@@ -69,6 +69,8 @@ def auto(given: Settings) -> dict[str, Any]:
         leaderboard.show(record.leaderboard, terminal)
         for note in record.notes:
             terminal.say(note)
+        if record.winner and not (experiment := folder.path / run_files.EXPERIMENT).exists():
+            write_whole(experiment, experiment_of(parse_settings(record.winner)))
         result = train(_as_now(record, given, folder), terminal)
     terminal.say(f"To train the winner again: recsys +experiment={folder.path / run_files.EXPERIMENT} run_dir=DIR")
     return result

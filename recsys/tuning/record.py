@@ -60,7 +60,7 @@ class RaceRecord(BaseModel):
 
     @classmethod
     def _read(cls, path: Path) -> "RaceRecord":
-        remedy = "choose another run_dir, or remove this one"
+        remedy = "choose another run_dir to race again. A finished run is scored and exported without this file"
         try:
             record = cls.model_validate(read_checked(path, remedy))
         except ValidationError:

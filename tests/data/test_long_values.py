@@ -65,6 +65,12 @@ def test_a_field_past_the_limit_is_refused_with_its_row_unless_it_is_not_read():
     assert load(*TABLE, "data.categorical=[id]")[0].datasets["train"].rows == 32
 
 
+def test_a_list_of_millions_of_numbers_is_refused_before_it_becomes_text():
+    pq.write_table(pa.table({"y": [0, 1], "text": [np.zeros(1, np.int8), np.zeros(2**21 + 1, np.int8)]}), "t.parquet")
+    with pytest.raises(RecsysError, match=r"row 2: text has 16,777,224 bytes, past the limit of 16,777,216 in a list"):
+        load(*TABLE)
+
+
 def test_id_columns_stay_with_their_rows_where_they_make_the_chunks_shorter(monkeypatch):
     table = pl.DataFrame({"y": np.arange(1800) % 2, "text": np.arange(1800) % 7, "note": TEXTS}).with_row_index()
     table.write_parquet("t.parquet")

@@ -17,6 +17,7 @@ from recsys.sweeps.record import SweepRecord
 from recsys.sweeps.space import Point
 from recsys.tracking import metrics_file
 from recsys.tuning.record import RaceRecord
+from tests.continuing import days
 from tests.faults import job
 from tests.toys import TOY, command, composed, curve, load, result_of, train
 
@@ -73,8 +74,7 @@ def test_a_damaged_cache_is_prepared_again(trained, monkeypatch, harm):
         HARMS[harm](path)
         open_run_data(settings, (said := []).append)
         assert contents("first cache") == whole, path
-        is_told = any(re.match(rf"warning: {path.parts[0]}/{path.parts[1]}/\S+ is damaged", line) for line in said)
-        assert is_told or (path.name, harm) == (checksums.FILE, "deleted"), path
+        assert any(line.startswith(f"warning: {path} is damaged") for line in said), path
 
 
 @pytest.mark.parametrize("harm", HARMS)
@@ -120,6 +120,20 @@ def test_a_changed_key_of_a_result_is_named_or_harmless():
     assert {"status", "steps", "weights_step", "valid", "auc", "mean_label"} <= refused - {None} == refused
 
 
+def test_a_run_without_its_provenance_still_knows_its_rows_and_one_without_counts_is_not_continued():
+    days.first("data.min_count=9")
+    Path("day1/provenance.json").unlink()
+    keys = (*days.FIRST, "data.min_count=9", "run_dir=day1")
+    with pytest.raises(RecsysError, match="holds a run on other rows"):
+        job.train(composed((*keys, f"data.path={days.write_day(2)}")))
+    shutil.rmtree("day1/id_counts")
+    with pytest.raises(RecsysError, match="day1/id_counts is damaged: it is missing; resume that run"):
+        days.continued(2)
+    days.first("data.min_count=9")
+    assert "code_revision" in RunFolder("day1").provenance
+    assert days.continued(2)["status"] == "finished"
+
+
 def test_a_changed_setting_is_told_from_a_changed_command(capsys):
     train("run_dir=run", "seed=4")
     (path := Path("run/config.yaml")).write_text(path.read_text().replace("\nseed: 4", "\nseed: 5"))
@@ -144,6 +158,7 @@ def test_a_cache_without_checksums_gets_them_and_its_cut_files_are_named():
     Path("t.csv").write_text("y,a\n" + "0,p\n1,q\n" * 20)
     data, _ = load(*(keys := ["data=table", "data.path=t.csv", "data.label=y"]))
     (sums := data.folder / checksums.FILE).unlink()
+    (manifest := data.folder / "manifest.json").write_text(manifest.read_text().replace('"sealed": true,', ""))
     assert not any("Preparing" in line for line in load(*keys)[1])
     sums.unlink()
     HARMS["cut"](data.folder / "encoding/vocabulary-0.npy")

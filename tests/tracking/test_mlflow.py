@@ -172,9 +172,8 @@ def test_a_refused_request_is_tried_again_and_the_next_command_sends_what_is_sti
 
 def test_a_copy_of_a_folder_gets_a_run_of_its_own_and_a_moved_one_keeps_its_run(recsys):
     recsys(*RUN, "run_dir=a")
-    shutil.copytree("a", "copy")
+    shutil.copytree(Path("a").rename("moved"), "copy")
     recsys(*RUN, "run_dir=copy", "trainer.epochs=3")
-    Path("a").rename("moved")
     recsys(*RUN, "run_dir=moved", "trainer.epochs=2")
     client = local_client()
     steps = {Path(run.data.tags["run_dir"]).name: dict(history(client, run, "valid/auc")) for run in runs(client)}

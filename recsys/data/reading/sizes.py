@@ -13,6 +13,7 @@ from recsys.data.reading.fields import MAX_FIELD_BYTES, BrokenFile
 from recsys.data.reading.typed import is_list
 
 CHUNK_BYTES = MAX_LIST_BYTES = 16 << 20
+_ITEM_BYTES = 8  # the least that an item of a list counts
 _CAUTIOUS_ROWS = 256  # where the file does not tell how long a value can be
 
 
@@ -54,13 +55,13 @@ def _longest_coded(coded: pq.ParquetFile, group: int, path: str) -> int:
 
 
 def row_bytes(values: pa.Array) -> NDArray[np.int64]:
-    """Returns the bytes of text in each row, also inside lists, and 0 for any other kind of value."""
+    """Returns the bytes of each row's text or list, and 0 for any other kind of value."""
     kind = values.type
     if pa.types.is_dictionary(kind):
         places: NDArray[np.int64] = values.indices.cast(pa.int64()).fill_null(-1).to_numpy()
         return np.append(row_bytes(values.dictionary), 0)[places]
     if hasattr(kind, "value_type") and hasattr(values, "flatten"):
-        sums = np.r_[0, np.cumsum(row_bytes(values.flatten()))]
+        sums = np.r_[0, np.cumsum(np.maximum(row_bytes(values.flatten()), _ITEM_BYTES))]
         stops = np.cumsum(pc.list_value_length(values).fill_null(0).to_numpy(), dtype=np.int64)
         return np.asarray(np.diff(sums[stops], prepend=0), np.int64)
     if kind in (pa.string_view(), pa.binary_view()):  # whose lengths come first in each 16 bytes

@@ -96,6 +96,8 @@ class Parent:
             raise RecsysError(f"continue_from: {self.path / EVENTS} is missing; restore it, or name an earlier run")
         least = [of_data.get("min_count"), *(one["min_count"] for one in of_data.get("features", {}).values())]
         if max(filter(None, least), default=1) > 1 and not (self.path / COUNTS).is_dir():
+            if Encoding.read(self.path).vocabularies() and not (self.run.began_in_format_1 or before.init_from):
+                raise Damaged(self.path / COUNTS, "it is missing", "resume that run to write it again")
             say(f"{self.path} stores no counts of its rare ids, so counting towards data.min_count starts here")
 
     def carried(self, settings: Settings, say: Callable[[str], None]) -> Carried:
