@@ -96,7 +96,7 @@ def test_missing_values_unseen_ids_and_drift_are_measured(trained):
 
     shutil.copytree(trained, "old")
     Path("old/profile.json").write_text("{")
-    with pytest.raises(RecsysError, match=r"profile\.json is damaged; remove it"):
+    with pytest.raises(RecsysError, match=r"profile\.json is damaged: .*; remove it"):
         recsys.load("old").explain(rows, repeats=1)
     Path("old/profile.json").unlink()
     assert recsys.load("old").explain(rows, repeats=1)["drift"] == found["drift"]

@@ -71,7 +71,7 @@ def test_without_the_record_only_most_of_a_vocabularys_ids_draw_a_warning(capsys
     train(rows())
     record = Path("run", unseen.FILE)
     record.write_bytes(record.read_bytes()[:-30])
-    with pytest.raises(RecsysError, match=r"seen\.npz is damaged; remove it"):
+    with pytest.raises(RecsysError, match=r"seen\.npz is damaged: .*; remove it"):
         scored(rows(), capsys)
     record.unlink()
     (warning,) = scored(rows(100, zip="3", tags="a|b|x"), capsys)[1]
