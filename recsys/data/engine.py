@@ -13,16 +13,17 @@ from recsys.data.cache import Unavailable
 from recsys.files import remove
 
 _GROUP_BYTES = 32 << 20
+_MEMORY = "1GB"
 
 
 class Engine:
     def __init__(self, connection: Any) -> None:
         self._connection = connection
 
-    def view(self, name: str, *paths: Path) -> None:
-        """The view's `file_row_number` counts each file's rows."""
-        files = [glob.escape(str(path)) for path in paths]  # DuckDB takes a path for a pattern
-        self._connection.read_parquet(files, file_row_number=True, hive_partitioning=False).create_view(name)
+    def view(self, name: str, path: Path) -> None:
+        """The view's `file_row_number` counts the file's rows."""
+        pattern = glob.escape(str(path))  # DuckDB takes a path for a pattern
+        self._connection.read_parquet(pattern, file_row_number=True, hive_partitioning=False).create_view(name)
 
     def frames(self, query: str, rows: int = 1 << 18) -> Iterator[pl.DataFrame]:
         """Yields the result in order, as one empty frame if it has no rows."""
@@ -38,12 +39,12 @@ class Engine:
 
 
 @contextlib.contextmanager
-def open_engine(spill: Path, memory: str = "1GB", threads: int | None = None) -> Iterator[Engine]:
+def open_engine(spill: Path, threads: int | None = None) -> Iterator[Engine]:
     """What does not fit goes to the folder `spill`. A lack of memory or disk is `Unavailable`."""
     import duckdb  # slow to import, and few runs need it
 
     options: dict[str, Any] = {
-        "memory_limit": memory,
+        "memory_limit": _MEMORY,
         "temp_directory": str(spill),
         "autoinstall_known_extensions": False,
     }

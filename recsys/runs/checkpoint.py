@@ -119,7 +119,7 @@ class Checkpoint:
 
     def _verify(self, name: str) -> None:
         if fault := self.manifest.files[name].fault_of(self._path(name)):
-            raise (Damaged if self.folder.exists() or name in self.held else Replaced)(self.folder / name, fault)
+            raise Damaged(self.folder / name, fault)
 
     def arrays(self, file: str) -> Iterator[tuple[str, NDArray[Any]]]:
         """Yields the arrays by name, loading one at a time."""

@@ -13,9 +13,11 @@ from recsys.runtime import placement
 from recsys.runtime.memory import available_memory_bytes, format_bytes
 
 Sizes = Mapping[str, Sequence[int]]  # the numbers that each key holds. The first key is the batch size
-_NOISE = re.compile(r"Hint: If you want to see|\d+ (root error|successful operation|derived error)")
+_NOISE = re.compile(
+    r"Graph execution error:$|Hint: If you want to see|\d+ (root error|successful operation|derived error)"
+)
 # A GPU's allocator has no error of its own for a copy that finds no room, and cuBLAS none for its workspace.
-_LACKS_MEMORY = re.compile(r"Dst tensor is not initialized|out of memory|ALLOC_FAILED|\bOOM\b", re.IGNORECASE)
+_LACKS_MEMORY = re.compile(r"Dst tensor is not initialized|out of memory|ALLOC_FAILED|bad_alloc|\bOOM\b", re.IGNORECASE)
 _SHAPE = re.compile(r"shape ?[\[(]([\d, ]+)[\])]")
 _SMALL_BYTES = 1 << 26
 
@@ -38,7 +40,7 @@ def plain_errors(sizes: Sizes | None = None) -> Iterator[None]:
         cause = _cause_of(error.message)
         if isinstance(error, tf.errors.InvalidArgumentError):
             raise RecsysError(cause) from error
-        if not _LACKS_MEMORY.search(cause) and "bad_alloc" not in cause:
+        if not _LACKS_MEMORY.search(cause):
             if isinstance(error, tf.errors.ResourceExhaustedError):  # our tables say what is full, and what to do
                 raise RecsysError(cause) from error
             raise
@@ -54,7 +56,6 @@ def _cause_of(message: str) -> str:
         return first[1]
     message = re.split(r"^Detected at node .*\n(?:(?: .*)?\n)*", message, flags=re.MULTILINE)[-1]
     lines = [line for line in message.splitlines() if line[:1].strip() and "[[" not in line and not _NOISE.match(line)]
-    lines = [line for line in lines if line != "Graph execution error:"]
     return " ".join(lines or [message]).rpartition("}} ")[2].partition(" [Op:")[0]
 
 

@@ -1,4 +1,4 @@
-"""The single ids of a wide table as one matrix. With ops for each column, saving and loading it would take minutes."""
+"""The single ids of a wide table as one matrix. With ops for each column, it would be slow to save and to load."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

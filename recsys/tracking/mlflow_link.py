@@ -50,6 +50,11 @@ def _tracker() -> str:
     return without_password(uri) if path == uri else f"sqlite:///{Path(path).resolve()}"
 
 
+def _mark_unsent(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        write_whole(folder / run_files.MLFLOW_UNSENT, _tracker())
+
+
 def send_missing(
     folder: Path, settings: TrackingSettings, say: Callable[[str], None], in_passing: bool = False
 ) -> None:
@@ -94,8 +99,7 @@ class MlflowLink:
             return
         self._run_dir = run_dir
         if self._process:
-            with contextlib.suppress(OSError):
-                write_whole(run_dir / run_files.MLFLOW_UNSENT, _tracker())
+            _mark_unsent(run_dir)
         if self._process and self._process.stdin and self._process.poll() is None:
             order = {"run_dir": str(run_dir.resolve()), "retries": self._retries, **self._settings.model_dump()}
             print(json.dumps(order), file=self._process.stdin, flush=True)
@@ -118,8 +122,7 @@ class MlflowLink:
         uri = without_password(self._uri)
         if code != 0:
             why = "it ran past tracking.timeout_seconds" if code < 0 else f"see {run_dir / run_files.MLFLOW_LOG}"
-            with contextlib.suppress(OSError):  # an earlier start's process may have removed it since
-                write_whole(run_dir / run_files.MLFLOW_UNSENT, _tracker())
+            _mark_unsent(run_dir)  # an earlier start's process may have removed the mark since
             remedy = "its folder is complete, and the next command on it sends the rest"
             return f"warning: MLflow at {uri} does not have the whole run ({why}); {remedy}"
         if uri.startswith(("http:", "https:", "databricks")):
