@@ -19,6 +19,7 @@ seed: 0
 run_dir: null
 init_from: null
 continue_from: null
+next_day: null
 rehearsal: auto
 name: null
 published: {source: null, auc: null, logloss: null}

@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(recsys_kernels CXX)
 
+# To run these for ARM, also give -DCMAKE_SYSTEM_NAME=Linux, -DCMAKE_SYSTEM_PROCESSOR=aarch64 and a cross compiler, and
+# run core_tests under QEMU with ASAN_OPTIONS=detect_leaks=0.
 option(RECSYS_CORE_TESTS "Build the core's own tests under ASan and UBSan, in place of the TensorFlow ops" OFF)
 
 set(CMAKE_CXX_STANDARD 17)

@@ -1,4 +1,4 @@
-// One formula per optimizer, as docs/configuration.md states them, for rows and dense weights, on CPUs and GPUs.
+// One formula per optimizer, as docs/formulas.md states them, for rows and dense weights, on CPUs and GPUs.
 // V is any number type with Sqrt, Max and Min, declared before this file is included; `s` is the weight's state.
 #pragma once
 

@@ -23,6 +23,8 @@ _VERIFIED, _LARGE_BYTES, _TRUSTED_SECONDS = ".verified", 256 << 20, 600
 
 
 class Damaged(RecsysError):
+    """A stored file is missing, or is not as it was written."""
+
     def __init__(self, path: Path, what: str, remedy: str = "") -> None:
         super().__init__(path, what, remedy)
         self.path, self.what, self.remedy = path, what, remedy
@@ -32,6 +34,8 @@ class Damaged(RecsysError):
 
 
 class Stamp(BaseModel):
+    """A file's size and checksum."""
+
     size: int
     xxh3: str
 

@@ -10,7 +10,7 @@ from typing import Any
 from recsys.errors import RecsysError, did_you_mean
 from recsys.runtime.memory import out_of_memory
 from recsys.runtime.pipes import drop_unread
-from recsys.runtime.signals import TERMINATIONS, heed
+from recsys.runtime.signals import TERMINATIONS, set_handlers
 
 _USING_A_RUN = "evaluate", "predict", "explain", "export", "rerun"
 _CUT_OFF = 128 + signal.SIGPIPE  # the exit status, as a shell gives it
@@ -54,7 +54,7 @@ def _complete_tracking(run_dir: str) -> None:
 def main() -> None:
     # The user's model classes import from the current folder under `recsys` as they do under `python -m recsys`.
     sys.path.append(str(Path.cwd()))
-    heed(TERMINATIONS, signal.default_int_handler)
+    set_handlers(TERMINATIONS, signal.default_int_handler)
     try:
         _run(sys.argv[1:])
         sys.stdout.flush()

@@ -22,6 +22,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, MissingMandatoryValue, OmegaConfBaseException
 
+from recsys import experiments
 from recsys.config.as_yaml import escaped
 from recsys.config.commands import COMMAND_KEYS
 from recsys.config.dialect import URL
@@ -31,16 +32,50 @@ from recsys.config.parse import parse_section, parse_settings
 from recsys.config.run import Settings
 from recsys.config.section import CONF, Section
 from recsys.errors import RecsysError, did_you_mean
-from recsys.overrides import for_hydra, on_stored, undisguised, with_true_names, working_form
+from recsys.overrides import for_hydra, left_open, on_stored, undisguised, with_true_names, working_form
 
 _STORED = "_stored"  # the option of each group, and the group of the other keys, that `continue_from` registers
+_CHECKED = "_stored_to_check"  # the same for the check of `next_day`, which may come between the trials of a sweep
+_OF_A_FILE = "__file"  # ends the name of an experiment that is given by its path, which so hides no other
+_CHOOSES_DATA = r"\+*(data|continue_from)="
 _COMPOSING = threading.Lock()
 
 
 def compose(overrides: Sequence[str] = ()) -> Settings:
     """Returns the settings that these overrides give on the command line."""
     with _composed(overrides) as config:
-        return parse_settings(values_of(config, config.hydra))
+        settings = parse_settings(values_of(config, config.hydra))
+    check_next_day(settings, overrides)
+    return settings
+
+
+def check_next_day(settings: Settings, arguments: Sequence[str]) -> None:
+    """Tells a mistake in `next_day` before the first run, and not in the night after it."""
+    if not settings.next_day:
+        return
+    from recsys.runs.continuing.inheriting import fixed_change  # slow to import
+
+    search = search_path(*_config_folders(arguments))
+    try:
+        with _composed(search, on_top_of=settings.as_dict() | {"continue_from": None}) as config:
+            later = parse_settings(values_of(config, config.hydra))
+    except RecsysError as error:
+        raise RecsysError(f"next_day: {error}") from None
+    if change := fixed_change(settings, later, None):
+        raise RecsysError(
+            f"next_day: {change.key} cannot change, and is {change.before} in this run and {change.after} here"
+        )
+
+
+def _config_folders(arguments: Sequence[str]) -> list[Path]:
+    """Returns those of the user's own configs, from --config-dir or `hydra.searchpath`."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd", action="append", default=[])
+    folders = parser.parse_known_args(arguments)[0].config_dir
+    for argument in (one for one in arguments if one.startswith("hydra.searchpath=[")):
+        listed = map(str, cast(list[Any], OverridesParser.create().parse_override(argument).value()))
+        folders += [one.removeprefix("file://") for one in listed if not one.startswith("pkg://")]
+    return [*map(Path, folders)]
 
 
 def default_values(options: Sequence[str]) -> dict[str, Any]:
@@ -56,9 +91,10 @@ def literal(value: str | Sequence[str]) -> str:
     return QuotedString(escaped(value), Quote.single).with_quotes()
 
 
-def search_path(config_dir: str | os.PathLike[str] | None) -> list[str]:
+def search_path(*folders: str | os.PathLike[str] | None) -> list[str]:
     """Returns the overrides that do what --config-dir does."""
-    return [f"hydra.searchpath={literal([f'file://{Path(config_dir).absolute()}'])}"] if config_dir else []
+    urls = [f"file://{Path(folder).absolute()}" for folder in folders if folder]
+    return [f"hydra.searchpath={literal(urls)}"] if urls else []
 
 
 def chosen_data(overrides: Sequence[str]) -> str:
@@ -68,7 +104,7 @@ def chosen_data(overrides: Sequence[str]) -> str:
 
 
 @contextlib.contextmanager
-def _composed(overrides: Sequence[str]) -> Iterator[DictConfig]:
+def _composed(overrides: Sequence[str], on_top_of: dict[str, Any] | None = None) -> Iterator[DictConfig]:
     """Hydra is one for the whole process, so that of a program which uses it too is put aside meanwhile."""
     with _COMPOSING, one_line_errors():
         _register_defaults()
@@ -76,7 +112,9 @@ def _composed(overrides: Sequence[str]) -> Iterator[DictConfig]:
         callers, state.hydra = state.hydra, None
         try:
             with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-                yield hydra.compose("config", _for_a_run([*map(for_hydra, overrides)]), return_hydra_config=True)
+                arguments = [*map(for_hydra, overrides)]
+                arguments = _on_top_of(on_top_of, arguments, name=_CHECKED) if on_top_of else _for_a_run(arguments)
+                yield hydra.compose("config", arguments, return_hydra_config=True)
         finally:
             GlobalHydra.instance().hydra = callers
 
@@ -93,7 +131,10 @@ def for_each_job(command: str, arguments: Sequence[str], job: Callable[[Any], No
     def run(config: DictConfig) -> None:
         try:
             values = values_of(config, HydraConfig.get())
-            job(parse_section(section, values) if section else parse_settings(values))
+            settings = parse_section(section, values) if section else parse_settings(values)
+            if isinstance(settings, Settings):
+                check_next_day(settings, arguments)
+            job(settings)
         except Exception as error:
             raise _PastHydra(error) from None
 
@@ -112,15 +153,22 @@ def for_each_job(command: str, arguments: Sequence[str], job: Callable[[Any], No
 
 
 def _for_a_run(arguments: list[str]) -> list[str]:
-    return _continuing([*map(_by_name, arguments)])
+    experiment = experiments.named_in(arguments, _config_folders(arguments))
+    is_open = not any(re.match(rf"{_CHOOSES_DATA}|--config-(name|path)|-c[np]\b", one) for one in arguments)
+    if is_open and experiments.implies_table(experiment):
+        arguments = ["data=table", *arguments]
+    arguments = [*map(_by_name, arguments)]
+    if (stored := _stored_by_parent(arguments)) is None:
+        return arguments
+    # An experiment with a `next_day` of its own means its other keys for the first day.
+    return _on_top_of(stored, arguments, [] if "next_day" in experiment else experiments.as_overrides(experiment))
 
 
 def _by_name(argument: str) -> str:
-    """Registers an experiment that is given by its file, as in +experiment=runs/a/experiment.yaml."""
-    found = re.fullmatch(r"\+experiment=(['\"]?)([^,]*\.ya?ml)\1", argument)
-    if not found or not ((path := Path(found[2]).expanduser()).is_file() or "/" in found[2]):
+    """Registers an experiment that is given by its path."""
+    if not (path := experiments.path_in(argument)):
         return argument
-    name = re.sub(r"\W", "_", f"{path.stem}_file", flags=re.ASCII)
+    name = re.sub(r"\W", "_", path.stem + _OF_A_FILE, flags=re.ASCII)
     try:
         ConfigStore.instance().store(name, OmegaConf.load(path), "experiment", "_global_")
     except (OSError, UnicodeError) as error:
@@ -132,40 +180,49 @@ def _for_auto(arguments: list[str], is_sweep: bool) -> list[str]:
     """A path implies `data=table`, unless the arguments or an experiment choose another."""
     if is_sweep:
         raise RecsysError("auto is a search itself, so it does not take -m; sweep the experiment.yaml that it writes")
-    if any(re.match(r"\+*(data|continue_from)=", one) for one in arguments):
+    if any(re.match(_CHOOSES_DATA, one) for one in arguments):
         return arguments
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--config-dir", "-cd")
-    flags, others = parser.parse_known_args(arguments)
-    is_open = chosen_data([*search_path(flags.config_dir), *others]) == "synthetic"
+    is_open = chosen_data([*search_path(*_config_folders(arguments)), *arguments]) == "synthetic"
     has_experiment = any(one.startswith("+experiment=") for one in arguments)
     has_path = any(re.match(r"\+*data\.path=", one) for one in arguments)
     return ["data=table", *arguments] if is_open and (has_path or not has_experiment) else arguments
 
 
-def _continuing(arguments: list[str]) -> list[str]:
-    """With `continue_from`, makes that run's settings the options that the other arguments start from."""
+def _stored_by_parent(arguments: list[str]) -> dict[str, Any] | None:
+    """Returns the settings that the run in `continue_from` passes on."""
     given: dict[str, Any] = {}
     for argument in (one for one in arguments if re.match(r"\+*(continue_from|run_dir)=", one)):
         (override,) = OverridesParser.create().parse_overrides([argument])
         given[override.key_or_group] = override.value()
     if (source := given.get("continue_from")) is None:
-        return arguments
+        return None
     if not isinstance(source := getattr(source, "text", source), str) or not source:
         raise RecsysError("continue_from takes one folder; write a name that is a number as ./NAME")
     from recsys.runs.continuing.parent import Parent  # slow to import
 
     folder = getattr(given.get("run_dir"), "text", given.get("run_dir"))
-    values, store = escaped(Parent.find(source, str(folder) if folder else None).values), ConfigStore.instance()
+    return Parent.find(source, str(folder) if folder else None).values
+
+
+def _on_top_of(
+    stored: dict[str, Any], arguments: list[str], also_given: Sequence[str] = (), name: str = _STORED
+) -> list[str]:
+    """Registers a run's settings, and returns the arguments that compose its `next_day` and these on top of them.
+
+    What they leave of `next_day` stays for the day after.
+    """
+    groups = [group for group in stored if (CONF / group).is_dir()]
+    options = {group: stored[group].get("kind") for group in groups if not group.endswith("schedule")}
+    options["model"] = option_of(stored["model"]["_target_"])
+    daily = left_open(stored.get("next_day") or (), [*also_given, *arguments], options)
+    values, store = escaped(stored | {"next_day": daily or None}), ConfigStore.instance()
     if "kind" in values["embedding_optimizer"] and values["embedding_optimizer"]["lr"] is None:
         values["embedding_optimizer"]["lr"] = "${optimizer.lr}"
-    groups = {group: values.pop(group) for group in list(values) if (CONF / group).is_dir()}
-    for group, node in groups.items():
-        store.store(_STORED, node, group)
-    chosen = [{f"override /{group}": _STORED} for group in groups]
-    store.store("run", {"defaults": [*chosen, "_self_"], **values}, _STORED, "_global_")
-    options = {group: own.get("kind") for group, own in groups.items() if not group.endswith("schedule")}
-    return [f"+{_STORED}=run", *on_stored(arguments, options | {"model": option_of(groups["model"]["_target_"])})]
+    for group in groups:
+        store.store(name, values.pop(group), group)
+    chosen = [{f"override /{group}": name} for group in groups]
+    store.store("run", {"defaults": [*chosen, "_self_"], **values}, name, "_global_")
+    return [f"+{name}=run", *on_stored([*map(for_hydra, daily), *arguments], options)]
 
 
 def _overrides_first(arguments: Sequence[str]) -> list[str]:
@@ -225,7 +282,7 @@ def values_of(config: DictConfig, hydras: Any) -> dict[str, Any]:
     if values.get("continue_from") and _STORED not in hydras.runtime.choices:
         raise RecsysError("continue_from decides what the other keys start from, so give it on the command line")
     if "name" in values and values["name"] is None:
-        values["name"] = hydras.runtime.choices.get("experiment")
+        values["name"] = (hydras.runtime.choices.get("experiment") or "").removesuffix(_OF_A_FILE) or None
     return values
 
 
@@ -247,7 +304,9 @@ def _describe(error: Exception) -> str:
         group, _, name = error.missing_cfg_file.rpartition("/")
         if (CONF / f"embedding_{group}" / f"{name}.yaml").exists():
             return f"{name} is for tables only; write embedding_{group}={name}"
-        hint = did_you_mean(name, set(error.options) - {_STORED})
+        if name.endswith((".yaml", ".yml")):
+            return f"+{group}: there is no file {name}"
+        hint = did_you_mean(name, set(error.options) - {_STORED, _CHECKED})
         return f"there is no {group} named {name}{hint}" + ". --config-dir DIR adds your own" * ("?" not in hint)
     if re.match(r".*Could not override '\w+@experiment\.", str(error)):
         return "the first line of an experiment's file must be `# @package _global_`"

@@ -1,8 +1,9 @@
-"""Files that a crash leaves whole or absent, and a failed write names."""
+"""Writing files so that a crash leaves them whole or absent and an error names them, and locking folders."""
 
 import contextlib
 import errno
 import glob
+import json
 import os
 import secrets
 import shutil
@@ -18,7 +19,7 @@ from recsys.errors import RecsysError
 
 LOCK = ".lock"
 _LOCKING_SECONDS = 5  # after which a writer has surely locked the folder that it made
-_OF_WRITES = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
+_WRITE_ERRNOS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
 
 
 class WriteError(OSError):
@@ -28,7 +29,10 @@ class WriteError(OSError):
 
 @contextlib.contextmanager
 def writing(path: Path, partial: Path | None = None) -> Iterator[None]:
-    """Names `path` in a failure to write it, or `partial` in its stead. Some libraries tell one only in words."""
+    """Turns a failure to write `path`, or its temporary name `partial`, into a `WriteError` that names `path`.
+
+    Some libraries raise no OSError for a full disk, so the error's text is searched too.
+    """
     try:
         yield
     except RecsysError:
@@ -36,7 +40,7 @@ def writing(path: Path, partial: Path | None = None) -> Iterator[None]:
     except Exception as error:
         named = getattr(error, "filename", None)
         is_own = isinstance(named, str | Path) and Path(named).absolute().is_relative_to((partial or path).absolute())
-        codes = [code for code in _OF_WRITES if os.strerror(code) in str(error)]
+        codes = [code for code in _WRITE_ERRNOS if os.strerror(code) in str(error)]
         if isinstance(error, OSError) and error.errno and is_own:
             codes = [error.errno]
         elif isinstance(error, WriteError) or not codes:
@@ -94,14 +98,25 @@ def workplace(path: Path) -> Iterator[Path]:
         remove(work)
 
 
+def check_is_new_folder(output: Path, as_typed: str) -> None:
+    if output.is_file() or (output.exists() and any(output.iterdir())):
+        raise RecsysError(f"output: {as_typed} exists and is not an empty folder; name another")
+    if file := next(filter(Path.is_file, output.parents), None):
+        raise RecsysError(f"output: {file} is a file, so it cannot hold a folder")
+
+
 def write_whole(path: Path, text: str) -> None:
     with whole_or_absent(path) as partial:
         partial.write_text(text, "utf-8")
 
 
+def write_json(path: Path, values: object) -> None:
+    write_whole(path, json.dumps(values, indent=2, allow_nan=False) + "\n")
+
+
 @contextlib.contextmanager
 def held(folder: Path, refusal: str) -> Iterator[None]:
-    """Creates the folder, and keeps it for this process alone."""
+    """Creates the folder and locks it. If another process has the lock, `refusal` is the error."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / LOCK).acquire(timeout=0)

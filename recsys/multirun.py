@@ -1,6 +1,7 @@
 """Hydra's `-m`, kept at the edge: overrides become axes, and each point of them is composed as one run would be."""
 
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -10,9 +11,10 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import IntervalSweep, Override
 from omegaconf import DictConfig, OmegaConf
 
-from recsys.composition import one_line_errors, values_of
+from recsys.composition import check_next_day, one_line_errors, values_of
 from recsys.config.options import OPTIONS
 from recsys.config.parse import parse_section
+from recsys.config.run import Settings
 from recsys.config.sweep import MAX_TRIALS, Grid, Search
 from recsys.errors import RecsysError
 from recsys.overrides import undisguised
@@ -43,7 +45,10 @@ def multirun(config: DictConfig, loader: ConfigLoader, task: Any, arguments: Seq
         try:
             with one_line_errors():
                 point = configure(choices)
-                return Point(choices, values_of(point, point.hydra), OmegaConf.is_interpolation(point, "run_dir"))
+                found = Point(choices, values_of(point, point.hydra), OmegaConf.is_interpolation(point, "run_dir"))
+            if isinstance(found.settings, Settings):
+                check_next_day(found.settings, sys.argv[1:])
+            return found
         except RecsysError as error:
             swept = " ".join(f"{key}={value}" for key, value in choices.items())
             raise RecsysError(f"{error}" + f" (in the trial {swept})" * bool(swept)) from None

@@ -10,7 +10,7 @@ from recsys.config.features import FeatureSettings
 _KEYS = "|".join(FeatureSettings.model_fields)
 _FEATURE = re.compile(rf"(\+*|~)data\.features\.(.+?)(?:\.({_KEYS})(=.*)?|(=\{{.*))", re.DOTALL)
 _PARTITION = re.compile(
-    r"(\+*(?:input|events|check_input|run_dir|continue_from|data\.[\w.]*path))=(\[[^]['\"$]*=[^]['\"$]*\]|[^]['\"$,]*=[^]['\"$,]*)"
+    r"(\+*(?:input|events|next_day|check_input|run_dir|continue_from|data\.[\w.]*path))=(\[[^]['\"$]*=[^]['\"$]*\]|[^]['\"$,]*=[^]['\"$,]*)"
 )
 _OF_SPLITS = {
     f"data.{key}" for key in ("valid_path", "valid_from", "test_from", "train_range", "valid_range", "test_range")
@@ -30,6 +30,18 @@ def for_hydra(argument: str) -> str:
     sign, name, key, value, entry = found.groups("")
     disguise = "_named_" + name.encode(errors="surrogateescape").hex()
     return f"++data.features.{disguise}{entry or f'.{key}' + ('=null' if sign == '~' else value)}"
+
+
+def left_open(defaults: Sequence[str], given: Sequence[str], options: Mapping[str, str | None]) -> list[str]:
+    """Returns the `defaults` whose key is not `given`, and whose group is not given another option than it has."""
+
+    def parts(overrides: Sequence[str]) -> dict[str, str]:
+        return dict(one.lstrip("+~").partition("=")[::2] for one in overrides)
+
+    own, chosen = parts(given), {**options, **parts(defaults)}
+    changed = {group for group, option in own.items() if option != chosen.get(group)}
+    keys = ((one, *parts([one])) for one in defaults)
+    return [one for one, key in keys if key not in own and key.partition(".")[0] not in changed]
 
 
 def on_stored(arguments: Sequence[str], options: Mapping[str, str | None]) -> Iterator[str]:

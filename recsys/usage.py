@@ -23,7 +23,7 @@ class Command(NamedTuple):
     module: str | None = None
 
 
-_OVERRIDES = "[GROUP=OPTION ...] [KEY=VALUE ...] [+experiment=NAME]"
+_OVERRIDES = "[GROUP=OPTION ...] [KEY=VALUE ...] [+experiment=NAME|FILE.yaml]"
 COMMANDS = {
     "train": Command(_OVERRIDES, "Train a model, or resume run_dir (the default)."),
     "auto": Command(
@@ -41,6 +41,7 @@ COMMANDS = {
     "export": Command("run_dir=DIR output=DIR", "Write a SavedModel, SOK's tables, or the vectors of ids."),
     "report": Command("input=DIR", "Compare runs in a table and a page of plots."),
     "rerun": Command("run_dir=DIR", "Repeat a run, and compare the weights."),
+    "generate": Command("output=DIR", "Write a made-up event log with side tables, to try things on."),
 }
 _OF_AUTO = {
     "data.*, +tasks.*": "As in any run; data=table is implied. An encoding that you give is kept.",
@@ -53,7 +54,7 @@ _FLAGS = {
     "--cfg job": "Print every key and its value, and run nothing.",
     "--config-dir DIR": "Add your own configs.",
     "-m": "Sweep, as in -m optimizer.lr=0.01,0.1 seed=0,1,2. With hydra/sweeper=optuna, search.",
-    "COMMAND --help": "The keys of auto, evaluate, predict, explain, export, report or rerun.",
+    "COMMAND --help": "The keys of a command other than train, plan and prepare.",
     "--hydra-help": "Hydra's other flags.",
     "--version": "Print the version.",
 }

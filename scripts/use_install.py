@@ -10,11 +10,12 @@ from pathlib import Path
 import recsys
 
 
-def run(arguments: str) -> str:
+def run(arguments: str, may_warn: bool = False) -> str:
     print("$ recsys", arguments, flush=True)
     done = subprocess.run(["recsys", *arguments.split()], capture_output=True, text=True)
     said = done.stdout + done.stderr
-    assert (done.returncode, "warning" in said.lower()) == (0, False), said
+    assert done.returncode == 0, said
+    assert may_warn or "warning" not in said.lower(), said
     return done.stdout
 
 
@@ -44,8 +45,26 @@ def main() -> None:
     run("report input=two")  # whose page needs a template from the package
     assert Path("two/report/report.html").is_file()
     assert recsys.load("two").rank({"user": "u1"}, {"ad": ["a", "b"], "price": [0.5, 0.1]}).min() > 0.5
-    subprocess.run(["recsys", "explain", "run_dir=two", "split=test", "output=why"], check=True, capture_output=True)
+    run("explain run_dir=two split=test output=why", may_warn=True)
     assert json.loads(Path("why/explain.json").read_text())["leaks"][0]["feature"] == "user"
+    whole_job()
+
+
+def whole_job() -> None:
+    """The tutorial's, on a smaller log and with a shorter race. New videos draw warnings."""
+    run("generate output=feed events_per_day=1500")
+    run("auto +experiment=video_feed data.path=feed/log trainer.max_seconds=1 run_dir=day7")
+    run("explain run_dir=day7 split=test output=day7-why", may_warn=True)
+    assert "clicked_tags" in json.loads(Path("day7-why/explain.json").read_text())["importance"]
+    for day in (8, 9):
+        run(f"continue_from=day{day - 1} data.path=feed/later/date=2024-01-0{day} run_dir=day{day}", may_warn=True)
+    assert json.loads(Path("day9/result.json").read_text())["before"]["tasks"]["click"]["auc"] > 0.6
+    run("export run_dir=day9 output=ranker")
+    assert Path("ranker/saved_model.pb").is_file()
+    request = {"user_id": 17, "tab": 1, "hour": 20, "duration_ms": 30_000}
+    scores = recsys.load("day9").rank(request, {"video_id": list(range(500))})
+    assert scores["click"].shape == (500,)
+    assert (scores["like"] < scores["click"]).all()
 
 
 if __name__ == "__main__":

@@ -1,13 +1,16 @@
 import contextlib
+import gc
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import hydra
 import pytest
 
 from recsys.runtime.machine import start_tensorflow
-from tests import forking
+from tests import composing, forking
 
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -21,7 +24,7 @@ start_tensorflow()
 
 # scripts/test --quick: these, but for the tests that start the command.
 QUICK = (
-    *("config/", "evaluation/", "models/", "runs/test_format_1", "test_released"),
+    *("config/", "evaluation/", "models/", "runs/test_format_", "test_released"),
     *(f"data/test_{name}" for name in ("batch", "binary", "encoding", "layouts", "synthetic")),
     *(f"embedding/test_{name}" for name in ("backends", "hash_tables", "planner", "tables")),
     *(f"training/test_{name}" for name in ("schedules", "step", "trainer")),
@@ -47,6 +50,16 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(path.partition("::")[0]))
 
 
+def pytest_collection_finish():
+    gc.freeze()  # the modules and thousands of tests, which every full collection would visit
+    gc.set_threshold(20_000)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    hydra.compose = composing.AFRESH if item.path.parent.name == "config" else composing.compose
+
+
 @pytest.fixture(autouse=True)
 def _in_a_fresh_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -57,6 +70,22 @@ def _afresh(request, monkeypatch):
     if request.node.get_closest_marker("afresh"):
         monkeypatch.setenv(forking.VARIABLE, "")
         monkeypatch.setitem(USER_ENVIRONMENT, forking.VARIABLE, "")
+
+
+@pytest.fixture(scope="session")
+def _empty_store(tmp_path_factory):
+    from mlflow import MlflowClient
+
+    path = tmp_path_factory.mktemp("store") / "mlflow.db"
+    MlflowClient(f"sqlite:///{path}").search_experiments()
+    return path
+
+
+@pytest.fixture
+def store(_empty_store, _in_a_fresh_folder):
+    """MLflow's default store, set up already, which takes it seconds."""
+    Path("outputs").mkdir()
+    shutil.copy(_empty_store, "outputs")
 
 
 @pytest.fixture

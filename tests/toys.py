@@ -21,6 +21,7 @@ from recsys.distribute.cluster import find_cluster
 from recsys.distribute.launcher import launch
 
 ROOT = Path(__file__).resolve().parents[1]
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 TOY_DATA = ["data.rows=1000", "data.valid_rows=500", "data.test_rows=300", "data.table_sizes=[5,9,30,200]"]
 TOY_MODEL = ["model.embedding_dim=4", "model.top_hidden=[16]", "trainer.global_batch_size=128"]
 TOY = [*TOY_DATA, *TOY_MODEL, "tracking.mlflow=false"]
@@ -57,6 +58,10 @@ def load(*overrides):
     return open_data(settings.data, said.append, None, settings.tasks), said
 
 
+def blocks(page, fence):
+    return re.findall(rf"^```{fence}\n(.*?)^```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE)
+
+
 def all_rows(dataset):
     return dataset.take(np.arange(dataset.rows))
 
@@ -71,7 +76,7 @@ def result_of(run_dir):
 
 
 def saved_weights(run_dir):
-    """Read as docs/checkpoints.md describes them: dense weights by name, and each table's keys and rows by key."""
+    """Read as docs/formats.md describes them: dense weights by name, and each table's keys and rows by key."""
     folder = Path(run_dir, result_of(run_dir)["weights"])
     weights = dict(np.load(folder / "dense.npz"))
     for table in json.loads((folder / "manifest.json").read_text())["tables"]:

@@ -25,10 +25,21 @@ def train(
     join: Mapping[str, Any] | None = None,
     config_dir: PathLike | None = None,
 ) -> "FinishedRun":
-    """Trains a model as the command does, or resumes the one in `run_dir`.
+    """Trains a model as the command does, or resumes the one in `run_dir`, and returns a `FinishedRun`. `data`,
+    `valid`, `test` and each named side table in `join` are paths or data frames. `overrides` are the command line's,
+    such as "model=dcnv2".
 
-    `data` is a path, a list of paths, or a pandas, Polars or Arrow table; so are `valid`, `test`, and each side table
-    in `join`. `overrides` are the command line's, such as "model=dcnv2", and `config_dir` is its --config-dir.
+    `data` implies `data=table`, unless an override or an experiment chooses another reader of files. Leave `label` out
+    where the overrides give `tasks`. A side table also needs its key, as in "+data.join.users.key=user_id".
+    `config_dir` is the command's --config-dir. Sweeps need the command.
+
+    A frame is first written as Parquet to `frames/` in `data.cache_dir`, under a digest of its content, so that workers
+    can read it and the same rows are prepared once. Resuming, `split="test"` and `rerun` need that file.
+
+    Ctrl-C, a notebook's stop button, SIGTERM and SIGHUP save the run and raise `KeyboardInterrupt`, unless your program
+    has its own handler for the signal. The working folder, signal handlers, logging, cores and random generators are
+    left as they were. TensorFlow's start-up variables are set where you have not set them, and glibc is told to keep
+    freed memory.
     """
     with as_library():
         from recsys.api.training import train_on
@@ -48,7 +59,7 @@ def auto(
     join: Mapping[str, Any] | None = None,
     config_dir: PathLike | None = None,
 ) -> "FinishedRun":
-    """Chooses a model and its settings on validation rows, and gives the winner's run. It takes what `train` takes."""
+    """Chooses a model and its settings on validation rows, and returns the winner's `FinishedRun`."""
     with as_library():
         from recsys.api.training import train_on
         from recsys.tuning.command import auto as command
@@ -65,7 +76,7 @@ def _by_key(data: Any, valid: Any, test: Any, join: Mapping[str, Any] | None) ->
 
 
 def load(run_dir: PathLike, step: int | None = None, batch_size: int = 4096) -> "LoadedModel":
-    """Returns a run's model, with its best weights or those of `step`. It scores `batch_size` rows at once."""
+    """Returns a `LoadedModel` with the run's best weights, or those of `step`. It scores `batch_size` rows at once."""
     with as_library():
         from recsys.api.model import LoadedModel
 

@@ -17,7 +17,8 @@ from recsys.api.seeds import keeping_seeds
 from recsys.api.tables import paths_or_frame
 from recsys.config.commands import Evaluate, Explaining, Scoring
 from recsys.config.parse import parse_section
-from recsys.data.inputs import InputColumns, without_names
+from recsys.data.inputs.chunks import InputColumns
+from recsys.data.inputs.opening import without_names
 from recsys.data.reading.frames import Frame
 from recsys.data.requests.encoder import RequestEncoder
 from recsys.data.unseen import FEWEST_ROWS, SeenIds, UnseenCount
@@ -35,9 +36,15 @@ _LARGEST_REQUEST = 4096  # more rows are read faster as a file's are
 
 
 class LoadedModel:
-    """Rows are a path, a list of paths, a pandas, Polars or Arrow table, a dict of columns or a list of dicts.
+    """A run's model in memory, on the CPU. `rows` are paths or a data frame, and `keys` are those of the command of the
+    same name. Several threads may call it at once.
 
-    Further keyword arguments are the keys of the command of the same name. Several threads may call it at once.
+    A frame is a pandas or Polars frame, anything with Arrow's stream interface, a dict of columns or a list of dicts.
+    It is read as a Parquet file of the same columns would be. A pandas index with a name is a column, intervals and
+    periods are their text, and a category dtype does not make numbers categorical. Errors count a frame's rows from 0.
+
+    Keep the run's folder while you use the model: only `rank`, after its first request, does without it. A run on
+    binary or generated rows has no named columns, so it takes only binary files and `split`.
     """
 
     def __init__(self, run_dir: PathLike, step: int | None, batch_size: int) -> None:
@@ -57,7 +64,7 @@ class LoadedModel:
         return f"LoadedModel({str(self.run_dir)!r}, step={self.step})"
 
     def predict(self, rows: Any, **keys: Any) -> Scores:
-        """Returns each row's score, in order. With `tasks` it returns them by the name of the task."""
+        """Returns a float32 array of scores in the order of the rows, or with `tasks` a dict of them."""
         given = paths_or_frame(rows)
         if isinstance(given, Frame) and given.rows <= _LARGEST_REQUEST and not keys:
             return self._answer(given, None, checks_ids=given.rows >= FEWEST_ROWS and not self._has_warned)
@@ -69,14 +76,23 @@ class LoadedModel:
         return self._scores(logits)
 
     def rank(self, user: Any, candidates: Any) -> Scores:
-        """Returns what `predict` would if every candidate had the values of `user`, a dict or a table of one row.
+        """Returns what `predict` would if every candidate had the values of `user`, a dict or a frame of one row.
 
-        The scores are in the order of the candidates, which must be in memory.
+        The scores are in the order of the candidates, which must be in memory. A column that the model reads must be in
+        one of the two arguments, and not in both. Whole numbers, float64, text and lists of them are encoded fastest.
+        The model remembers the table rows of up to 131,072 values of each column of ids.
+
+        A run on an event log reads its stored side tables and last events into memory for the first request that needs
+        them. A key that a side table lacks draws no warning. Give the time, or each of `data.time_features`; without a
+        time, a history has the latest events. A history in `user` must come with all others that hold the same events.
         """
         return self._answer(Frame.of(candidates, "the candidates"), Frame.of_one_row(user, "the user"), False)
 
     def evaluate(self, rows: Any = None, **keys: Any) -> Metrics:
-        """Returns what the command prints. `by` adds the metrics of segments; split="test" takes the run's own rows."""
+        """Returns the metrics that the command prints, as a dict.
+
+        `by` adds the metrics of segments, and split="test" takes the run's own rows.
+        """
         given = None if rows is None else paths_or_frame(rows)
         with with_own_errors():
             return evaluated(self._predictor, given, self._settings(Evaluate, keys, given), _say)

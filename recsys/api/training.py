@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class FinishedRun:
+    """Has the `run_dir`, the `result` that its result.json holds, and `load()`."""
+
     run_dir: Path
     result: dict[str, Any] = field(repr=False)  # what its result.json holds
 

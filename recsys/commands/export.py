@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from recsys.config.commands import Export
-from recsys.errors import RecsysError, counted
-from recsys.files import whole_output
+from recsys.errors import counted
+from recsys.files import check_is_new_folder, whole_output
 from recsys.runs.sok_dump import write_dump
 from recsys.serving.export import export_saved_model
 from recsys.serving.trained import Trained
@@ -22,8 +22,7 @@ def export(settings: Export) -> None:
         step = trained.checkpoint.manifest.step
         say(f"Wrote {counted(count, 'vector')} to {settings.output}, from the weights of step {step:,}")
         return
-    if output.is_file() or (output.exists() and any(output.iterdir())):
-        raise RecsysError(f"output: {settings.output} exists and is not an empty folder; name another")
+    check_is_new_folder(output, settings.output)
     trained = Trained.open(settings, say)
     output.parent.mkdir(parents=True, exist_ok=True)
     with whole_output(output) as partial:

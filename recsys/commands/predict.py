@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from recsys.config.commands import Predict
-from recsys.data.inputs import InputColumns
+from recsys.data.inputs.chunks import InputColumns
 from recsys.errors import RecsysError
 from recsys.files import whole_output
 from recsys.serving.scoring import Predictor, open_scoring

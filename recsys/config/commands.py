@@ -1,4 +1,4 @@
-"""Settings of the commands that use a trained run."""
+"""Settings of the commands that train nothing new."""
 
 from typing import Annotated, Literal, Self
 
@@ -20,11 +20,13 @@ class MovedTable(Section):
 class Reading(Section):
     """How the input is saved, where that differs from the run's own files."""
 
-    layout: Annotated[Layout | None, execution("Of binary input; null: as the run's, or as its names show.")] = None
-    columns: Annotated[Names | None, execution("Of a table without a header; null: as the run's.")] = None
-    delimiter: Annotated[Delimiter | None, execution("Null: as the run's.")] = None
-    decimal_comma: Annotated[bool | None, execution("Null: as the run's.")] = None
-    quotes: Annotated[Quotes | None, execution("Null: as the run's.")] = None
+    layout: Annotated[Layout | None, execution("Layout of binary input; null: as the run's, or as its names show.")] = (
+        None
+    )
+    columns: Annotated[Names | None, execution("Column names, for text without a header; null: as the run's.")] = None
+    delimiter: Annotated[Delimiter | None, execution("Separates fields; null: as the run's.")] = None
+    decimal_comma: Annotated[bool | None, execution("Read 1,5 as 1.5; null: as the run's.")] = None
+    quotes: Annotated[Quotes | None, execution("Whether fields may be quoted; null: as the run's.")] = None
     separator: Annotated[Text | None, execution("Splits text into a bag, where the run read lists.")] = None
     join: Annotated[dict[Name, MovedTable], execution("Newer side tables, as in `+data.join.NAME.path=FILE`.")] = Field(
         {}
@@ -33,7 +35,7 @@ class Reading(Section):
 
 class UsingRun(Section):
     run_dir: Annotated[LocalPath, execution("The run's folder.")]
-    step: Annotated[CountOrZero | None, execution("Whose checkpoint to use; null: the best, or else the last.")] = None
+    step: Annotated[CountOrZero | None, execution("The checkpoint to use; null: the best, or else the last.")] = None
 
 
 class Scoring(UsingRun):
@@ -61,7 +63,9 @@ class Measuring(Scoring):
 
 
 class Evaluate(Measuring):
-    by: Annotated[Name | None, execution("Also measure each segment of this column, which need be no feature.")] = None
+    by: Annotated[Name | None, execution("Also measure each segment of this column, which need not be a feature.")] = (
+        None
+    )
 
     @model_validator(mode="after")
     def _cuts_a_column(self) -> Self:
@@ -73,7 +77,7 @@ class Evaluate(Measuring):
 class Explaining(Measuring):
     by: Annotated[Names, execution("Columns besides the features among which to look for the worst segments.")] = ()
     repeats: Annotated[Count, Field(le=100), execution("How often each feature is shuffled.")] = 3
-    max_rows: Annotated[Count, execution("Of more rows than this, a random sample is explained.")] = 50_000
+    max_rows: Annotated[Count, execution("Larger inputs are sampled down to this many rows.")] = 50_000
     seed: Annotated[CountOrZero, execution("Fixes the sample and the shuffles.")] = 0
 
 
@@ -95,7 +99,7 @@ class Export(UsingRun):
     ] = "saved_model"
     check_input: Annotated[Text | None, execution("A raw file to check the export on; null: one of the run's.")] = None
     mlflow: Annotated[bool, execution("Also log the SavedModel to MLflow.")] = False
-    feature: Annotated[Name | None, execution("For `vectors`: the feature whose ids they are of.")] = None
+    feature: Annotated[Name | None, execution("For `vectors`: the feature to export.")] = None
     input: Annotated[Paths | None, execution("For `vectors`: raw files with that column.")] = None
     seen_only: Annotated[bool, execution("For `vectors`: leave out the ids that training never met.")] = False
 
@@ -116,17 +120,23 @@ class Export(UsingRun):
 
 class MovedData(Section):
     path: Annotated[Paths | None, execution("Where the run's data is now; null: where it was.")] = None
-    valid_path: Annotated[Paths | None, execution("The same of its validation data.")] = None
-    test_path: Annotated[Paths | None, execution("The same of its test data.")] = None
-    join: Annotated[dict[Name, MovedTable], execution("The same of side tables: `+data.join.NAME.path=FILE`.")] = Field(
-        {}
-    )
+    valid_path: Annotated[Paths | None, execution("Where its validation data is now.")] = None
+    test_path: Annotated[Paths | None, execution("Where its test data is now.")] = None
+    join: Annotated[
+        dict[Name, MovedTable], execution("Where its side tables are now: `+data.join.NAME.path=FILE`.")
+    ] = Field({})
 
 
 class Rerun(Section):
     run_dir: Annotated[Text, execution("The run's folder.")]
     output: Annotated[LocalPath | None, execution("The new run's folder; null: a fresh one under outputs/.")] = None
     data: MovedData = MovedData(join={})
+
+
+class Generate(Section):
+    output: Annotated[LocalPath, execution("A new folder.")]
+    events_per_day: Annotated[Count, Field(ge=100, le=10**7), execution("Users and videos grow with it.")] = 8000
+    seed: Annotated[CountOrZero, execution("Fixes every value.")] = 0
 
 
 COMMAND_KEYS: dict[str, type[Section]] = {
@@ -136,4 +146,5 @@ COMMAND_KEYS: dict[str, type[Section]] = {
     "export": Export,
     "report": Report,
     "rerun": Rerun,
+    "generate": Generate,
 }

@@ -56,13 +56,13 @@ class Synthetic(Source):
     test_rows: Annotated[CountOrZero, mathematics("Test rows.")]
     table_sizes: Annotated[TableSizes, mathematics("Distinct ids: one number, or one per feature.")]
     ids_per_row: Annotated[BagLengths, mathematics("Ids in a row: one number, or one per feature.")] = (1,)
-    categorical_features: Annotated[Count | None, mathematics("How many; null: as many as `table_sizes`.")] = None
+    categorical_features: Annotated[Count | None, mathematics("Their number; null: as many as `table_sizes`.")] = None
     dense_features: Annotated[CountOrZero, mathematics("How many numeric features.")] = CRITEO_DENSE
     history_length: Annotated[HistoryLength, mathematics("Adds a history of C1, of up to this many ids.")] = 0
     skew: Annotated[NonNegative, mathematics("Zipf exponent of the ids; 0 is uniform.", le=10)] = 1.0
     missing_rate: Annotated[Fraction, mathematics("Share of values that are missing.")] = 0.05
-    task_correlation: Annotated[float, mathematics("Of the rules of `tasks` with the click's.", ge=-1, le=1)] = 0.7
-    seed: Annotated[CountOrZero, mathematics("Fixes the rows and the planted rule, whatever the run's seed.")] = 0
+    task_correlation: Annotated[float, mathematics("How closely other tasks follow the click.", ge=-1, le=1)] = 0.7
+    seed: Annotated[CountOrZero, mathematics("Fixes the rows and their labels, whatever the run's seed.")] = 0
     cache_dir: CacheFolder = "outputs/cache"
 
     def shapes(self) -> list[tuple[int, int]]:
@@ -80,9 +80,9 @@ class ExpectedData(Section):
     rows: Annotated[Count, execution("Training rows.")]
     table_sizes: Annotated[TableSizes, execution("Rows of a table: one number, or one per feature.")]
     ids_per_row: Annotated[BagLengths, execution("Ids in a row: one number, or one per feature.")] = (1,)
-    categorical_features: Annotated[Count | None, execution("How many; null: as many as `table_sizes`.")] = None
+    categorical_features: Annotated[Count | None, execution("Their number; null: as many as `table_sizes`.")] = None
     dense_features: Annotated[CountOrZero, execution("How many numeric features.")] = CRITEO_DENSE
-    history_length: Annotated[HistoryLength, execution("Of a history of the first feature; 0: none.")] = 0
+    history_length: Annotated[HistoryLength, execution("Length of the first feature's history; 0: none.")] = 0
 
     def shapes(self) -> list[tuple[int, int]]:
         return _shapes(self, "expected_data")

@@ -12,10 +12,23 @@ Initializer = Literal["uniform", "normal", "constant"]
 
 
 class HashPolicy(Section):
-    """Which keys of a hash table have a row."""
+    """Decides which keys of a hash table have a row, as the keys of `embedding.hash` do.
+
+    A key gets a row in the step that brings its count in training to `admit_after`. Each read by a lookup counts, and
+    evaluation neither counts nor inserts. Until then the key reads zeros, which count in a mean, and its gradient is
+    dropped.
+
+    Keys fall into `partitions` by a hash, each with an equal share of `capacity`, so eviction starts a little before
+    the whole table is full. A full partition drops the key last seen at the earliest step (`lru`) or seen least often
+    (`lfu`), and of equals the lowest. Keys of the current batch are never dropped; if they fill the partition, the new
+    key waits. Optimizer state and counts go with the row, and a key that returns starts afresh.
+
+    With a capacity, a partition that counts more than four waiting keys for each row keeps the most recent two for
+    each. Without one, every waiting key has a counter.
+    """
 
     capacity: Annotated[Count | None, mathematics("Most keys in one table; null: it grows without limit.")] = None
-    admit_after: Annotated[Count, mathematics("Sightings in training after which a key gets a row.")] = 1
+    admit_after: Annotated[Count, mathematics("A key gets a row once training has seen it this often.")] = 1
     eviction: Annotated[Literal["lru", "lfu"], mathematics("Evict the least recently or least often seen.")] = "lru"
     partitions: Annotated[Count, mathematics("Parts of a table, each with a share of the capacity.", le=65536)] = 64
 
@@ -28,7 +41,7 @@ class HashPolicy(Section):
 
 class EmbeddingSettings(Section):
     kind: Annotated[Backend, execution("Tables in our kernels, or in stock TensorFlow ops.")]
-    initializer: Annotated[Initializer, mathematics("How rows start.")] = "uniform"
+    initializer: Annotated[Initializer, mathematics("How embeddings are initialised.")] = "uniform"
     initial_scale: Annotated[
         float | None, mathematics("Bound, standard deviation or constant; null: √(1/rows), or 0.05 for raw keys.")
     ] = None

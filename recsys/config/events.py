@@ -43,7 +43,7 @@ class JoinSettings(Section):
     right_key: Annotated[Key | None, mathematics("Their names in the side table; null: the same.")] = None
     columns: Annotated[Key | None, mathematics("The columns to take; null: all.")] = None
     header: Annotated[Key | None, mathematics("The names of all its columns, for text without a header.")] = None
-    delimiter: Annotated[Delimiter | None, mathematics("Between its fields; null: found as the log's is.")] = None
+    delimiter: Annotated[Delimiter | None, mathematics("Separates its fields; null: detected.")] = None
     decimal_comma: Annotated[bool | None, mathematics("Read 1,5 as 1.5; null: only between semicolons.")] = None
     quotes: Annotated[Quotes | None, mathematics("Whether its fields may be quoted; null: as `data.quotes`.")] = None
 

@@ -27,19 +27,24 @@ _Features = Annotated[tuple[Text, ...], OneOrMore]
 Target = Annotated[Text, mathematics("The model's class.", alias="_target_")]
 # Keys with a meaning or a check that models share. One with a default need not be in a stored config.
 _KEYS: dict[str, Any] = {
-    "embedding_dim": Annotated[Count, Field(le=MAX_EMBEDDING_DIM), mathematics("Width of a feature's vector.")],
+    "embedding_dim": Annotated[Count, Field(le=MAX_EMBEDDING_DIM), mathematics("Width of a feature's embedding.")],
     "top_hidden": Annotated[
-        Widths, AfterValidator(_without_logit), mathematics("The MLP before the logit, or each task's.")
+        Widths,
+        AfterValidator(_without_logit),
+        mathematics("Widths of the MLP before the logit, or of each task's tower."),
     ],
-    "dropout": (Fraction, mathematics("Share of that MLP's activations dropped in training.", default=0.0)),
-    "batch_norm": (bool, mathematics("Normalise that MLP's layers before their ReLU.", default=False)),
+    "dropout": (Fraction, mathematics("Dropout rate in the MLP of `top_hidden`.", default=0.0)),
+    "batch_norm": (bool, mathematics("Batch norm before each ReLU of that MLP.", default=False)),
     "pooling": (Literal["sum", "mean"], mathematics("How a bag of ids becomes one vector.", default="sum")),
     "bottom_hidden": (Widths, mathematics("Bottom MLP; a last layer of `embedding_dim` is implied.")),
-    "interaction": (Literal["dot", "concat"], mathematics("Dot products, or the joined vectors.", default="dot")),
-    "attention_activation": (Literal["dice", "sigmoid"], mathematics("Within that MLP.", default="dice")),
+    "interaction": (Literal["dot", "concat"], mathematics("How the embeddings are combined.", default="dot")),
+    "attention_activation": (
+        Literal["dice", "sigmoid"],
+        mathematics("Activation in the attention's MLP.", default="dice"),
+    ),
     "cross_layers": (Count, mathematics("How many cross layers.")),
     "cross_rank": (Count | None, mathematics("Rank of the cross layers; null: full.")),
-    "structure": (Literal["stacked", "parallel"], mathematics("The model's parts in a row, or side by side.")),
+    "structure": (Literal["stacked", "parallel"], mathematics("How the model's parts are arranged.")),
     "attention_relu": (
         Literal["result", "projections"],
         mathematics("What a layer's ReLU follows: as in BARS, or as in its authors' code.", default="result"),
@@ -48,7 +53,7 @@ _KEYS: dict[str, Any] = {
     "embedding_dropout": (Fraction, mathematics("Share of the vectors' components dropped.", default=0.0)),
     "mask_ratio": (Positive, mathematics("Width of a mask's first layer, in multiples of the mask's.")),
     "first_gate": (_Features, mathematics("Features that the first stream's gate reads, if any.", default=())),
-    "second_gate": (_Features, mathematics("The same of the second stream.", default=())),
+    "second_gate": (_Features, mathematics("Features that the second stream's gate reads.", default=())),
     "cross_experts": (Count | None, mathematics("Experts of `cross_rank` in a layer; null: no mixture.", default=None)),
 }
 _TYPES: dict[type, Any] = {bool: bool, int: Count, float: float, str: Text, list: Widths}
@@ -57,13 +62,15 @@ _OTHER_LAYERS = {1: ("logistic", "mlp", "dense_demo"), 2: ("fm", "dlrm", "dcn", 
 
 
 class Member(Section):
-    """A model in an ensemble. Any further key is one of that model's, whose others keep their usual values."""
+    """A model in an ensemble. It also takes that model's own keys."""
 
     model_config = ConfigDict(extra="allow")
 
     model: Annotated[Text, mathematics("An option of `model`, other than `din` and `bst`.")]
-    weight: Annotated[Positive, mathematics("In the mean of the logits, where the first model's is 1.")] = 1.0
-    vector_scale: Annotated[Positive, mathematics("Multiplies its vectors, and so their rate and first values.")] = 1.0
+    weight: Annotated[Positive, mathematics("Its weight in the mean logit; the first model's is 1.")] = 1.0
+    vector_scale: Annotated[Positive, mathematics("Multiplies its vectors, and so their rate and initial values.")] = (
+        1.0
+    )
     l2_scale: Annotated[Positive, mathematics("Its tables' penalty, in multiples of `embedding.l2`.")] = 1.0
 
     def settings(self) -> "ModelSettings":

@@ -1,4 +1,4 @@
-"""Settings of the `optimizer` and `embedding_optimizer` groups. docs/configuration.md has the formulas."""
+"""Settings of the `optimizer` and `embedding_optimizer` groups. docs/formulas.md has the formulas."""
 
 from typing import Annotated, Literal
 
@@ -9,7 +9,7 @@ from recsys.config.section import Fraction, NonNegative, Positive, Section, math
 # Both must survive the kernels' float32: a smaller ε becomes 0, and a larger decay becomes 1.
 Epsilon = Annotated[float, mathematics("ε, added outside the square root.", ge=1e-30)]
 Decay = Annotated[float, Field(ge=0, le=0.9999999)]
-InitialAccumulator = Annotated[NonNegative, mathematics("First value of the sum of squared gradients.")]
+InitialAccumulator = Annotated[NonNegative, mathematics("Initial sum of squared gradients.")]
 
 
 class _Optimizer(Section):

@@ -2,10 +2,11 @@
 
 import functools
 import operator
+import re
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from recsys.config import model as models
 from recsys.config.data import ExpectedData, Synthetic
@@ -31,11 +32,21 @@ from recsys.config.tasks import MEANS, Tasks, metric_paths
 from recsys.config.trainer import AnyTrainer, Lbfgs
 from recsys.errors import counted, did_you_mean
 
+_OF_ONE_COMMAND = "continue_from", "init_from", "run_dir", "rehearsal", "next_day", "experiment"
+
 
 def _window(steps: tuple[int, ...]) -> tuple[int, ...]:
     if len(steps) != 2 or not 2 <= steps[0] <= steps[1]:
         raise ValueError(f"tracking.profile_steps is [first,last] from step 2 on, since 1 compiles; got {list(steps)}")
     return steps
+
+
+def _override(text: object) -> str:
+    if not (isinstance(text, str) and re.fullmatch(r"\+*[\w.]+=.*", text, re.DOTALL)):
+        raise ValueError(f"next_day is a list of overrides, each KEY=VALUE; got {text!r}")
+    if (key := text.lstrip("+").partition("=")[0]) in _OF_ONE_COMMAND:
+        raise ValueError(f"next_day cannot set {key}; give it in that day's command")
+    return text
 
 
 class TrackingSettings(Section):
@@ -59,7 +70,7 @@ class TrackingSettings(Section):
 class Published(Section):
     """What a recipe's source reports on its test rows. `report` prints it beside our figures."""
 
-    source: Annotated[Text | None, execution("Where the figures stand.")] = None
+    source: Annotated[Text | None, execution("Where the figures were published.")] = None
     auc: Annotated[Annotated[Positive, Field(le=1)] | None, execution("The published test AUC.")] = None
     logloss: Annotated[Positive | None, execution("The published test log loss.")] = None
 
@@ -80,15 +91,19 @@ _BY_KIND = Discriminator("kind")
 
 
 class Settings(Section):
-    seed: Annotated[CountOrZero, mathematics("Fixes the first weights, the order of rows and dropout.")]
+    seed: Annotated[CountOrZero, mathematics("Fixes the initial weights, the order of rows and dropout.")]
     run_dir: Annotated[
         LocalPath | None, execution("The run's folder, which is resumed; null: a fresh one under outputs/.")
     ]
     init_from: Annotated[
-        _Folder | None, mathematics("A run, a checkpoint or a SOK dump, to take the first weights from.")
+        _Folder | None, mathematics("A run, a checkpoint or a SOK dump, to take the initial weights from.")
     ] = None
     continue_from: Annotated[
-        _Folder | None, mathematics("A run to go on with on new data. The other keys then start from its settings.")
+        _Folder | None, mathematics("A run to continue on new data. The other keys then start from its settings.")
+    ] = None
+    next_day: Annotated[
+        Annotated[tuple[Annotated[str, BeforeValidator(_override)], ...], OneOrMore] | None,
+        execution("Overrides for each later day that continues this run, such as `[trainer.epochs=1]`."),
     ] = None
     rehearsal: Annotated[
         Literal["auto", True, False],

@@ -1,4 +1,4 @@
-"""Settings of the `schedule` and `embedding_schedule` groups. docs/configuration.md has the formulas."""
+"""Settings of the `schedule` and `embedding_schedule` groups. docs/formulas.md has the formulas."""
 
 from typing import Annotated, Literal
 
@@ -18,7 +18,9 @@ class _Floored(Section):
 
 class _Decaying(_Floored):
     warmup_steps: Annotated[CountOrZero, mathematics("Steps of linear warm-up.")]
-    decay_start_step: Annotated[CountOrZero | None, mathematics("End of the hold; null: of the warm-up.")] = None
+    decay_start_step: Annotated[CountOrZero | None, mathematics("When the decay starts; null: after the warm-up.")] = (
+        None
+    )
     decay_steps: Annotated[Count | None, mathematics("Length of the decay; null: to the end of the run.")] = None
     reference_batch_size: Annotated[
         Count | None, mathematics("The batch size that the step counts are meant for; they are rescaled to the run's.")

@@ -78,8 +78,8 @@ class FileSource(Source):
     valid_fraction: Annotated[Fraction, mathematics("Share held out when there is no validation data.")] = 0.1
     test_fraction: Annotated[Fraction, mathematics("Share held out when there is no test data either.")] = 0.1
     train_range: Annotated[RowRange | None, mathematics("Rows [start, stop) of `path` to train on.")] = None
-    valid_range: Annotated[RowRange | None, mathematics("The same of `valid_path`, or else of `path`.")] = None
-    test_range: Annotated[RowRange | None, mathematics("The same of `test_path`, or else of `path`.")] = None
+    valid_range: Annotated[RowRange | None, mathematics("Rows to validate on, of `valid_path` or else `path`.")] = None
+    test_range: Annotated[RowRange | None, mathematics("Rows to test on, of `test_path` or else `path`.")] = None
     table_sizes: Annotated[
         TableSizes | None,
         mathematics("Rows of the tables where ids are rows; null: as the files say, or the largest id + 1."),
@@ -115,7 +115,7 @@ class FileSource(Source):
 class TextSource(FileSource):
     """Files that are parsed and encoded into the cache."""
 
-    encoding: Annotated[IdKind | None, mathematics("How an id finds its row; null: as the form suggests.")] = None
+    encoding: Annotated[IdKind | None, mathematics("How an id finds its row; null: as suits the kind of file.")] = None
     hash_buckets: Annotated[TableSizes, mathematics("With `hash`: one number, or one per feature.")] = (100_000,)
     min_count: Annotated[Count, mathematics("With `vocabulary`: rarer ids share the row for unseen ids.")] = 1
     max_vocabulary_size: Annotated[TableSize | None, mathematics("With `vocabulary`: ids kept per feature.")] = None
@@ -125,9 +125,9 @@ class TextSource(FileSource):
     dense_transform: Annotated[
         Transform | None, mathematics("What is done to numbers; null: `log1p` for raw Criteo, or else `none`.")
     ] = None
-    standardize: Annotated[bool, mathematics("Then shift and scale them to mean 0 and deviation 1.")] = False
+    standardize: Annotated[bool, mathematics("Then scale numbers to mean 0 and deviation 1.")] = False
     buckets: Annotated[Buckets | None, mathematics("Makes each number a category: one of this many quantiles.")] = None
-    pieces: Annotated[Pieces | None, mathematics("Or encodes it in this many linear pieces, by quantiles.")] = None
+    pieces: Annotated[Pieces | None, mathematics("Encodes each number in this many linear pieces.")] = None
     features: Annotated[dict[Name, FeatureSettings], mathematics("Exceptions for single columns.")] = Field({})
     positive_label: Annotated[Name | None, mathematics("The label of a click, if it is not a usual one.")] = None
     missing_values: Annotated[Names, mathematics("Text that means the same as an empty field.")] = MISSING
@@ -256,22 +256,22 @@ class Table(TextSource):
     group: Annotated[Name | None, mathematics("The column within whose groups GAUC is measured.")] = None
     columns: Annotated[Names | None, mathematics("The names of all columns, for text without a header.")] = None
     delimiter: Annotated[
-        Delimiter | None, mathematics("Between fields; null: a tab, comma, semicolon, `::` or Ctrl-A.")
+        Delimiter | None, mathematics("Separates fields; null: a tab, comma, semicolon, `::` or Ctrl-A.")
     ] = None
     decimal_comma: Annotated[bool | None, mathematics("Read 1,5 as 1.5; null: only between semicolons.")] = None
     quotes: Annotated[Quotes, mathematics("Whether fields may be quoted; `backslash`: with Spark's escapes.")] = True
     vectors: Annotated[Names, mathematics("Columns that hold lists of numbers, all of one length.")] = ()
     pad_bags: Annotated[bool, mathematics("Pad every bag but a history to its longest, whatever that costs.")] = False
     time: Annotated[Name | None, mathematics("The column that says when each row happened.")] = None
-    time_zone: Annotated[TimeZone, mathematics("Of time features, and of times and dates that name none.")] = "UTC"
+    time_zone: Annotated[TimeZone, mathematics("The zone of time features, and of times that name none.")] = "UTC"
     time_format: Annotated[TimeFormat | None, mathematics("strptime's codes, for text that is not ISO 8601.")] = None
-    time_features: Annotated[TimeFeatures, mathematics("Any of `hour`, `weekday`, `day` and `month`.")] = ()
+    time_features: Annotated[TimeFeatures, mathematics("Features made from the time.")] = ()
     valid_from: Annotated[Name | None, mathematics("Splits by time: validation starts at this date or time.")] = None
     test_from: Annotated[Name | None, mathematics("Splits by time: the test starts at this date or time.")] = None
     join: Annotated[dict[Name, JoinSettings], mathematics("Side tables, each under a name of your choice.")] = Field({})
     histories: Annotated[dict[Name, HistorySettings], mathematics("Features that hold earlier events.")] = Field({})
     max_lateness_hours: Annotated[
-        NonNegative, mathematics("Store enough events for a later row that is this much older than the last.", le=1e6)
+        NonNegative, mathematics("Store enough events to give a history to rows that arrive this late.", le=1e6)
     ] = 24.0
 
     @property

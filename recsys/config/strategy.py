@@ -1,4 +1,4 @@
-"""Settings of the `strategy` group. docs/distributed.md explains them."""
+"""Settings of the `strategy` group. docs/scale-out.md explains them."""
 
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
@@ -66,7 +66,7 @@ class Single(Section):
 class _Launched(Section):
     engine: ClassVar[Engine]
     workers: Annotated[
-        Annotated[Count, Field(le=4096)] | None, execution("Ranks; null: as many as the cluster has, or else 2.")
+        Annotated[Count, Field(le=4096)] | None, execution("Their number; null: as many as the cluster has, or else 2.")
     ] = None
     device: Device = "auto"
     cores: Cores = ()
@@ -82,7 +82,7 @@ class DataParallel(_Launched):
     compress_vectors: Annotated[
         bool, mathematics("In training, exchange sharded tables' vectors and their gradients in bfloat16.")
     ] = False
-    direct_nccl: Annotated[bool, execution("On GPUs, call NCCL from our own ops; false: leave it to the engine.")] = (
+    direct_nccl: Annotated[bool, execution("On GPUs, call NCCL from our own ops; false: leave it to the strategy.")] = (
         True
     )
 

@@ -1,4 +1,4 @@
-"""Settings of `hydra/sweeper`, which act under `-m`. docs/sweeps.md explains them."""
+"""Settings of `hydra/sweeper`, which act under `-m`. docs/run-sweeps.md explains them."""
 
 from typing import Annotated, Any, Literal
 

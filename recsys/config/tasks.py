@@ -22,7 +22,7 @@ class TaskSettings(Section):
     at_least: Annotated[float | None, mathematics("Binary: the label is 1 where the column reaches this.")] = None
     positive_label: Annotated[Name | None, mathematics("Binary: the word for 1, if it is not a usual one.")] = None
     given: Annotated[Name | None, mathematics("Binary: the task that comes first, as in ESMM.")] = None
-    transform: Annotated[Literal["none", "log1p"], mathematics("Regression: what of the label is fitted.")] = "none"
+    transform: Annotated[Literal["none", "log1p"], mathematics("Regression: what is done to the label.")] = "none"
     loss: Annotated[Literal["squared", "huber"], mathematics("Regression: the loss.")] = "squared"
     huber_delta: Annotated[Positive, mathematics("Where `huber` turns linear, in the label's deviations.")] = 1.0
 

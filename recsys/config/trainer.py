@@ -38,7 +38,7 @@ class TrainerSettings(_Trainer):
     precision: Annotated[
         Literal["float32", "mixed_float16", "mixed_bfloat16"], mathematics("What the dense layers compute in.")
     ] = "float32"
-    loss_scale: Annotated[Positive | None, mathematics("A fixed one for `mixed_float16`; null: dynamic.")] = None
+    loss_scale: Annotated[Positive | None, mathematics("A fixed loss scale for `mixed_float16`; null: dynamic.")] = None
     tf32: Annotated[
         bool, execution("On a GPU, round the factors of float32 products to TF32, for the tensor cores.")
     ] = False
@@ -68,7 +68,7 @@ class Lbfgs(_Trainer):
     l2: Annotated[
         NonNegative | None, mathematics("λ of (λ/2)·Σw² on the mean loss; null: `embedding.l2`, or if 0, 1 / rows.")
     ] = None
-    penalize_bias: Annotated[bool, mathematics("Whether the bias is among those w.")] = False
+    penalize_bias: Annotated[bool, mathematics("Whether the penalty covers the bias.")] = False
     history: Annotated[Count, mathematics("Pairs of steps and gradients that L-BFGS keeps.", le=1000)] = 10
     tolerance: Annotated[NonNegative, limit("Stop when no component of the scaled gradient is larger.")] = 1e-9
     max_steps: Annotated[Count, limit("Most iterations.")] = 2000

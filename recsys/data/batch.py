@@ -50,7 +50,7 @@ class Batch:
         return dataclasses.replace(self, **fields)
 
     def map(self, function: Callable[[Any], Any]) -> "Batch":
-        """Applies it to each array of rows."""
+        """Returns the batch with `function` applied to each array that has a value for each row."""
         return self.replace(**{name: function(rows) for name, rows in self.arrays().items() if name != "bag_values"})
 
     def with_bags(self, features: Sequence[Jagged]) -> "Batch":

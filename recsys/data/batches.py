@@ -70,11 +70,13 @@ class Batches:
             batch = batch.compact() if len(indices) > 1 else batch
             if self._dropout:
                 self._dropout.apply(batch, index, self._offset)
-            batches.append(batch if batch.bag_values is None or self._share[1] == 1 else self._as_on_all(batch, index))
+            batches.append(
+                batch if batch.bag_values is None or self._share[1] == 1 else self._padded_for_all_ranks(batch, index)
+            )
         return batches
 
-    def _as_on_all(self, batch: Batch, index: int) -> Batch:
-        """Collectives need one static shape on all ranks, so values are padded to a power of two for the most."""
+    def _padded_for_all_ranks(self, batch: Batch, index: int) -> Batch:
+        """Pads `bag_values` to a power of two that every rank's fit in, since collectives need one static shape."""
         with self._ordering:
             numbers = [self._numbers(index, rank * self._size) for rank in range(self._share[1])]
         most = max(self.dataset.count_bag_values(own) for own in numbers)

@@ -11,12 +11,12 @@ from recsys.config.features import Transform
 from recsys.config.sources import Binary
 from recsys.data import cache
 from recsys.data.cuts import Cut, cut_rows
-from recsys.data.dataset import Dataset
+from recsys.data.dataset import Dataset, write_row_list
 from recsys.data.encoding import Encoding, NumberCode
 from recsys.data.layouts.finding import find_shards
 from recsys.data.progress import ProgressLines
 from recsys.data.schema import Schema
-from recsys.data.shard import Shard, Strip
+from recsys.data.shard import Shard
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError, as_users_error
 
@@ -83,13 +83,12 @@ def _dataset(whole: Dataset, cut: Cut, settings: Binary, say: Callable[[str], No
         return dataclasses.replace(whole, first=cut.start, rows=cut.rows)
 
     def list_rows(folder: Path) -> cache.Built:
-        with (folder / "rows.bin").open("wb") as file:
-            for start in range(cut.start, cut.stop, _CHUNK_VALUES):
-                file.write(cut.pick(start, start + _CHUNK_VALUES)[1].astype("<i8").data)
+        starts = range(cut.start, cut.stop, _CHUNK_VALUES)
+        write_row_list(folder, (cut.pick(start, start + _CHUNK_VALUES)[1] for start in starts))
         return cache.Built()
 
     folder = cache.prepare(settings.cache_dir, "split", dataclasses.asdict(cut), list_rows, say).folder
-    return dataclasses.replace(whole, rows=cut.rows, listed=Strip.packed(folder / "rows.bin", "int64"))
+    return whole.only(folder, cut.rows)
 
 
 def _schema(

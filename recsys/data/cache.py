@@ -27,9 +27,11 @@ WORK = "work"  # a folder for what a build no longer needs once it is done
 
 @dataclass(frozen=True)
 class Built:
+    """What a `build` returns, for the folder's manifest."""
+
     digest: str = ""  # of the rows
     messages: Sequence[str] = ()  # for every run that uses the folder
-    facts: Any = None
+    facts: Any = None  # any JSON, which `prepare` hands back
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ def waiting_path(parent: Path, number: int) -> Path:
 
 @dataclass(frozen=True)
 class Carried:
-    folder: Path
+    """What the data of a run with `continue_from` takes over from the earlier run."""
+
+    folder: Path  # has that run's encoding, counts and events
     days: tuple[Day, ...]  # of the earlier runs, the first one first
     stored_sides: tuple[str, ...] = ()  # the joins that take the stored table
 
@@ -30,7 +32,7 @@ class Carried:
         return self.days[-1].complete_from
 
     def identity(self) -> list[object]:
-        """Returns what names it, wherever it lies. Damage is refused."""
+        """Returns its share of the cache's key, which does not depend on where it lies. Damage is refused."""
         digests = [encoding_digest(self.folder), *(_verified(self.folder / name) for name in (COUNTS, EVENTS))]
         return [*digests, fingerprint(*(day.model_dump_json() for day in self.days)), self.stored_sides]
 

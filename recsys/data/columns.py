@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from recsys.config.events import TimeFeature
+from recsys.config.sources import Table
 from recsys.config.tasks import TaskSettings, given_chain
 
 KeyForm = Literal["hexadecimal", "decimal", "text", "number_or_text"]
@@ -62,6 +63,11 @@ class Clock:
     format: str | None = None
     features: tuple[TimeFeature, ...] = ()
     may_lack: bool = False  # a row that is only scored needs no time
+
+    @classmethod
+    def of(cls, settings: Table) -> "Clock | None":
+        features = tuple(dict.fromkeys(settings.time_features))
+        return cls(settings.time, settings.time_zone, settings.time_format, features) if settings.time else None
 
 
 @dataclass(frozen=True)
@@ -127,9 +133,9 @@ class Columns:
     time: Annotated[Clock | None, _OF_FORMAT_2] = None
     joins: Annotated[tuple[Join, ...], _OF_FORMAT_2] = ()
     histories: Annotated[tuple[History, ...], _OF_FORMAT_2] = ()  # they are the last of `categories`
-    # What joins and histories need of a row. The features do not tell it, so only a part has these.
-    keys: Annotated[tuple[str, ...], _OF_FORMAT_2] = ()
-    marks: Annotated[tuple[Label, ...], _OF_FORMAT_2] = ()
+    # What joins and histories need of a row. They are not stored: `with_needs`, in events/parts.py, fills them in.
+    keys: Annotated[tuple[str, ...], _OF_FORMAT_2] = ()  # the columns that rows are matched by
+    marks: Annotated[tuple[Label, ...], _OF_FORMAT_2] = ()  # the `where` of each history
     ordered: Annotated[tuple[str, ...], _OF_FORMAT_2] = ()  # the categories by whose values equal times are ordered
 
     @property
@@ -166,7 +172,7 @@ class Columns:
         return dataclasses.replace(self, label=None, labels=(), weight=None, group=None)
 
     def as_given(self) -> "Columns":
-        """Returns those of a file that has every feature itself, as an export's inputs do."""
+        """Returns the columns of a file that has every feature itself, as an export's inputs do."""
         return dataclasses.replace(self, time=None, joins=(), histories=())
 
     def number_of(self, category: str) -> int:

@@ -1,8 +1,9 @@
 """Random access to the rows of one split."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +15,19 @@ from recsys.data.schema import Schema
 from recsys.data.shard import Shard, Strip
 
 _CHUNK_ROWS = 1 << 16
+_ROW_LIST = "rows.bin"
+
+
+def write_row_list(folder: Path, chunks: Iterable[NDArray[np.integer]]) -> None:
+    """Stores the numbers of some rows, as `Dataset.stored_numbers` gives them, for `Dataset.only`."""
+    with (folder / _ROW_LIST).open("wb") as file:
+        for numbers in chunks:
+            file.write(numbers.astype("<i8").data)
 
 
 @dataclass(frozen=True)
 class Renumbering:
-    """`rows` has, for some features, the new row of each old one, and last -1 for padding."""
+    """Maps ids to other table rows. `rows` has, by feature, the new row of each old one, and last -1 for padding."""
 
     schema: Schema
     rows: Mapping[str, NDArray[np.int32]]
@@ -55,6 +64,10 @@ class Dataset:
     @property
     def schema(self) -> Schema:
         return (self.expansion or self.renumbering or self.shards[0]).schema
+
+    def only(self, folder: Path, rows: int) -> "Dataset":
+        """Returns the `rows` rows that `write_row_list` has listed in the folder."""
+        return replace(self, first=0, rows=rows, listed=Strip.packed(folder / _ROW_LIST, "int64"))
 
     def chunks(self, size: int = _CHUNK_ROWS) -> Iterator[NDArray[np.int64]]:
         """Returns the numbers of all rows, in order."""
@@ -100,6 +113,7 @@ class Dataset:
         return self.listed.view(self.listed.count_rows())[:, 0] if self.listed else None
 
     def stored_numbers(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Returns where these rows lie among all rows of the shards."""
         return rows + self.first if self._listed is None else self._listed[rows + self.first]
 
     def _gather(self, rows: NDArray[np.int64], read: Callable[[Shard, NDArray[np.int64]], Batch]) -> Batch:

@@ -9,9 +9,10 @@ from recsys.checksums import Damaged
 from recsys.config.sources import OF_TIME, CriteoTsv, Table
 from recsys.data import cache
 from recsys.data.carried import COUNTS, Carried
+from recsys.data.columns import Label
 from recsys.data.dataset import Dataset
 from recsys.data.day import Day
-from recsys.data.encoding import FOLDER, FORMAT, Encoding, Label, encoding_digest
+from recsys.data.encoding import FOLDER, FORMAT, Encoding, encoding_digest
 from recsys.data.layouts.sok import open_folders
 from recsys.data.paths import EVENTS, KEYS, PATH_FIELDS, check_apart, files_of, given_paths, named_paths, side_files
 from recsys.data.splits import Splits

@@ -6,7 +6,7 @@ An id is first made a key, a number that is 0 if the id is missing and never neg
 import dataclasses
 import json
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -18,16 +18,11 @@ from pydantic import Field, TypeAdapter
 from recsys.checksums import Damaged
 from recsys.config.features import IdKind, Transform
 from recsys.data.cache import digest_files
-from recsys.data.columns import Category as Category
-from recsys.data.columns import Columns as Columns
-from recsys.data.columns import KeyForm as KeyForm
-from recsys.data.columns import Label as Label
-from recsys.data.schema import Schema, is_worth_jagged
+from recsys.data.columns import Columns
+from recsys.data.schema import Feature, Schema, is_worth_jagged
 from recsys.data.vocabulary import FOLDER as FOLDER
-from recsys.data.vocabulary import UNSEEN_ROW as UNSEEN_ROW
 from recsys.data.vocabulary import Vocabulary
 from recsys.data.vocabulary import remedy_for as remedy_for
-from recsys.data.vocabulary import vocabulary_path as vocabulary_path
 from recsys.errors import RecsysError
 from recsys.files import remove_partial, write_whole
 
@@ -140,19 +135,21 @@ class Encoding:
         for i, (length, one) in enumerate(zip(lengths, self.schema.features, strict=False)):
             jagged = one.jagged or (not pad and is_worth_jagged(length, one.length))
             features[i] = dataclasses.replace(one, length=max(one.length, length), jagged=jagged)
-        return dataclasses.replace(self, schema=Schema(self.schema.dense_features, tuple(features)))
+        return self._with_features(features)
 
     def for_new_rows(self) -> "Encoding":
         """Returns the encoding in which every bag is jagged, and so may be longer than any in training."""
         bags = {one.name for one in self.columns.categories if one.is_bag} if self.columns else set()
-        features = tuple(dataclasses.replace(one, jagged=one.name in bags) for one in self.schema.features)
-        return dataclasses.replace(self, schema=Schema(self.schema.dense_features, features))
+        return self._with_features(dataclasses.replace(one, jagged=one.name in bags) for one in self.schema.features)
 
     def with_vocabularies(self, sizes: Mapping[int, int]) -> "Encoding":
         """Returns the encoding in which the vocabularies of these numbers have tables of these sizes."""
         own = {name: sizes[number] for name, number in self.vocabularies().items() if number in sizes}
-        features = tuple(dataclasses.replace(one, size=own.get(one.name, one.size)) for one in self.schema.features)
-        return dataclasses.replace(self, schema=Schema(self.schema.dense_features, features), format=FORMAT)
+        features = (dataclasses.replace(one, size=own.get(one.name, one.size)) for one in self.schema.features)
+        return dataclasses.replace(self._with_features(features), format=FORMAT)
+
+    def _with_features(self, features: Iterable[Feature]) -> "Encoding":
+        return dataclasses.replace(self, schema=Schema(self.schema.dense_features, tuple(features)))
 
     def vocabulary_sizes(self) -> dict[str, int]:
         """Returns the rows of each category that has a vocabulary."""

@@ -1,7 +1,7 @@
 """`data.negative_rate`: training on a share of the rows that no binary task marks, each of which weighs more."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from recsys.config.run import Settings
 from recsys.data import cache
 from recsys.data.batch import Batch
-from recsys.data.dataset import Dataset
-from recsys.data.shard import Strip
+from recsys.data.dataset import Dataset, write_row_list
 from recsys.errors import RecsysError
 from recsys.randomness import chances, derive_seed
 
@@ -26,7 +25,7 @@ def _is_marked(batch: Batch, binary: tuple[int, ...]) -> NDArray[np.bool_]:
 class NegativeSample:
     rate: float
     binary: tuple[int, ...]  # the places of the binary tasks
-    listed: Strip  # the numbers under which the rows that are kept are stored
+    folder: Path  # has the list of the rows that are kept
     rows: int
     all_rows: int
 
@@ -39,22 +38,26 @@ class NegativeSample:
 
         def list_rows(folder: Path) -> cache.Built:
             count = negatives = 0
-            with (folder / "rows.bin").open("wb") as file:
+
+            def kept_rows() -> Iterator[NDArray[np.int64]]:
+                nonlocal count, negatives
                 for rows, batch in zip(train.chunks(), train.labelled_chunks(), strict=True):
                     marked = _is_marked(batch, binary)
                     kept = marked | (chances(seed, rows) < rate)
-                    file.write(train.stored_numbers(rows[kept]).astype("<i8").data)
+                    yield train.stored_numbers(rows[kept])
                     count, negatives = count + int(kept.sum()), negatives + int((kept & ~marked).sum())
+
+            write_row_list(folder, kept_rows())
             if count < train.rows and not negatives:
                 raise RecsysError(f"data.negative_rate={rate:g} leaves no negative row among {train.rows:,}; raise it")
             return cache.Built(facts=count)
 
         inputs = [fingerprint, rate, binary, settings.seed, *filter(None, [settings.data.sample_rows])]
         found = cache.prepare(settings.data.cache_dir, "negatives", inputs, list_rows, say)
-        return cls(rate, binary, Strip.packed(found.folder / "rows.bin", "int64"), found.facts, train.rows)
+        return cls(rate, binary, found.folder, found.facts, train.rows)
 
     def of(self, train: Dataset) -> Dataset:
-        return dataclasses.replace(train, first=0, rows=self.rows, listed=self.listed, weigh=self._weighed)
+        return dataclasses.replace(train.only(self.folder, self.rows), weigh=self._weighed)
 
     def _weighed(self, batch: Batch) -> Batch:
         """All weights shrink with the number of rows, so that the mean loss estimates that of all rows."""

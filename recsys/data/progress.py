@@ -1,10 +1,15 @@
-"""Progress as a plain line now and then, which reads the same on a terminal and in a log."""
+"""Warnings, and progress now and then, as plain lines that read the same on a terminal and in a log."""
 
 import datetime
 import time
 from collections.abc import Callable
 
 _FIRST_SECONDS, _MOST_SECONDS = 2.0, 60.0
+
+
+def warning_to(say: Callable[[str], None]) -> Callable[[str], None]:
+    """Returns the `warn` that readers take."""
+    return lambda text: say(f"warning: {text}")
 
 
 class ProgressLines:

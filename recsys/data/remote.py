@@ -22,7 +22,7 @@ from recsys.errors import RecsysError, counted
 from recsys.files import whole_or_absent, write_whole
 
 Say = Callable[[str], None]
-Source = TypeVar("Source", bound=FileSource)
+_Settings = TypeVar("_Settings", bound=FileSource)
 _SCHEMES, _THREADS = ("s3", "gs"), 8
 _CREDENTIALS = {"s3": "AWS_ACCESS_KEY_ID, AWS_PROFILE and AWS_ENDPOINT_URL", "gs": "GOOGLE_APPLICATION_CREDENTIALS"}
 
@@ -31,7 +31,7 @@ def is_remote(pattern: str) -> bool:
     return bool(URL.match(pattern))
 
 
-def with_local_paths(settings: Source, say: Say | None, without: Sequence[str] = ()) -> Source:
+def with_local_paths(settings: _Settings, say: Say | None, without: Sequence[str] = ()) -> _Settings:
     """Returns the settings with the paths of the copies. With `say` it fetches all but the joins `without`."""
     mirror = mirror_in(settings.cache_dir)
     paths = {PATH_FIELDS[split]: local(own, mirror, KEYS[split], say) for split, own in given_paths(settings).items()}

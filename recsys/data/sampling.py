@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from recsys.data import cache
-from recsys.data.dataset import Dataset
-from recsys.data.shard import Strip
+from recsys.data.dataset import Dataset, write_row_list
 from recsys.data.splits import Splits
 from recsys.randomness import derive_seed, draw
 
@@ -20,11 +19,11 @@ def sampled(data: Splits, count: int, cache_dir: str, say: Callable[[str], None]
         def list_rows(folder: Path) -> cache.Built:
             starts = np.linspace(0, rows.rows, count + 1).astype(np.uint64)
             drawn = starts[:-1] + draw(np.uint64(derive_seed(0, "sample", split)), np.arange(count)) % np.diff(starts)
-            (folder / "rows.bin").write_bytes(rows.stored_numbers(drawn.astype(np.int64)).astype("<i8").data)
+            write_row_list(folder, [rows.stored_numbers(drawn.astype(np.int64))])
             return cache.Built()
 
         folder = cache.prepare(cache_dir, "sample", [data.fingerprint, split, count], list_rows, say).folder
-        return dataclasses.replace(rows, first=0, rows=count, listed=Strip.packed(folder / "rows.bin", "int64"))
+        return rows.only(folder, count)
 
     cut = {split: sample(split, own) for split, own in data.datasets.items() if split != "test" and own.rows > count}
     if not cut:

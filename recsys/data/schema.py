@@ -19,7 +19,7 @@ def is_worth_jagged(longest: int, usual: float) -> bool:
 
 @dataclass(frozen=True)
 class Feature:
-    """A categorical feature: up to `length` ids a row, each below `size`. Raw keys have no size."""
+    """A categorical feature, with a `name` and up to `length` ids a row, each below `size`. Raw keys have no size."""
 
     name: str
     size: int | None
@@ -39,9 +39,10 @@ class Feature:
 
 @dataclass(frozen=True)
 class Schema:
-    """The number of numeric features, and the categorical ones in the order of their columns.
+    """Describes the data: the number of `dense_features`, the categorical `features`, and the names of any `tasks`.
 
-    The schema that a model gets also has the names of any `tasks`, and of those that are not trained.
+    Features are in the order of their columns. Only the schema that a model gets has `tasks`, and the `idle_tasks` that
+    are not trained.
     """
 
     dense_features: int

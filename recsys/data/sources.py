@@ -11,8 +11,8 @@ from recsys.config.tasks import TaskSettings
 from recsys.data import cache
 from recsys.data.binary import open_binary
 from recsys.data.carried import Carried
+from recsys.data.columns import Label
 from recsys.data.encoded import open_encoded
-from recsys.data.encoding import Label
 from recsys.data.multi_hot import Expansion
 from recsys.data.remote import with_local_paths
 from recsys.data.schema import Schema

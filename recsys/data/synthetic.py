@@ -19,8 +19,9 @@ from recsys.config.data import ExpectedData, Synthetic
 from recsys.config.tasks import TaskSettings
 from recsys.data import cache
 from recsys.data.batch import Batch
+from recsys.data.columns import Label
 from recsys.data.dataset import Dataset
-from recsys.data.encoding import Encoding, Label, NumberCode
+from recsys.data.encoding import Encoding, NumberCode
 from recsys.data.layouts.sok import Metadata, create_folder, open_folders, write_rows
 from recsys.data.schema import Feature, Schema
 from recsys.data.splits import Splits

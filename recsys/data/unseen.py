@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from recsys.checksums import Damaged
 from recsys.data.batch import Batch
 from recsys.data.dataset import Dataset
-from recsys.data.encoding import UNSEEN_ROW, Encoding
+from recsys.data.encoding import Encoding
 from recsys.data.jagged import lengths_of, places_in
 from recsys.data.schema import Schema
 from recsys.data.splits import Splits
+from recsys.data.vocabulary import UNSEEN_ROW
 from recsys.files import whole_or_absent
 
 FILE = "seen.npz"

@@ -6,7 +6,7 @@ import numpy as np
 
 from recsys.config.commands import Evaluate
 from recsys.data.batch import Batch
-from recsys.data.inputs import InputColumns
+from recsys.data.inputs.chunks import InputColumns
 from recsys.data.reading.frames import Frame
 from recsys.diagnosis.segments import measure_segments, segments_of
 from recsys.evaluation.metrics import Metrics
@@ -16,7 +16,7 @@ from recsys.serving.scoring import Predictor, open_scoring, raw_rows
 def evaluated(
     predictor: Predictor, given: Sequence[str] | Frame | None, settings: Evaluate, say: Callable[[str], None]
 ) -> Metrics:
-    """It holds five bytes a row, any weights and groups, and the column of `by`."""
+    """Returns `evaluate`'s JSON. Memory holds five bytes a row, any weights and groups, and the column of `by`."""
     trained, task = predictor.trained, predictor.trained.task
     rows, unseen = open_scoring(trained, given, settings, InputColumns(labelled=True, group=settings.group), say)
     if raw := raw_rows(trained, rows, settings.split, "by") if settings.by else None:

@@ -11,11 +11,11 @@ from recsys.config.commands import Explaining
 from recsys.config.tasks import metric_named
 from recsys.data.batch import Batch
 from recsys.data.by_feature import Rows, dense_places, put_together, taken_apart
-from recsys.data.encoding import Columns
-from recsys.data.inputs import Input, InputColumns
+from recsys.data.columns import Columns
+from recsys.data.inputs.chunks import Input, InputColumns
+from recsys.data.inputs.raw_rows import RawRows, Texts
 from recsys.data.jagged import Jagged, lengths_of, places_in
 from recsys.data.profile import Drift, Profile
-from recsys.data.raw_rows import RawRows, Texts
 from recsys.data.reading.frames import Frame
 from recsys.diagnosis.importance import Importance, Leak, Permutations
 from recsys.diagnosis.segments import measure_segments, segments_of, without_calibration, worst_segments

@@ -43,7 +43,7 @@ class Permutations:
     def importance(
         self, paths: Sequence[str], repeats: int, say: Callable[[str], None]
     ) -> dict[str, dict[str, Importance]]:
-        """Returns it by metric and feature, the largest first.
+        """Returns how much each metric loses with each feature shuffled, the largest loss first.
 
         The standard error comes from the spread between tenths of the rows, so it covers the chance of which rows these
         are as well as that of the shuffles.
@@ -63,7 +63,10 @@ class Permutations:
         return {path: dict(sorted(own.items(), key=lambda pair: -pair[1].loss)) for path, own in found.items()}
 
     def leaks(self, by_importance: Mapping[str, Sequence[str]]) -> Iterator[Leak]:
-        """Takes each task's features. One is scored alone by giving every row the other features of a few rows."""
+        """Yields the features that alone give a near-perfect model most of its skill, among each task's first few.
+
+        One is scored alone by giving every row the other features of a few rows.
+        """
         labels, weights = self.truth.labels, self.truth.weights
         skills = self.task.skills(labels, self.logits, weights)
         stand_ins = generator(self.seed, "alone").randint(self.truth.rows, size=_STAND_INS)

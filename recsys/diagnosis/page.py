@@ -10,7 +10,7 @@ from recsys.diagnosis import plots
 from recsys.diagnosis.explaining import LARGE_DRIFT
 from recsys.evaluation.metrics import format_metric, metric_at
 from recsys.reports.output import check_files, write_files
-from recsys.reports.pages import as_image, template
+from recsys.reports.templates import as_image, template
 from recsys.reports.text import shortened, visible
 
 PAGE, _JSON = "explain.html", "explain.json"

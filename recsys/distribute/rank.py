@@ -18,7 +18,7 @@ from recsys.runtime.cores import take_cores
 from recsys.runtime.gpus import choose_gpus
 from recsys.runtime.machine import OPS_AT_ONCE_VARIABLE
 from recsys.runtime.placement import Placement
-from recsys.runtime.signals import TERMINATIONS, die_with_parent, heed
+from recsys.runtime.signals import TERMINATIONS, die_with_parent, set_handlers
 
 if TYPE_CHECKING:
     from recsys.distribute.communicator import Communicator
@@ -29,7 +29,7 @@ Work = Callable[["Communicator"], object]
 def serve(work: Work) -> NoReturn:
     """Calls `work` for each rank of this process, and exits without TensorFlow's slow and fragile shutdown."""
     heartbeats = WorkerHeartbeats(Path(os.environ[FOLDER_VARIABLE]))
-    heed(TERMINATIONS, lambda *_: heartbeats.ask_to_stop())  # a scheduler sends them to every process
+    set_handlers(TERMINATIONS, lambda *_: heartbeats.ask_to_stop())  # a scheduler sends them to every process
     if heartbeats.launch.engine == "mirrored":
         _serve_threads(heartbeats, work)
     else:

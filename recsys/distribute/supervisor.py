@@ -1,4 +1,8 @@
-"""Watches workers from outside, where neither a crash nor a stuck op can get in the way, and names the one to blame."""
+"""Watches workers from outside, where neither a crash nor a stuck op can get in the way, and names the one to blame.
+
+Timeouts are enforced here because TensorFlow's own can crash on an op's first use, and no thread inside a suspended
+process could fire one.
+"""
 
 import contextlib
 import os

@@ -53,8 +53,8 @@ class Plan:
             return Part(rank, self.ranks)
         return Part() if self.owners.get(table, rank) == rank else None
 
-    def speaks_for(self, table: str, rank: int) -> bool:
-        """Whether the rank's rows are the ones to save and count. Of a table's replicas, the first is."""
+    def is_primary(self, table: str, rank: int) -> bool:
+        """Whether the rank's rows of the table are saved and counted. Among replicas, only those of rank 0 are."""
         return rank == 0 if table in self.replicated else self.part(table, rank) is not None
 
     def served_by(self, rank: int) -> list[str]:

@@ -26,7 +26,7 @@ _READS_FACTOR = 1.25  # how far the busiest rank may be above the mean
 _BYTES_FACTOR, _BYTES_SLACK = 1.1, 16 << 20  # memory within this factor of the mean, plus this much, counts as even
 _GPU_SHARE = 0.85  # of a card that tables should keep to, for the sake of activations
 
-Wishes = dict[str, str | int]  # by table: a sharding, or a rank
+Shardings = dict[str, str | int]  # by table: a sharding, or a rank
 Loads = dict[str, NDArray[np.float64]]
 
 
@@ -53,35 +53,39 @@ def make_plan(
     plan = Plan(layout, rule, ranks, rows_per_rank, {}, (), tuple(layout.tables), on_gpus=gpu_bytes is not None)
     if not isinstance(strategy, DataParallel):
         return plan
-    for name, wish in strategy.table_sharding.items():
+    for name, sharding in strategy.table_sharding.items():
         if name not in layout.tables:
             raise RecsysError(f"strategy.table_sharding: there is no table {name}" + did_you_mean(name, layout.tables))
-        if isinstance(wish, int) and wish >= ranks:
-            raise RecsysError(f"strategy.table_sharding.{name}: there is no rank {wish} among {ranks} workers")
+        if isinstance(sharding, int) and sharding >= ranks:
+            raise RecsysError(f"strategy.table_sharding.{name}: there is no rank {sharding} among {ranks} workers")
     if ranks == 1:
         return plan
-    wishes = {name: strategy.table_sharding.get(name, strategy.sharding) for name in layout.tables}
-    if divide_one and (free := [name for name, wish in wishes.items() if wish == "auto"]):
-        wishes[max(free, key=plan.table_bytes)] = "row_wise"
-    wishes |= {name: _without_balance(plan, name) for name, wish in wishes.items() if wish == "auto"}
-    replicated = tuple(name for name, wish in wishes.items() if wish == "replicated")
+    shardings = {name: strategy.table_sharding.get(name, strategy.sharding) for name in layout.tables}
+    if divide_one and (free := [name for name, sharding in shardings.items() if sharding == "auto"]):
+        shardings[max(free, key=plan.table_bytes)] = "row_wise"
+    shardings |= {name: _without_balance(plan, name) for name, sharding in shardings.items() if sharding == "auto"}
+    replicated = tuple(name for name, sharding in shardings.items() if sharding == "replicated")
     plan = dataclasses.replace(plan, replicated=replicated, compress_vectors=strategy.compress_vectors)
     loads = {name: _loads(plan, name) for name in layout.tables}
-    while busy := _too_busy(*_place(plan, wishes, loads, even_widths=False), wishes, loads):
-        wishes[busy] = "row_wise"
+    while busy := _too_busy(*_place(plan, shardings, loads, even_widths=False), shardings, loads):
+        shardings[busy] = "row_wise"
     room = _GPU_SHARE * gpu_bytes if gpu_bytes else math.inf
 
     def cost(placed: tuple[Plan, NDArray[np.float64]]) -> tuple[float, float]:
         fullest, widest = placed[1][:, _BYTES].max(), placed[1][:, _WIDTH].max()
         return max(fullest, room), (fullest + _BYTES_SLACK) * widest
 
-    return min(_candidates(plan, wishes, loads, room), key=cost)[0]
+    return min(_candidates(plan, shardings, loads, room), key=cost)[0]
 
 
-def _candidates(plan: Plan, wishes: Wishes, loads: Loads, room: float) -> Iterator[tuple[Plan, NDArray[np.float64]]]:
-    free = sorted((name for name, wish in wishes.items() if wish == "auto"), key=lambda name: -loads[name][_BYTES])
+def _candidates(
+    plan: Plan, shardings: Shardings, loads: Loads, room: float
+) -> Iterator[tuple[Plan, NDArray[np.float64]]]:
+    free = sorted(
+        (name for name, sharding in shardings.items() if sharding == "auto"), key=lambda name: -loads[name][_BYTES]
+    )
     for count in range(len(free) + 1):
-        divided = wishes | dict.fromkeys(free[:count], "row_wise")
+        divided = shardings | dict.fromkeys(free[:count], "row_wise")
         yield (placed := _place(plan, divided, loads, even_widths=False))
         yield _place(plan, divided, loads, even_widths=True)
         held = placed[1][:, _BYTES]
@@ -90,6 +94,7 @@ def _candidates(plan: Plan, wishes: Wishes, loads: Loads, room: float) -> Iterat
 
 
 def _without_balance(plan: Plan, name: str) -> str:
+    """Returns the sharding that a table gets whatever the other tables are, or else `auto`."""
     if plan.most_rows(name) is None:
         return "row_wise"  # it may grow to any size
     small = plan.is_summable(name) and plan.all_reduced_values(name) < plan.rows_per_rank * plan.vector_width(name)
@@ -103,29 +108,29 @@ def _loads(plan: Plan, name: str) -> NDArray[np.float64]:
     return np.array([plan.table_bytes(name), ids * layout.tables[name].width, plan.vector_width(name)], float)
 
 
-def _place(plan: Plan, wishes: Wishes, loads: Loads, even_widths: bool) -> tuple[Plan, NDArray[np.float64]]:
+def _place(plan: Plan, shardings: Shardings, loads: Loads, even_widths: bool) -> tuple[Plan, NDArray[np.float64]]:
     """Returns the plan and each rank's loads. Whole tables go heaviest first, each to the rank where it adds least to
     the sum of squared loads; with `even_widths`, among the ranks where it does not lengthen the longest message."""
-    row_wise = tuple(name for name, wish in wishes.items() if wish == "row_wise")
-    whole = [name for name, wish in wishes.items() if wish not in ("row_wise", "replicated")]
+    row_wise = tuple(name for name, sharding in shardings.items() if sharding == "row_wise")
+    whole = [name for name, sharding in shardings.items() if sharding not in ("row_wise", "replicated")]
     totals = np.zeros((plan.ranks, 3))
     totals += sum(loads[name] for name in row_wise) / np.array([plan.ranks, plan.ranks, 1])
     totals[:, _BYTES] += sum(loads[name][_BYTES] for name in plan.replicated)
     mean = totals[0] + sum(loads[name] for name in whole) / plan.ranks + [_BYTES_SLACK, 1, 1]
     owners = {}
-    for name in sorted(whole, key=lambda name: (isinstance(wishes[name], str), -max(loads[name] / mean))):
+    for name in sorted(whole, key=lambda name: (isinstance(shardings[name], str), -max(loads[name] / mean))):
         added, widths = totals @ (loads[name] / mean**2), totals[:, _WIDTH]
         if even_widths:
             added[(widths >= mean[_WIDTH] - 1) & (widths > widths.min())] = math.inf
-        owners[name] = wish if isinstance(wish := wishes[name], int) else int(np.argmin(added))
+        owners[name] = sharding if isinstance(sharding := shardings[name], int) else int(np.argmin(added))
         totals[owners[name]] += loads[name]
     return dataclasses.replace(plan, row_wise=row_wise, owners={name: owners[name] for name in whole}), totals
 
 
-def _too_busy(plan: Plan, totals: NDArray[np.float64], wishes: Wishes, loads: Loads) -> str | None:
+def _too_busy(plan: Plan, totals: NDArray[np.float64], shardings: Shardings, loads: Loads) -> str | None:
     """Returns the table of long bags that is most to blame if a rank reads too much. Dividing short bags would send
     more than it saves."""
     limit = _READS_FACTOR * totals[:, _READS].mean()
-    crowded = [name for name, rank in plan.owners.items() if wishes[name] == "auto" and totals[rank, _READS] > limit]
+    crowded = [name for name, rank in plan.owners.items() if shardings[name] == "auto" and totals[rank, _READS] > limit]
     long = [name for name in crowded if loads[name][_READS] > plan.ranks * loads[name][_WIDTH]]
     return max(long, key=lambda name: loads[name][_READS], default=None)

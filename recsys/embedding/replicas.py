@@ -59,7 +59,7 @@ class SummedReplicas(TableGroup):
         self._layout, self._own, self._peers = layout, layout.only(tables), peers
         specs = sorted(self._own.tables.values(), key=lambda table: table.width)
         by_width = itertools.groupby(specs, key=lambda table: table.width)
-        self._stacks = [_Stack(layout, [table.name for table in same]) for _, same in by_width]
+        self._stacks = [_StackedTables(layout, [table.name for table in same]) for _, same in by_width]
         sizes = {table.name: table.rows or 0 for table in specs}
         self._keys = np.concatenate([np.arange(size) for size in sizes.values()])[None]
         self.backend = create(Layout(specs, [Lookup(name, name, "none") for name in sizes], sizes))
@@ -84,7 +84,7 @@ class SummedReplicas(TableGroup):
 
 
 class GpuSummedReplicas(TableGroup):
-    """The same in our GPU kernels. The stock ops of `_Stack` would wait for the host."""
+    """The same in our GPU kernels. The stock ops of `_StackedTables` would wait for the host."""
 
     backend: GpuBackend
 
@@ -110,7 +110,7 @@ def _joined(gradients: Pieces, lookups: list[int], fused: bool) -> tf.Tensor:
     return assemble([[gradients[number] for number in lookups]], gradients[0].matrix.shape[0], tf.float32, fused)
 
 
-class _Stack:
+class _StackedTables:
     """Tables of one width as one matrix, below a row of zeros for padding."""
 
     def __init__(self, layout: Layout, tables: list[str]) -> None:

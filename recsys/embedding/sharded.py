@@ -1,4 +1,9 @@
-"""A model's tables spread over the ranks, on top of either backend."""
+"""A model's tables spread over the ranks, on top of either backend.
+
+Owners pool before they send. Messages are padded to the longest, so traffic follows the rank with the widest vectors,
+and a lone table-wise table costs as much as a row-wise one. A step makes three all-to-alls (ids, vectors, gradients),
+whatever the number of tables.
+"""
 
 import collections
 from typing import Any
@@ -66,7 +71,7 @@ class ShardedTables(JoinedTables):
         """Sums over all ranks, a replica counting once."""
         own = self._zero.read_value()
         for part, rows in zip(self._parts, row_gradients, strict=True):
-            if self._plan.speaks_for(next(iter(part.layout.tables)), self._peers.rank):
+            if self._plan.is_primary(next(iter(part.layout.tables)), self._peers.rank):
                 own += part.squared_norm(rows)
         return self._peers.all_reduce([own])[0]
 
@@ -74,7 +79,7 @@ class ShardedTables(JoinedTables):
         """Sums over all ranks, each of which must call it."""
         totals = {name: collections.Counter[str]() for name, table in self.layout.tables.items() if table.hash}
         held = super().hash_counts()
-        own = {name: counts for name, counts in held.items() if self._plan.speaks_for(name, self._peers.rank)}
+        own = {name: counts for name, counts in held.items() if self._plan.is_primary(name, self._peers.rank)}
         for shared in self._peers.share(own) if totals else ():
             for name, counts in shared.items():
                 totals[name].update(counts)

@@ -63,7 +63,7 @@ class TableSpec:
 
 @dataclass(frozen=True)
 class Lookup:
-    """Reads a feature's bag of ids in a table: their sum, their mean, or with `none` their vectors side by side."""
+    """Reads a feature's bag in a table, pooled by `sum` or `mean`, or with `none` side by side."""
 
     feature: str
     table: str

@@ -120,7 +120,7 @@ class StockTable:
         return tf.concat([tf.reshape(piece, [count, size * self.spec.width]) for piece, size in pieces], axis=1), route
 
     def _own_rows(self, keys: tf.Tensor) -> tf.Tensor:
-        """From keys plus one."""
+        """Returns the rows of keys that are given plus one, and row 0 for padding and other parts' keys."""
         if self._part.count == 1:
             return keys
         return tf.where((keys - 1) % self._part.count == self._part.index, (keys - 1) // self._part.count + 1, 0)

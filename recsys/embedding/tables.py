@@ -27,6 +27,9 @@ class EmbeddingTables:
         backend: `sok` for our kernels, `tf` for stock ops.
         seed: With a table's name and a key, it fixes the row's first value.
         l2: λ of the penalty (λ/2)·Σe² over whole tables, which needs `Adam`.
+
+    Bad ids, weights or shapes raise `tf.errors.InvalidArgumentError`, a bad field of an optimizer or a `HashPolicy`
+    `ValueError`, and other mistakes `recsys.RecsysError`.
     """
 
     def __init__(
@@ -56,10 +59,12 @@ class EmbeddingTables:
     def lookup(
         self, ids: Mapping[str, Any], weights: Mapping[str, Any] | None = None, *, training: bool
     ) -> tuple[tf.Tensor, Any]:
-        """Vectors [rows, Σ widths], and the route that `apply_gradients` needs.
+        """Returns the embeddings, [rows, Σ widths], and the route that `apply_gradients` needs. A feature's ids are
+        [rows], [rows, n] padded with -1, or ragged.
 
-        A feature's ids are int32 or int64: [rows], [rows, n] padded with -1, or ragged. Its `weights`, if it has any,
-        have the same shape. Only a training lookup admits keys to a hash table.
+        Ids are int32 or int64. An empty bag gives zeros. A feature's `weights`, if it has any, have the shape of its
+        ids and get no gradient; `sum` is then Σwe, and `mean` Σwe / Σw. Only a training lookup admits keys to a hash
+        table.
         """
         lengths = self._backend.layout.bag_lengths
         if set(ids) != set(lengths) or not set(weights or ()) <= set(lengths):
@@ -72,7 +77,10 @@ class EmbeddingTables:
         return self._backend.lookup(tf.concat(list(bags.values()), axis=1), self.step, training, factors)
 
     def apply_gradients(self, route: Any, gradients: tf.Tensor, lr: float | tf.Tensor | None = None) -> None:
-        """One optimizer step from the gradient of a lookup's vectors, at the optimizer's rate unless `lr` is given."""
+        """Takes one optimizer step, and advances the variable `step`. Call it before the next training lookup.
+
+        That lookup may evict the route's rows. The rate is the optimizer's unless `lr` is given.
+        """
         if gradients is None:
             raise RecsysError("the gradient is None; call tape.watch(vectors) before using the vectors")
         rate = tf.cast(self._lr if lr is None else lr, tf.float32)
@@ -82,11 +90,15 @@ class EmbeddingTables:
         self.step.assign_add(1)
 
     def read(self, table: str, state: bool = False) -> Iterator[TableRows]:
-        """Chunks of (keys, weights, optimizer state or None) that cover the table."""
+        """Yields the table in chunks of `keys`, `weights` and optimizer `state`."""
         return self._backend.read(table, state)
 
     def write(self, table: str, keys: ArrayLike, weights: ArrayLike, state: ArrayLike | None = None) -> None:
-        """Overwrites rows, which a hash table inserts. Without `state`, their optimizer state starts afresh."""
+        """Overwrites rows, or inserts them into a hash table.
+
+        Without `state`, their optimizer state starts afresh. It never evicts: it stops with an error at the first key
+        whose partition is full.
+        """
         spec = self._backend.spec(table)
         rows = TableRows(
             np.asarray(keys).astype(np.int64, casting="same_kind"),
@@ -102,7 +114,7 @@ class EmbeddingTables:
         self._backend.write(table, rows)
 
     def hash_counts(self) -> dict[str, dict[str, int]]:
-        """The `size`, `admissions` and `evictions` of each hash table."""
+        """Returns the `size`, `admissions` and `evictions` of each hash table."""
         return self._backend.hash_counts()
 
 

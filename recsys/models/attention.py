@@ -20,6 +20,8 @@ class TargetAttention(Block):
     """Σ a(q, k)·k over the events k, where a is an MLP of [q, k, q − k, q ⊙ k] for the candidate q. No softmax follows.
 
     The first layer is linear in k, so each row folds q into the weights once, and the four parts are never joined.
+
+    It reads a sequence, its mask and the candidate. With one hidden layer it is one fused kernel on a CPU.
     """
 
     def __init__(self, hidden: Sequence[int], activation: type[Block] = Dice) -> None:

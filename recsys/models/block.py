@@ -29,6 +29,10 @@ class SideLoss(NamedTuple):
 
 @dataclass(frozen=True)
 class Context:
+    """Tells a block about its step: `training`, `step`, `mask` (0 for rows that pad the batch), `first_row` (in the
+    global batch), `all_reduce` (a differentiable sum over workers), `stock_ops` and `dtype`.
+    """
+
     training: bool
     step: tf.Tensor  # int64, from 1
     first_row: int  # of this rank's slice, in the global batch
@@ -42,10 +46,14 @@ class Context:
 
 
 class Block:
-    """Turns [rows, width] tensors into one. Subclasses write `call`, and `build` if they have weights.
+    """Turns [rows, width] tensors into one. Subclasses write `call(*inputs, context)`, and perhaps `build`.
 
     Blocks, variables, modules and Keras layers are found among a block's attributes, also inside lists and dicts. Their
-    path from the model is their name, and with the run's seed it fixes their random values.
+    path from the model is their name, and with the run's seed it fixes their random values. A weight that is kept
+    anywhere else is an error. A block is tried on two rows at start-up, and a fault is reported with its name and your
+    line.
+
+    Under mixed precision a block gets float32, unless it sets `mixed = True` and casts its weights to its input's type.
     """
 
     # Whether `call` takes 16-bit inputs, and casts its weights to them. Otherwise it always gets float32.
@@ -55,7 +63,10 @@ class Block:
     _called = False
 
     def build(self, *widths: int) -> None:
-        """Creates the weights, given the width of each input. It runs once, before the first `call`."""
+        """Creates the weights, given the width of each input.
+
+        It runs once, before the first `call`.
+        """
 
     # Subclasses name their own inputs: call(self, x, *, context), call(self, a, b, *, context).
     call: Callable[..., tf.Tensor]
@@ -92,7 +103,10 @@ class Block:
                 part.path, part.seed = path, self.seed
 
     def random_weight(self, name: str, shape: Sequence[int], std: float | None = None) -> tf.Variable:
-        """Normal values. Unless `std` is given it is Glorot's, √(2 / (inputs + outputs))."""
+        """Returns a normal weight that depends only on the seed and its name. `std` defaults to Glorot's.
+
+        That is √(2 / (inputs + outputs)). Call it in `build`.
+        """
         if not self._called:
             raise RecsysError(f"{type(self).__name__}: call random_weight in `build`; before that a block has no seed")
         std = math.sqrt(2 / (shape[0] + shape[-1])) if std is None else std
@@ -122,6 +136,11 @@ class Block:
 
     def _parts(self) -> Iterator[tuple[str, Any]]:
         return _leaves(self.path, vars(self))
+
+
+def count_weights(block: Block) -> int:
+    """Returns how many trainable numbers a built block holds."""
+    return sum(math.prod(variable.shape) for variable in block.variables().values() if variable.trainable)
 
 
 def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -10,7 +10,10 @@ from recsys.models.model import Model
 
 
 class _Scale(Block):
-    """Adam ignores the size of a gradient, so dividing the loss's gradient by s is as multiplying the penalty by s."""
+    """Multiplies a member's vectors by its `vector_scale`, and divides their gradient by its `l2_scale`.
+
+    Adam ignores the size of a gradient, so dividing the loss's gradient by s acts as multiplying the penalty by s.
+    """
 
     def __init__(self, settings: Member) -> None:
         self._factor, self._of_gradient = settings.vector_scale, settings.vector_scale / settings.l2_scale
@@ -36,7 +39,7 @@ class _MeanOfMembers(Block):
 
 
 def add_members(model: Model, members: Mapping[str, tuple[Member, Model]]) -> None:
-    """Each model must end in its logits, [rows, tasks]. The names of a member's parts get its own in front."""
+    """Adds the members, whose names prefix those of their parts, and the mean of all logits, each [rows, tasks]."""
     ends = [model.last_name, *(_add_member(model, name, *member) for name, member in members.items())]
     model.add("ensemble", _MeanOfMembers([1.0, *(settings.weight for settings, _ in members.values())]), *ends)
 

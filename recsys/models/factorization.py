@@ -97,7 +97,11 @@ class Logistic(Model):
 
 
 class FM(Model):
-    """Logistic regression, plus the dot product of each pair of features' vectors (Rendle, ICDM 2010)."""
+    """Logistic regression, plus the dot product of each pair of features' vectors (Rendle, ICDM 2010).
+
+    A numeric feature xⱼ has the vector xⱼ·vⱼ. The ids' own weights are tables of width 1, named `weights.FEATURE`. Each
+    task has all its own terms and tables, named like `weights.like.FEATURE` for all but the first trained one.
+    """
 
     def __init__(self, schema: Schema, *, embedding_dim: int, pooling: Pooling = "sum") -> None:
         super().__init__(schema)
@@ -109,7 +113,10 @@ class FM(Model):
 
 
 class DeepFM(Model):
-    """A factorization machine, plus a linear layer over an MLP of the same vectors (arXiv 1703.04247)."""
+    """A factorization machine, plus a linear layer over an MLP of the same vectors (arXiv 1703.04247).
+
+    Each task has its own linear term, weights for the components of the shared vectors' pairs, and last layer.
+    """
 
     def __init__(
         self,

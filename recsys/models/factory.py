@@ -1,5 +1,6 @@
 """From the `model` settings to a model with its first weights."""
 
+import copy
 import dataclasses
 import inspect
 import pkgutil
@@ -14,8 +15,9 @@ from recsys.errors import RecsysError, did_you_mean
 from recsys.models.blame import blamed_on
 from recsys.models.checks import check_block, probe_context
 from recsys.models.ensemble import add_members
+from recsys.models.layers import Concatenate, Dense
 from recsys.models.model import Model
-from recsys.models.outputs import BaseRate, TaskOutputs, repeat_last_layer
+from recsys.models.outputs import BaseRate, TaskOutputs
 from recsys.randomness import derive_seed
 
 # Keras's seed is global, and under `mirrored` each rank builds its model in a thread.
@@ -41,7 +43,7 @@ def declare_model(settings: ModelSettings, schema: Schema, seed: int, tasks: Tas
         schema = dataclasses.replace(schema, tasks=tuple(tasks), idle_tasks=idle_tasks(tasks))
     model = _declare_one(settings, schema, seed)
     for key in ("ensemble_with", "start_at_base_rate"):
-        if getattr(settings, key) and type(model).call is not Model.call:
+        if getattr(settings, key) and model.has_own_call:
             raise RecsysError(f"{type(model).__name__} has a `call` of its own, so it cannot take model.{key}")
     if members := settings.ensemble_with:
         add_members(model, {name: (one, _declare_one(one.settings(), schema, seed)) for name, one in members.items()})
@@ -68,8 +70,21 @@ def _declare_one(settings: ModelSettings, schema: Schema, seed: int) -> Model:
         raise RecsysError(f"{settings.target}: no lookup reads the table {min(unread)}")
     model.seed = seed
     if schema.tasks:
-        repeat_last_layer(model)
+        _repeat_last_layer(model)
     return model
+
+
+def _repeat_last_layer(model: Model) -> None:
+    """Gives each task its own copy of a last `Dense(1)`. Any other last block must have a logit for each already."""
+    name, last = list(model.blocks.items())[-1]
+    if type(last) is not Dense or len(model.schema.task_names) == 1:
+        return
+    last.mixed = False
+    if last.width == 1:
+        names = [name + suffix for suffix in model.schema.task_suffixes]
+        for other in (one for one in names if one != name):
+            model.add(other, copy.copy(last), *model.inputs[name])
+        model.add(f"{name} of each task", Concatenate(), *names)
 
 
 def _import(target: str) -> type[Model]:

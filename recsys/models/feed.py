@@ -1,16 +1,14 @@
 """From a batch to what a model's tables and blocks take."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
+from recsys.config.embedding import EmbeddingSettings
 from recsys.data.batch import Batch
 from recsys.data.schema import Feature, Schema
-from recsys.embedding.spec import Layout, TableSpec
-
-if TYPE_CHECKING:
-    from recsys.models.model import Model
+from recsys.embedding.spec import Layout, TableSpec, configure
+from recsys.models.model import Model
 
 
 class Feed:
@@ -19,7 +17,7 @@ class Feed:
     `schema` is that of the rows, where their bags are not as long as in training.
     """
 
-    def __init__(self, model: "Model", schema: Schema | None = None) -> None:
+    def __init__(self, model: Model, schema: Schema | None = None) -> None:
         self._model, self._schema = model, schema or model.schema
         unpooled = {lookup.feature for lookup in model.lookups if lookup.pooling == "none"}
         self._pooled = [one.name for one in self._schema.jagged if one.name not in unpooled]
@@ -58,3 +56,8 @@ class Feed:
         # Not `tf.pad`, which on a GPU reads its filler back to the host in every step.
         values = tf.concat([tf.constant([-1], batch.bag_values.dtype), batch.bag_values], axis=0)
         return tf.gather(values, (places + 1) * tf.cast(held, spans.dtype))
+
+
+def layout_of(model: Model, settings: EmbeddingSettings) -> Layout:
+    """Returns the model's tables under the `embedding` settings, and what reads them."""
+    return Feed(model).layout(configure(model.tables, settings))

@@ -53,7 +53,11 @@ class BilinearFusion(Block):
 
 
 class FinalMLP(Model):
-    """Two streams of x₀, each a gate and an MLP, and their bilinear fusion (arXiv 2304.00902)."""
+    """Two streams of x₀, each a gate and an MLP, and their bilinear fusion (arXiv 2304.00902).
+
+    A gate is 2·sigmoid(MLP). It reads the features in `first_gate` or `second_gate` from tables of its own, or else is
+    learnt as a constant. The fusion is linear terms and a bilinear form in `heads` parts, and each task has its own.
+    """
 
     def __init__(
         self,

@@ -62,7 +62,11 @@ class MutualMean(Block):
 
 
 class FinalNet(Model):
-    """The mean logit of two blocks of factorized layers, the first behind a gate (Zhu et al., SIGIR 2023)."""
+    """The mean logit of two blocks of factorized layers, the first behind a gate (Zhu et al., SIGIR 2023).
+
+    A layer gives [a, a ⊙ b], where a and b are the halves of a linear layer. Each block also learns the mean's score,
+    which the logged loss leaves out. Each task has its own last layer in both blocks.
+    """
 
     def __init__(
         self,

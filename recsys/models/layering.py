@@ -1,7 +1,6 @@
 """A model as a row of layers, between which a pipeline may cut it. They are built one at a time."""
 
 import dataclasses
-import math
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from recsys.errors import RecsysError
-from recsys.models.block import Block
+from recsys.models.block import Block, count_weights
 from recsys.models.checks import check_block, probe_context
 from recsys.models.layers import MLP
 from recsys.models.model import Model
@@ -46,11 +45,11 @@ def _one_layer(mlp: MLP, index: int) -> MLP:
 
 
 def take_units(model: Model) -> Iterator[tuple[Unit, int, bool]]:
-    """Each one built and checked, with its width and whether it sums over rows.
+    """Yields each unit, built and checked, with its width and whether it sums over rows.
 
     The model gives them up, so one that the caller does not keep is freed before the next is built.
     """
-    if type(model).call is not Model.call:
+    if model.has_own_call:
         raise _uncut(model, "it has a `call` of its own")
     model.name_parts()
     waiting = [
@@ -75,12 +74,12 @@ def take_units(model: Model) -> Iterator[tuple[Unit, int, bool]]:
 
 
 def measure_layers(model: Model) -> list[Layer]:
-    """It uses the model up."""
+    """Returns the model's layers. The model is of no use afterwards, since `take_units` removes its blocks."""
     layers, units, reads, gives, sums_rows = [], 0, frozenset[str](), {}, False
     for unit, width, sums in take_units(model):
         units, reads, sums_rows = units + 1, reads | set(unit.inputs), sums_rows or sums
         gives[unit.output] = width
-        if weights := sum(math.prod(one.shape) for one in unit.block.variables().values() if one.trainable):
+        if weights := count_weights(unit.block):
             layers.append(Layer(unit.name, units, weights, reads, gives, sums_rows))
             units, reads, gives, sums_rows = 0, frozenset(), {}, False
     if units:  # those after the last weights stay with them

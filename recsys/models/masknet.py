@@ -15,7 +15,10 @@ from recsys.models.norm import LayerNorm
 
 
 class MaskBlock(Block):
-    """dropout(relu(layer norm((mask ⊙ x)·W))), where the mask is two layers of x₀, the first `ratio` times as wide."""
+    """dropout(relu(layer norm((mask ⊙ x)·W))), where the mask is two layers of x₀, the first `ratio` times as wide.
+
+    It reads x₀ and the tensor x that it masks.
+    """
 
     def __init__(self, width: int, ratio: float = 2.0, dropout: float = 0.0) -> None:
         self._ratio = ratio
@@ -30,7 +33,10 @@ class MaskBlock(Block):
 
 
 class MaskNet(Model):
-    """An MLP over mask blocks, which read x₀ side by side or each other in turn (arXiv 2102.07619)."""
+    """An MLP over mask blocks, which read x₀ side by side or each other in turn (arXiv 2102.07619).
+
+    x₀, the embeddings and numeric features side by side, is not normalised.
+    """
 
     def __init__(
         self,

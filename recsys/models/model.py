@@ -6,13 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from recsys.config.embedding import EmbeddingSettings
 from recsys.data.schema import Feature, Schema
-from recsys.embedding.spec import Layout, Lookup, Pooling, TableSpec, configure
+from recsys.embedding.spec import Lookup, Pooling, TableSpec
 from recsys.errors import RecsysError, counted, did_you_mean
 from recsys.models.aligning import Align, LookedUp
 from recsys.models.block import Block, Context
-from recsys.models.feed import Feed
 from recsys.models.layers import Concatenate, project, projects
 from recsys.models.outputs import TaskOutputs
 
@@ -20,12 +18,12 @@ MAX_SEQUENCE_LENGTH = 1024
 
 
 class Model(Block):
-    """A subclass declares tables, lookups and blocks in its constructor. Its last block gives the logit, [rows, 1].
+    """A subclass declares tables, lookups and blocks in its constructor. The last block gives the logit, [rows, 1].
 
     With several tasks it gives [rows, tasks], or is a `Dense(1)`, of which each task then gets its own.
 
-    Every tensor has a name that later blocks can read: `dense` for the numeric features, a lookup's name
-    for its vectors, and a block's name for its output.
+    Every tensor has a name that later blocks can read: `dense` for the numeric features, a lookup's name for its
+    vectors, and a block's name for its output.
     """
 
     task_outputs: TaskOutputs | None = None  # with `tasks`
@@ -52,12 +50,13 @@ class Model(Block):
         project: bool = True,
         **options: Any,
     ) -> None:
-        """Does `add_table` and `add_lookup` for `features` (all, by default), whose vectors it calls `name`.
+        """Gives each of `features` (all, by default) a table, and calls their embeddings, side by side, `name`. With
+        `shared` they read one table.
 
-        Each feature gets a table named after it, or after the one that it shares, with `name.` in front unless that is
-        the default. With `shared` they all read one table, called `name`. A feature with its own `embedding_dim` has a
-        table of that width, and unless `project` is false a linear layer to `width`. `options` are further fields of
-        `TableSpec`.
+        This is the short form of `add_table` and `add_lookup`. Each table is named after its feature, or after the one
+        that it shares, with `name.` in front unless that is the default. The one table of `shared` is called `name`. A
+        feature with its own `embedding_dim` has a table of that width, and unless `project` is false a linear layer to
+        `width`. `options` are further fields of `TableSpec`.
         """
         chosen = self.schema.features if features is None else [self._feature(one) for one in features]
         prefix = "" if name == "vectors" else f"{name}."
@@ -72,22 +71,25 @@ class Model(Block):
         self._add_lookups(name, lookups, width if project else None)
 
     def add_table(self, name: str, width: int, **options: Any) -> None:
-        """Declares a table, which gets as many rows as the largest feature that reads it has ids.
+        """Declares a table, sized for the features that read it. `options` are further fields of `TableSpec`.
 
-        `options` are further fields of `TableSpec`.
+        An id has the same row in all features that read one table. Their vocabularies are joined, so an id is kept if
+        it reaches `min_count` in any of them. Features with different encodings or numbers of hash buckets are refused,
+        and so are bucketed numbers. A run or warm start whose weights were trained on separate vocabularies keeps
+        those.
         """
         if any(table.name == name for table in self.tables):
             raise RecsysError(f"the model already has a table named {name}")
         self.tables.append(TableSpec(name, None, width, **options))
 
     def add_lookup(self, name: str, tables: Mapping[str, str], pooling: Pooling = "sum") -> None:
-        """Looks up each feature in the table that it maps to, and calls their vectors, side by side, `name`."""
+        """Looks up each feature of `tables`, {feature: table}, and calls their embeddings, side by side, `name`."""
         self._add_lookups(name, [Lookup(feature, table, pooling) for feature, table in tables.items()])
 
     def add_sequence(self, name: str, tables: Mapping[str, str]) -> None:
-        """Looks up features of one length place by place, as `name`: [rows, length, Σ widths].
+        """Looks up features of one length as the sequence `name`, [rows, length, Σ widths], with `name.mask`.
 
-        `name.mask`, [rows, length], is 1 where the first of them has an id. A history ends in the last place.
+        The mask, [rows, length], is 1 where the first of the features has an id. A history ends in the last place.
         """
         lengths = {self._feature(feature).length for feature in tables}
         if len(lengths) != 1:
@@ -107,7 +109,7 @@ class Model(Block):
         if not has_events and not any(width and widths.get(one.table) != width for one in lookups):
             self._look_up(name, lookups)
             return
-        if type(self).call is not Model.call:
+        if self.has_own_call:
             raise RecsysError(
                 f"{type(self).__name__} has a `call` of its own, so it cannot take a history of bags, or project a "
                 "feature's own embedding_dim"
@@ -155,17 +157,22 @@ class Model(Block):
         return {name: prefix + name for name in (*other.vector_widths, *other.masks)}
 
     @property
+    def has_own_call(self) -> bool:
+        """Whether a subclass replaces `call`, so that `inputs` does not tell what is computed."""
+        return type(self).call is not Model.call
+
+    @property
     def last_name(self) -> str:
         """The tensor that a block reads unless it names others."""
         return self._names[-1]
 
     def add(self, name: str, block: Block, *inputs: str) -> None:
-        """Appends a block that reads the named tensors, or by default the one named last."""
+        """Appends a block that reads the named tensors: `dense`, a lookup or an earlier block; by default the last."""
         if not isinstance(block, Block):
             raise RecsysError(f"{name} is a {type(block).__name__}, not a recsys.models.Block; call it from inside one")
         if unknown := [tensor for tensor in inputs if tensor not in self._names]:
             raise RecsysError(f"block {name} reads the unknown {unknown[0]}" + did_you_mean(unknown[0], self._names))
-        self.blocks[name], self.inputs[name] = block, inputs or (self._names[-1],)
+        self.blocks[name], self.inputs[name] = block, inputs or (self.last_name,)
         self._claim(name)
 
     def call(self, dense: tf.Tensor, vectors: tf.Tensor, *, context: Context) -> tf.Tensor:
@@ -179,11 +186,11 @@ class Model(Block):
         tensors |= {name: self.shaped(name, tensors[name]) for name in self.sequences}
         for name, block in self.blocks.items():
             tensors[name] = self._output(block, self.inputs[name], tensors, context)
-        logits = tensors[self._names[-1]]
+        logits = tensors[self.last_name]
         if len(self.schema.tasks) > 1:
             return logits
         if logits.shape[1:] != [1]:
-            raise RecsysError(f"the last block must give one logit a row, but {self._names[-1]} has {logits.shape[1:]}")
+            raise RecsysError(f"the last block must give one logit a row, but {self.last_name} has {logits.shape[1:]}")
         return tf.reshape(logits, [-1])
 
     def _output(
@@ -228,8 +235,8 @@ class Model(Block):
 
     def unread(self) -> list[str]:
         """The vectors and blocks that never reach the logit. A `call` of the subclass's own may read any."""
-        read = {*self.dense_widths, self._names[-1]}.union(*self.inputs.values())
-        return [name for name in self._names if name not in read and type(self).call is Model.call]
+        read = {*self.dense_widths, self.last_name}.union(*self.inputs.values())
+        return [name for name in self._names if name not in read and not self.has_own_call]
 
     def _claim(self, name: str) -> None:
         if name in self._names:
@@ -238,8 +245,3 @@ class Model(Block):
 
     def _parts(self) -> Iterator[tuple[str, Any]]:
         return ((path.removeprefix("blocks/"), part) for path, part in super()._parts())
-
-
-def layout_of(model: Model, settings: EmbeddingSettings) -> Layout:
-    """Returns the model's tables under the `embedding` settings, and what reads them."""
-    return Feed(model).layout(configure(model.tables, settings))

@@ -1,30 +1,11 @@
-"""From a model's last block to one logit for each task."""
+"""The blocks that follow a model's own: the base rate, and what each task makes of its logit."""
 
-import copy
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import tensorflow as tf
 
 from recsys.config.tasks import TaskSettings, given_chain
 from recsys.models.block import Block, Context, SideLoss
-from recsys.models.layers import Concatenate, Dense
-
-if TYPE_CHECKING:
-    from recsys.models.model import Model
-
-
-def repeat_last_layer(model: "Model") -> None:
-    """Gives each task its own copy of a last `Dense(1)`. Any other last block must have a logit for each already."""
-    name, last = list(model.blocks.items())[-1]
-    if type(last) is not Dense or len(model.schema.task_names) == 1:
-        return
-    last.mixed = False
-    if last.width == 1:
-        names = [name + suffix for suffix in model.schema.task_suffixes]
-        for other in (one for one in names if one != name):
-            model.add(other, copy.copy(last), *model.inputs[name])
-        model.add(f"{name} of each task", Concatenate(), *names)
 
 
 class BaseRate(Block):

@@ -21,6 +21,8 @@ class SelfAttention(Block):
 
     With `relu="projections"`, each of Q, K, V and R is a layer with a bias and a ReLU over each field's vector x. With
     `relu="result"` they are linear in x, R is x itself if that has the width, and a ReLU follows the norm.
+
+    The first is as in the authors' code, and the second as in BARS. It takes at most 512 fields.
     """
 
     def __init__(self, fields: int, width: int, heads: int, dropout: float = 0.0, relu: Relu = "result") -> None:

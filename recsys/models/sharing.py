@@ -12,7 +12,7 @@ from recsys.models.factory import BUILDING, declare_model
 
 
 def with_shared_vocabularies(data: Splits, settings: Settings, say: Callable[[str], None]) -> Splits:
-    """Binary and generated ids are rows already, and are left as they are."""
+    """Gives the features that read one table one vocabulary. Binary and generated ids are left as they are."""
     prepared = data.folder.parent if data.encoding.source == "binary" else None
     if data.encoding.columns is None and not (prepared and (prepared / FOLDER / "encoding.json").exists()):
         return data

@@ -52,6 +52,8 @@ class SequenceTransformer(Block):
     """Transformer layers over the events and then the candidate, each plus a learned vector for its place.
 
     It gives all places side by side, with zeros for those that hold no event.
+
+    It reads a sequence, its mask and the candidate. BST's paper encodes an event's age, where this encodes its place.
     """
 
     def __init__(self, layers: int, heads: int, dropout: float = 0.0) -> None:

@@ -36,7 +36,10 @@ class CompressedInteraction(Block):
 
 
 class XDeepFM(Model):
-    """Logistic regression, plus a linear layer over compressed interactions and an MLP (arXiv 1803.05170)."""
+    """Logistic regression, plus a linear layer over compressed interactions and an MLP (arXiv 1803.05170).
+
+    Each task has its own linear term and last layer.
+    """
 
     def __init__(
         self,

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from recsys.errors import RecsysError, did_you_mean
 from recsys.reports.groups import FINGERPRINT, REVISION, Traits
-from recsys.reports.labels import MODEL, Label, describe, heading_of, label_of, written
+from recsys.reports.labels import MODEL, RowLabel, describe, heading_of, label_of, written
 from recsys.reports.text import listed
 
 # Hydra takes a second `=` only in quotes, and a colon as it is.
 _SETTING = re.compile(r"([^=:]+)[=:](.*)")
 
 
-def find_baseline(terms: Sequence[str], rows: Sequence[Traits], labels: Sequence[Label]) -> int:
+def find_baseline(terms: Sequence[str], rows: Sequence[Traits], labels: Sequence[RowLabel]) -> int:
     """Returns the index of the one row that fits every term."""
     fitting = sorted(set.intersection(*(_fitting(term, rows, labels) for term in terms)))
     if len(fitting) == 1:
@@ -23,7 +23,7 @@ def find_baseline(terms: Sequence[str], rows: Sequence[Traits], labels: Sequence
     raise RecsysError(f"baseline: {', '.join(terms)} {problem}; {remedy}")
 
 
-def _fitting(term: str, rows: Sequence[Traits], labels: Sequence[Label]) -> set[int]:
+def _fitting(term: str, rows: Sequence[Traits], labels: Sequence[RowLabel]) -> set[int]:
     every = range(len(rows))
     if named := {row for row in every if term in (rows[row].get("name"), describe(labels, row))}:
         return named

@@ -68,7 +68,7 @@ def _key(day: LineageEntry) -> tuple[str | None, str | None]:
 
 
 def without_earlier_days(found: Sequence[Run | LeftOut]) -> list[Run | LeftOut]:
-    """Leaves out the runs in the middle of a chain, whose last run speaks for them."""
+    """Leaves out the runs in the middle of a chain, whose last run has their results."""
     earlier = {(i + 1, _key(day)) for one in found for i, day in enumerate(one.lineage[:-1])}
     return [one for one in found if not (one.lineage and (len(one.lineage), _key(one.lineage[-1])) in earlier)]
 

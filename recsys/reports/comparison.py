@@ -9,7 +9,7 @@ from recsys.data.paths import natural_order
 from recsys.reports.baseline import find_baseline
 from recsys.reports.curves import Curves, read_curves
 from recsys.reports.groups import Group, canonical, group_runs, traits_of
-from recsys.reports.labels import Label, describe, labels_of, main_labels
+from recsys.reports.labels import RowLabel, describe, labels_of, main_labels
 from recsys.reports.reading import LeftOut, Run, Split
 from recsys.reports.spread import Spread, paired
 from recsys.tasks.task import merit
@@ -26,8 +26,8 @@ def metric_name(path: str) -> str:
 class Comparison:
     metric: str
     rows: list[Group]  # within a league, the best first
-    leagues: list[int]  # by row: those whose scores can be compared have the same number
-    labels: list[Label]
+    leagues: list[int]  # by row; a league is the rows with the same validation data, whose scores can be compared
+    labels: list[RowLabel]
     baseline: int | None
     left_out: list[LeftOut]
     curves: dict[Path, Curves]  # by run
@@ -103,8 +103,11 @@ def compare(
 
 
 def _leagues(groups: Sequence[Group], metric: str) -> dict[str, int]:
-    """Numbers the fingerprints. They also change with the encoding or the training rows, which people sweep in order
-    to compare. So data with as many validation rows and the same click rate shares a league, under a warning."""
+    """Returns the number of each data fingerprint's league.
+
+    A fingerprint also changes with the encoding or the training rows, which people sweep in order to compare them. So
+    data with as many validation rows and the same click rate shares a league, under a warning.
+    """
     numbers: dict[tuple[object, ...], int] = {}
     leagues: dict[str, int] = {}
     for group in groups:

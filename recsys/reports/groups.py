@@ -13,10 +13,10 @@ from recsys.reports.reading import LeftOut, Run, Split
 from recsys.reports.spread import Spread, spread_of
 
 FINGERPRINT, REVISION = "fingerprint", "revision"
-# The fingerprint speaks for the paths, and rehearsals are left out.
+# The fingerprint stands for the paths, and rehearsals are left out.
 _UNTELLING = ("seed", "rehearsal", "data.path", "data.valid_path", "data.test_path")
 
-Traits = dict[str, Any]
+Traits = dict[str, Any]  # the settings by which runs are grouped, by their dotted keys
 
 
 def traits_of(settings: Settings) -> Traits:

@@ -18,7 +18,9 @@ _MOST_MAIN_LABELS = 4
 
 
 @dataclass(frozen=True)
-class Label:
+class RowLabel:
+    """A setting that tells the report's rows apart, with each row's value and how that is written."""
+
     key: str
     values: list[Any]  # None also where a row has no such key
     texts: list[str]
@@ -33,7 +35,7 @@ def heading_of(key: str) -> str:
     return key.removesuffix(".kind").removesuffix("._target_")
 
 
-def label_of(key: str, rows: Sequence[Traits]) -> Label:
+def label_of(key: str, rows: Sequence[Traits]) -> RowLabel:
     """Writes a key's values as briefly as keeps different ones different."""
     values = [row.get(key) for row in rows]
     exact = [written(key, value) for value in values]
@@ -43,7 +45,7 @@ def label_of(key: str, rows: Sequence[Traits]) -> Label:
             break
     else:
         texts = exact
-    return Label(key, values, [text if key in row else NOTHING for text, row in zip(texts, rows, strict=True)])
+    return RowLabel(key, values, [text if key in row else NOTHING for text, row in zip(texts, rows, strict=True)])
 
 
 def written(key: str, value: Any, digits: int | None = None) -> str:
@@ -72,7 +74,7 @@ def varying_keys(rows: Sequence[Traits]) -> list[str]:
     return [key for key in sorted(keys, key=place) if not _is_constant(key, rows)]
 
 
-def labels_of(rows: Sequence[Traits]) -> list[Label]:
+def labels_of(rows: Sequence[Traits]) -> list[RowLabel]:
     """Different rows get different labels. A lone row is called by its name, or else by its model."""
     keys: list[str] = []
     for key in varying_keys(rows):
@@ -81,13 +83,13 @@ def labels_of(rows: Sequence[Traits]) -> list[Label]:
     return [label_of(key, rows) for key in keys or ["name" if rows[0].get("name") else MODEL]]
 
 
-def main_labels(labels: Sequence[Label]) -> list[Label]:
+def main_labels(labels: Sequence[RowLabel]) -> list[RowLabel]:
     """Returns the few that tell most, as among unrelated runs: the name, and those with the most values."""
     telling = sorted(labels, key=lambda label: (label.key != "name", -len(set(label.texts))))[:_MOST_MAIN_LABELS]
     return [label for label in labels if label in telling]
 
 
-def describe(labels: Sequence[Label], row: int) -> str:
+def describe(labels: Sequence[RowLabel], row: int) -> str:
     """Returns a row's settings, such as `dcnv2_frappe, optimizer.lr=0.01`."""
     return ", ".join(
         label.texts[row] if label.key == "name" else f"{label.heading}={label.texts[row]}"
@@ -97,8 +99,10 @@ def describe(labels: Sequence[Label], row: int) -> str:
 
 
 def _follows(key: str, rows: Sequence[Traits], chosen: list[str]) -> bool:
-    """Only the experiment and a group's choice bring other keys along. Not any key that happens to determine another
-    will do, since in a search each drawn number determines them all."""
+    """Whether the key's values follow from the experiment or from a group's choice, so that it needs no column.
+
+    Not any key that happens to determine it will do, since in a search each drawn number determines all others.
+    """
     if key in ("name", REVISION):
         return False
     if key == FINGERPRINT:

@@ -6,13 +6,13 @@ from recsys.reports import notes
 from recsys.reports.chains import Chain
 from recsys.reports.comparison import Comparison, metric_name
 from recsys.reports.labels import NOTHING, heading_of, varying_keys, written
-from recsys.reports.pages import as_image, template
 from recsys.reports.plots.calibration import plot_calibration
 from recsys.reports.plots.drawing import off_scale, row_colours
 from recsys.reports.plots.gates import plot_gates
 from recsys.reports.plots.learning import plot_learning
 from recsys.reports.plots.settings import plot_settings
 from recsys.reports.table import columns_of, league_starts, spans
+from recsys.reports.templates import as_image, template
 
 
 def days_as_html(days: Sequence[tuple[Chain, str]]) -> str:

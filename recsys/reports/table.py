@@ -8,7 +8,7 @@ from recsys.config.tasks import MEANS
 from recsys.evaluation.metrics import float_form
 from recsys.reports.comparison import SPLIT_NAMES, Comparison, metric_name
 from recsys.reports.groups import Group
-from recsys.reports.labels import NOTHING, Label, main_labels
+from recsys.reports.labels import NOTHING, RowLabel, main_labels
 from recsys.reports.spread import Spread
 from recsys.reports.text import visible
 
@@ -39,7 +39,7 @@ def league_starts(comparison: Comparison) -> set[int]:
     return {row for row, (above, own) in enumerate(itertools.pairwise(comparison.leagues), 1) if above != own}
 
 
-def _setting(label: Label) -> Column:
+def _setting(label: RowLabel) -> Column:
     return Column("", visible(label.heading), list(map(visible, label.texts)), is_label=True)
 
 

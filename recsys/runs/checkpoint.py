@@ -1,4 +1,4 @@
-"""A checkpoint on disk, named by table and key and never by rank. docs/checkpoints.md describes the folder."""
+"""A checkpoint on disk, named by table and key and never by rank. docs/formats.md describes the folder."""
 
 import contextlib
 import json

@@ -21,7 +21,7 @@ class Checkpoints:
         self._saved_step: int | None = None
 
     def save(self, step: int, **progress: Any) -> None:
-        """Where this step's weights are on disk already, only the manifest is written again."""
+        """Saves the state, with `progress` in the manifest. If this step is saved already, only that is rewritten."""
         path = self._folder.checkpoint(step)
         try:
             if step != self._saved_step:
@@ -61,7 +61,7 @@ class Checkpoints:
         return checkpoint.manifest
 
     def load(self, checkpoint: Checkpoint, optimizer: bool = False, grown: Collection[str] = ()) -> None:
-        """The tables in `grown` may have more rows than were stored."""
+        """Loads the weights, and perhaps the optimizer's state. Tables in `grown` may have gained rows since."""
         state = self._state
         load_variables(checkpoint, state.variables, DENSE, state.dense_names(optimizer=False))
         if optimizer:
@@ -111,7 +111,7 @@ class Checkpoints:
             path.rename(path.with_suffix(f".{secrets.token_hex(2)}.damaged"))
 
     def _remove_old(self) -> None:
-        """Each of the last few keeps its own best, which a run that falls back to it will need."""
+        """Keeps the last few, and the best one that each of them names, which a run that falls back to it needs."""
         last = self._folder.intact_manifests()[: self._keep]
         wanted = {number for manifest in last for number in (manifest.step, manifest.best_step)}
         for number in set(self._folder.checkpoint_steps()) - wanted:

@@ -14,6 +14,7 @@ NAMES = unseen.FILE, profile.FILE, EVENTS, carried.COUNTS, run_files.DAY
 
 
 def names_for(data: Splits) -> list[str]:
+    """Returns those of NAMES that a run on this data has."""
     sources = data.encoding.columns, data.encoding.columns, data.events, data.counts, data.day
     return [name for name, source in zip(NAMES, sources, strict=True) if source]
 

@@ -14,7 +14,7 @@ def weights_digest(state: ModelState) -> str:
     Every rank calls it, and the chief gets it.
     """
     own = {}
-    for name in (name for name in state.plan.layout.tables if state.plan.speaks_for(name, state.peers.rank)):
+    for name in (name for name in state.plan.layout.tables if state.plan.is_primary(name, state.peers.rank)):
         multipliers = draw(np.uint64(0), np.arange(state.plan.layout.tables[name].width)) | np.uint64(1)
         hashes = (mix(draw(rows.weights.view(np.uint32) @ multipliers, rows.keys)) for rows in state.tables.read(name))
         own[name] = sum(int(chunk.sum()) for chunk in hashes)

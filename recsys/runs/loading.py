@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def load_variables(
     checkpoint: Checkpoint, variables: Mapping[str, "tf.Variable"], file: str = DENSE, names: Collection[str] = ()
 ) -> None:
-    """`names` are the whole model's, of which other ranks may hold some."""
+    """Assigns the stored values. `names` lists the whole model's variables, some of which other ranks may hold."""
     stored, shapes = {}, {name: tuple(variable.shape) for name, variable in variables.items()}
     for name, values in checkpoint.arrays(file):
         if name in variables or name not in names:
@@ -39,7 +39,7 @@ def check_tables(checkpoint: Checkpoint, specs: Mapping[str, TableSpec], grown: 
 def load_tables(
     checkpoint: Checkpoint, tables: Tables, held: Callable[[str], Part | None], state: bool, grown: Collection[str] = ()
 ) -> None:
-    """Without `state`, the optimizer's state and the counters of hash tables start afresh.
+    """Loads the rows that this rank holds. Without `state`, optimizer state and hash tables' counters start afresh.
 
     The tables in `grown` may have more rows than were stored. Those start as the row for unseen ids, which their ids
     read until now, so that the model gives the scores that it gave.

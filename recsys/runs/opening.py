@@ -17,14 +17,15 @@ from recsys.runs.resuming import inherited_encoding
 
 
 def open_run_data(settings: Settings, say: Callable[[str], None]) -> Splits:
+    """Returns the splits that the run trains and is scored on, preparing them if need be."""
     data = _opened(settings, say)
-    if (former := as_it_was_split(settings, RunFolder(settings.run_dir), data)) is None:
+    if (former := with_original_split(settings, RunFolder(settings.run_dir), data)) is None:
         return data
     say(f"{settings.run_dir} began by validating on val_data.bin, and keeps to that; a new run takes test_data.bin")
     return _opened(former, lambda _: None)
 
 
-def as_it_was_split(settings: Settings, run: RunFolder, data: Splits) -> Settings | None:
+def with_original_split(settings: Settings, run: RunFolder, data: Splits) -> Settings | None:
     """Returns the settings with the run's own files for validation and test, if those are not the ones of `data`."""
     if not isinstance(settings.data, Binary) or run.fingerprint in (None, data.fingerprint):
         return None

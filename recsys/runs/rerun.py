@@ -7,8 +7,9 @@ from recsys.config.run import Settings
 from recsys.config.schedule import Cosine, WarmupPoly
 from recsys.errors import RecsysError
 from recsys.evaluation.metrics import metric_at
+from recsys.runs.beginning import copy_encoding
 from recsys.runs.folder import RunFolder
-from recsys.runs.opening import as_it_was_split, open_run_data
+from recsys.runs.opening import open_run_data, with_original_split
 from recsys.runs.resuming import keeps_format_1
 from recsys.tasks import task_of
 from recsys.tracking.terminal import Terminal
@@ -20,18 +21,22 @@ def prepare_rerun(settings: Settings, original: RunFolder, again: RunFolder, say
     """Returns the new run's settings. It gets the original's encoding, where a new fit might give another."""
     keeps = keeps_format_1(original)
     data = open_run_data(settings.replace(run_dir=str(original.path)) if keeps else settings, say)
-    if former := as_it_was_split(settings, original, data):
+    if former := with_original_split(settings, original, data):
         settings, data = former, open_run_data(former, say)
     if not (is_same := data.fingerprint == original.fingerprint):
         say(f"warning: the data is not that of {original.path}, so the weights will differ")
-    settings = as_it_went(settings, original, data.trained_on.rows)
+    settings = with_actual_length(settings, original, data.trained_on.rows)
     if keeps or (is_same and original.began_in_format_1 and data.encoding.vocabularies()):
-        again.take_encoding(original, settings)
+        copy_encoding(original, again, settings)
     return settings
 
 
-def as_it_went(settings: Settings, original: RunFolder, training_rows: int) -> Settings:
-    """The stored settings are those of the last start. They tell neither a clock's stop nor a first, other length."""
+def with_actual_length(settings: Settings, original: RunFolder, training_rows: int) -> Settings:
+    """Returns settings that take as many steps as the original did, under the same schedules.
+
+    The stored ones do not tell where trainer.max_seconds stopped it, nor that its schedules follow a first start with
+    another limit.
+    """
     result, trainer = original.read_result(), settings.trainer
     total = trainer.total_steps(training_rows)
     first_total = next((one.trainer["schedule_steps"] for one in original.intact_manifests()), total)

@@ -1,5 +1,6 @@
 """Whether a run's folder can go on under the settings at hand. It is decided before TensorFlow is imported."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from recsys.config.identity import changes
@@ -7,6 +8,7 @@ from recsys.config.run import Settings
 from recsys.data.paths import KEYS
 from recsys.data.splits import Splits
 from recsys.errors import RecsysError
+from recsys.runs import settings_file
 from recsys.runs.folder import RunFolder
 from recsys.runs.result import check_scores
 from recsys.tasks import task_of
@@ -21,14 +23,14 @@ def moves_data(key: str) -> bool:
 
 
 def check_settings(folder: RunFolder, settings: Settings) -> bool:
-    """Refuses a change to the result, and returns whether the run is finished under these limits. Data may move."""
+    """Refuses settings that would change the result, and returns whether the run is finished under their limits."""
     if not (folder.has_run and folder.has_begun):
         return False
     folder.check_provenance()
     found = [change for change in changes(folder.read_settings(), settings) if not moves_data(change.key)]
     if refused := [change for change in found if change.role == "mathematics"]:
         named = "; ".join(f"{key} was {before} and is now {after}" for key, _, before, after in refused[:_MOST_NAMED])
-        folder.check_settings_are_intact()
+        settings_file.verify(folder.path)
         raise RecsysError(
             f"{folder.path} holds a run with other settings: {named}, which changes the result. {_remedy(folder)}"
         )
@@ -39,6 +41,14 @@ def check_settings(folder: RunFolder, settings: Settings) -> bool:
     if result.get("weights") and not folder.checkpoint_steps():
         raise RecsysError(f"{folder.path} has lost its checkpoints, so it cannot go on. {_remedy(folder)}")
     return False
+
+
+def store_next_day(folder: RunFolder, settings: Settings, say: Callable[[str], None]) -> None:
+    """It is the one key that still matters once a run is finished."""
+    if (stored := folder.read_settings()).next_day != settings.next_day:
+        settings_file.verify(folder.path)
+        settings_file.write(folder.path, stored.replace(next_day=settings.next_day).as_dict())
+        say(f"Its next_day is now [{', '.join(settings.next_day or ())}]")
 
 
 def check_data(folder: RunFolder, data: Splits) -> None:

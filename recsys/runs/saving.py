@@ -1,4 +1,4 @@
-"""Writing a checkpoint. Each rank writes the rows that it speaks for, and the folder appears by one rename."""
+"""Writing a checkpoint. Each row is written by one rank, and the folder appears by one rename."""
 
 import collections
 import contextlib
@@ -26,7 +26,7 @@ def save(state: ModelState, folder: Path, progress: dict[str, Any]) -> None:
     stamps: dict[str, Stamp] = {}
     with ThreadPoolExecutor(1, "save") as writer:
         for number, name in enumerate(specs):
-            if state.plan.speaks_for(name, peers.rank):
+            if state.plan.is_primary(name, peers.rank):
                 pieces[name], own = _save_piece(state, name, partial, number, writer)
                 stamps |= own
     for file in (DENSE, DENSE_STATE):

@@ -1,4 +1,7 @@
-"""Where a run's settings are not its command's: a warm start keeps an encoding, and a run outlives its recipe."""
+"""The settings that a run really has, where those are not its command's.
+
+A warm start keeps the other run's encoding, and a run keeps the settings of an experiment that was corrected since.
+"""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -10,7 +13,8 @@ from recsys.config.options import defaults
 from recsys.config.run import Settings
 from recsys.config.section import CONF
 from recsys.config.sources import TextSource
-from recsys.data.encoding import Columns, Encoding
+from recsys.data.columns import Columns
+from recsys.data.encoding import Encoding
 from recsys.errors import RecsysError
 from recsys.runs.continuing.parent import Parent
 from recsys.runs.corrections import before_correction
@@ -23,12 +27,8 @@ _OF_ENCODING = (
     *("dense_transform", "standardize", "buckets", "pieces", "features", "preprocessed"),
     *("vectors", "time", "time_format", "time_zone", "time_features", "histories", "join"),
 )
-_MAY_DIFFER = (
-    "features",
-    "time",
-    "time_format",
-    "join",
-)  # they are compared otherwise, or only say how files are written
+# These are compared otherwise, or only say how files are written.
+_MAY_DIFFER = "features", "time", "time_format", "join"
 
 
 def settled(settings: Settings, say: Callable[[str], None]) -> Settings:
@@ -67,7 +67,7 @@ def settled(settings: Settings, say: Callable[[str], None]) -> Settings:
 
 
 def _check_tasks(settings: Settings, source: RunFolder, say: Callable[[str], None]) -> None:
-    """A task's weights are found by its place, so a task of the same name must keep that."""
+    """Refuses tasks in another order than the source's, since a task's weights are found by its position."""
     before, now = source.read_settings().tasks if source.has_run else {}, settings.tasks
     for name in (name for name in now if name in before):
         if list(before).index(name) != list(now).index(name):

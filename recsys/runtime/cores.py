@@ -19,10 +19,12 @@ def cores_in_order() -> list[int]:
     return sorted(os.sched_getaffinity(0), key=place)
 
 
-def take_cores(wished: Sequence[str], gpus: Sequence[Gpu], own: Sequence[int], ranks: int, divide: bool) -> int | None:
+def take_cores(
+    requested: Sequence[str], gpus: Sequence[Gpu], own: Sequence[int], ranks: int, divide: bool
+) -> int | None:
     """Pins this process, which runs the local ranks `own`. Returns how many threads it should use, if not all."""
     allowed = cores_in_order()
-    shares = [cores_of(rank, ranks, allowed, wished, gpus, divide) for rank in own]
+    shares = [cores_of(rank, ranks, allowed, requested, gpus, divide) for rank in own]
     cores = set().union(*shares)
     if 0 < len(cores) < len(allowed):
         os.sched_setaffinity(0, cores)
@@ -30,15 +32,15 @@ def take_cores(wished: Sequence[str], gpus: Sequence[Gpu], own: Sequence[int], r
 
 
 def cores_of(
-    rank: int, ranks: int, allowed: list[int], wished: Sequence[str], gpus: Sequence[Gpu], divide: bool
+    rank: int, ranks: int, allowed: list[int], requested: Sequence[str], gpus: Sequence[Gpu], divide: bool
 ) -> list[int]:
     """Returns the cores asked for, or else those nearest to its GPU. `divide` shares them out, and may leave none."""
-    if wished:
-        if len(wished) != ranks:
-            raise RecsysError(f"strategy.cores has {len(wished)} entries, but this host has {ranks} ranks")
-        if outside := parse_cores(wished[rank]) - set(allowed):
+    if requested:
+        if len(requested) != ranks:
+            raise RecsysError(f"strategy.cores has {len(requested)} entries, but this host has {ranks} ranks")
+        if outside := parse_cores(requested[rank]) - set(allowed):
             raise RecsysError(f"strategy.cores: this process may not use core {min(outside)}")
-        return sorted(parse_cores(wished[rank]))
+        return sorted(parse_cores(requested[rank]))
     nearest = [parse_cores(gpu.cores) if gpu.cores else set() for gpu in gpus] or [set()] * ranks
     pools = [[core for core in allowed if core in near] or allowed for near in nearest]
     if not divide:

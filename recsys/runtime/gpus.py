@@ -23,7 +23,7 @@ class Gpu(NamedTuple):
     driver_version: int = 0  # 12050 if it runs code of CUDA 12.5
 
 
-class Choice(NamedTuple):
+class GpuChoice(NamedTuple):
     gpus: list[Gpu]  # by local rank; empty for a run on CPUs
     why_none: str = ""  # if that may surprise
 
@@ -67,17 +67,17 @@ def _describe(cuda: ctypes.CDLL, number: int, devices: Path) -> Gpu:
     return Gpu(number, name.value.decode(), uuid.raw.hex(), memory.value, generation.value, cores, False, version.value)
 
 
-def choose_gpus(device: str, ranks: int, scheduled: bool = False) -> Choice:
+def choose_gpus(device: str, ranks: int, scheduled: bool = False) -> GpuChoice:
     """Chooses GPUs for the `ranks` of this host. A scheduler may have shown each of them only its own GPU."""
     if device == "cpu":
-        return Choice([])
+        return GpuChoice([])
     gpus = find_gpus()
     if scheduled and len(gpus) == 1 and "CUDA_VISIBLE_DEVICES" in os.environ:
-        return Choice(gpus * ranks)
+        return GpuChoice(gpus * ranks)
     if len(gpus) >= ranks:
-        return Choice(gpus[:ranks])
+        return GpuChoice(gpus[:ranks])
     lack = f"this host has {counted(len(gpus), 'GPU') if gpus else 'no GPU'} for {counted(ranks, 'rank')}"
     if device == "gpu":
         fewer = f"strategy.workers={len(gpus)}, or " if gpus else ""
         raise RecsysError(f"strategy.device=gpu, but {lack}; set {fewer}strategy.device=cpu to train on CPUs")
-    return Choice([], lack if gpus else "")
+    return GpuChoice([], lack if gpus else "")

@@ -25,7 +25,7 @@ _GROUP_FILES = (
 
 
 def keep_freed_memory() -> None:
-    """By default glibc returns large buffers to the system, and the next step or chunk faults every page in again."""
+    """Makes the allocators keep large freed buffers, whose pages the next step or chunk would fault in again."""
     # Polars has an allocator of its own, and reads these when it is imported.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:10000")
     os.environ.setdefault("POLARS_THP", "1")
@@ -37,7 +37,7 @@ def keep_freed_memory() -> None:
 
 
 def import_for_good(name: str) -> ModuleType:
-    """A large package's objects last as long as the process, so the garbage collector need never visit them."""
+    """Imports a large package, and hides its objects from the garbage collector, since they are never freed."""
     gc.disable()
     try:
         return importlib.import_module(name)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from recsys.errors import RecsysError
-from recsys.runtime.gpus import Choice, Gpu, choose_gpus
+from recsys.runtime.gpus import Gpu, GpuChoice, choose_gpus
 from recsys.runtime.machine import start_tensorflow
 
 
@@ -52,7 +52,7 @@ def start_as_a_run_would() -> None:
 
 
 def start(
-    device: str, choice: Choice, ranks: Sequence[int], pin: Callable[[list[Gpu]], int | None] = lambda _: None
+    device: str, choice: GpuChoice, ranks: Sequence[int], pin: Callable[[list[Gpu]], int | None] = lambda _: None
 ) -> list[Placement]:
     """Starts TensorFlow for these local ranks, which are this process's, with their GPUs alone.
 

@@ -19,8 +19,8 @@ class Interrupted(KeyboardInterrupt):
     """Raised on every rank at the same point, once any of them has had a signal."""
 
 
-def heed(numbers: Iterable[int], handler: Callable[..., object]) -> dict[int, Any]:
-    """Returns the handlers that it replaced. A signal that is ignored, as under nohup, stays so."""
+def set_handlers(numbers: Iterable[int], handler: Callable[..., object]) -> dict[int, Any]:
+    """Handles these signals, and returns their former handlers. One that is ignored, as under nohup, stays so."""
     return {number: signal.signal(number, handler) for number in numbers if signal.getsignal(number) != signal.SIG_IGN}
 
 
@@ -48,7 +48,7 @@ def deferred() -> Iterator[threading.Event]:
         asked.set()
 
     usual = [number for number in ENDINGS if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler)]
-    before = heed(usual, handle) if threading.current_thread() is threading.main_thread() else {}
+    before = set_handlers(usual, handle) if threading.current_thread() is threading.main_thread() else {}
     try:
         yield asked
     finally:

@@ -19,7 +19,7 @@ from recsys.errors import RecsysError
 from recsys.serving.other_forms import other_forms
 from recsys.serving.probes import Probes, make_probes
 from recsys.serving.scoring import Predictor
-from recsys.serving.signature import InputSpec, slots_of
+from recsys.serving.signature import InputSpec, input_specs
 from recsys.serving.trained import Trained
 
 TOLERANCE = 1e-5
@@ -37,16 +37,16 @@ def export_saved_model(trained: Trained, folder: Path, check_input: str | None, 
     gc.collect()  # graphs hold their tables in cycles, and each stage needs all of the memory
     write_saved_model(trained, folder)
     gc.collect()
-    slots = slots_of(trained.encoding)
+    specs = input_specs(trained.encoding)
     if trained.encoding.columns and trained.encoding.columns.reads_as_format_1 and not probes.is_typed:
-        slots = [slot._replace(as_printed=True) for slot in slots]  # its keys are of the text as it stood in the files
+        specs = [spec._replace(as_printed=True) for spec in specs]  # its keys are of the text as it stood in the files
     (folder / INPUTS).parent.mkdir()
-    (folder / INPUTS).write_text(json.dumps([slot._asdict() for slot in slots], indent=1))
+    (folder / INPUTS).write_text(json.dumps([spec._asdict() for spec in specs], indent=1))
     shutil.copyfile(typed.__file__, (folder / INPUTS).with_name("typed.py"))
-    gap = _check(trained, folder, probes, expected, slots, say)
+    gap = _check(trained, folder, probes, expected, specs, say)
     say(f"Checked with TensorFlow alone, on {len(expected):,} {probes.origin}: within {gap:.1e} of `predict`")
-    for dtype in dict.fromkeys(slot.dtype for slot in slots):
-        say(f"Inputs of {dtype}: {', '.join(_describe(slot) for slot in slots if slot.dtype == dtype)}")
+    for dtype in dict.fromkeys(spec.dtype for spec in specs):
+        say(f"Inputs of {dtype}: {', '.join(_describe(spec) for spec in specs if spec.dtype == dtype)}")
 
 
 def _check(
@@ -54,7 +54,7 @@ def _check(
     folder: Path,
     probes: Probes,
     expected: NDArray[np.float64],
-    slots: list[InputSpec],
+    specs: list[InputSpec],
     say: Callable[[str], None],
 ) -> float:
     """Returns the largest difference from `predict`."""
@@ -67,9 +67,9 @@ def _check(
             gaps.append(np.abs(outputs[name] - own[rows][: len(outputs[name])]).max() / unit)
         return float(np.max(gaps))
 
-    raw = {slot.name: probes.raw[slot.column] for slot in slots}
+    raw = {spec.name: probes.raw[spec.column] for spec in specs}
     try:
-        forms = dict(other_forms(probes.stored, slots)) if probes.stored else {}
+        forms = dict(other_forms(probes.stored, specs)) if probes.stored else {}
     except ValueError as error:
         say(f"warning: the export is not checked on a DataFrame, where it would refuse these rows: {error}")
         forms = {}
@@ -87,7 +87,7 @@ def _check(
         if isinstance(scores, str):  # a refusal misleads nobody
             say(f"warning: the export refuses these rows as {form}: {scores}")
         elif not (own := gap_of(scores, slice(None))) <= TOLERANCE:
-            what = f"as {form}, rows score up to {own:.1e} from `predict`{_first_difference(slots, raw, inputs)}"
+            what = f"as {form}, rows score up to {own:.1e} from `predict`{_first_difference(specs, raw, inputs)}"
             if trained.encoding.columns and not trained.encoding.columns.reads_as_format_1:
                 raise RecsysError(f"{what}, so the export is not kept")
             say(f"warning: {what}. The run's encoding knows one spelling of times and fractions; a new run knows all")
@@ -120,18 +120,18 @@ def _scores(folder: Path, batches: list[tuple[str, dict[str, list[Any]]]]) -> li
     return list(json.loads(done.stdout.splitlines()[-1]))
 
 
-def _first_difference(slots: list[InputSpec], raw: dict[str, list[Any]], other: dict[str, list[Any]]) -> str:
+def _first_difference(specs: list[InputSpec], raw: dict[str, list[Any]], other: dict[str, list[Any]]) -> str:
     """Names the columns whose text differs, with an example of each."""
     found = []
-    for slot in (slot for slot in slots if slot.dtype == "string" and not slot.is_list):
-        pairs = zip(raw[slot.name], other[slot.name], strict=False)
-        found += [f"{slot.column} reads {b!r} for {a!r}" for a, b in pairs if a and a.lower() != b.lower()][:1]
+    for spec in (spec for spec in specs if spec.dtype == "string" and not spec.is_list):
+        pairs = zip(raw[spec.name], other[spec.name], strict=False)
+        found += [f"{spec.column} reads {b!r} for {a!r}" for a, b in pairs if a and a.lower() != b.lower()][:1]
     return f" ({'; '.join(found[:5])})" if found else ""
 
 
-def _describe(slot: InputSpec) -> str:
+def _describe(spec: InputSpec) -> str:
     return (
-        slot.name
-        + f" [rows, {slot.length or 'n'}]" * slot.is_list
-        + f" for {slot.column!r}" * (slot.name != slot.column)
+        spec.name
+        + f" [rows, {spec.length or 'n'}]" * spec.is_list
+        + f" for {spec.column!r}" * (spec.name != spec.column)
     )

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from recsys.data.encoding import MOST_DEVIATIONS, UNSEEN_ROW, NumberCode
-from recsys.data.vocabulary import Vocabulary
+from recsys.data.encoding import MOST_DEVIATIONS, NumberCode
+from recsys.data.vocabulary import UNSEEN_ROW, Vocabulary
 
 Held = Any  # a variable, or a NumPy array that becomes a constant
 _LARGEST_CONSTANT = 1 << 16  # bytes
@@ -26,7 +26,7 @@ def held(values: NDArray[Any], variables: list[tf.Variable]) -> Held:
 
 
 def for_all(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """Repeats a row that stands for all. What has them all is not copied."""
+    """Broadcasts an input of one row to `rows`. One that has them all is not copied."""
     return tf.broadcast_to(values, [rows, *values.shape[1:]])
 
 
@@ -91,7 +91,7 @@ def vector(values: tf.Tensor, name: str) -> tf.Tensor:
     return tf.where(missing, 0.0, narrow)
 
 
-def places_in(ascending: Held, wanted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def find_keys(ascending: Held, wanted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the places of keys of any shape, and whether each is there. `ascending` is [1, n], and n is not 0."""
     known, flat = tf.convert_to_tensor(ascending), tf.reshape(wanted, [1, -1])
     places = tf.raw_ops.LowerBound(sorted_inputs=known, values=flat, out_type=tf.int64)
@@ -110,10 +110,10 @@ def searchable(vocabulary: Vocabulary) -> tuple[NDArray[np.int64], NDArray[np.in
 
 
 def vocabulary_rows(found: tf.Tensor, keys: Held, rows: Held | None) -> tf.Tensor:
-    places, known = places_in(keys, found)
+    places, known = find_keys(keys, found)
     own = places - 1 if rows is None else tf.cast(tf.gather(rows, places), tf.int64)
     return tf.where(known, own, np.int64(UNSEEN_ROW))
 
 
-def hash_rows(found: tf.Tensor, size: int) -> tf.Tensor:
+def rows_by_hash(found: tf.Tensor, size: int) -> tf.Tensor:
     return tf.where(found > 0, 1 + found % (size - 1), found)

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from farmhash import Fingerprint64
 
-from recsys.data.encoding import Category
+from recsys.data.columns import Category
 from recsys.data.reading import keys
 from recsys.data.reading.fields import PADDING
 from recsys.serving.graph_encoding import require

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from recsys.data.encoding import Category
+from recsys.data.columns import Category
 from recsys.data.reading import spelling
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from recsys.embedding.spec import Lookup
 from recsys.models.model import Model
 from recsys.runs.checkpoint import Checkpoint, StoredTable
-from recsys.serving.graph_encoding import Held, for_all, held, places_in, require
+from recsys.serving.graph_encoding import Held, find_keys, for_all, held, require
 from recsys.serving.graph_wide import IdMatrix
 
 _NO_KEY = np.array([-2], np.int64)  # stands in for an empty list of keys
@@ -97,7 +97,7 @@ class GraphTables:
         _, zeros, keys = self._tables[lookup.table]
         if keys is None:
             return ids + (zeros + 1)
-        places, known = places_in(keys, ids)
+        places, known = find_keys(keys, ids)
         return tf.where(known, places + (zeros + 1), np.int64(zeros))
 
     def _of_bag(self, lookup: Lookup, ids: tf.Tensor) -> tf.Tensor:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from recsys.data.encoding import Category, Encoding
+from recsys.data.columns import Category
+from recsys.data.encoding import Encoding
 from recsys.data.vocabulary import FIRST_ROW, UNSEEN_ROW, Vocabulary
-from recsys.serving.graph_encoding import held, places_in
+from recsys.serving.graph_encoding import find_keys, held
 from recsys.serving.graph_keys import keys_end_to_end
 
 FEWEST_COLUMNS = 32
@@ -22,7 +23,7 @@ class IdMatrix(NamedTuple):
 
 
 class WideIds:
-    """`features` are those that it takes, of the ones whose ids do nothing but pick a row of a static table."""
+    """Encodes its `features` together. It picks them among the `eligible`, whose ids only index a static table."""
 
     def __init__(self, encoding: Encoding, run: Path, eligible: set[str], variables: list[tf.Variable]) -> None:
         self._encoding, self.features = encoding, dict[str, Category]()
@@ -55,7 +56,7 @@ class WideIds:
         if not (self.features and (columns := self._encoding.columns)):
             return None
         parts, order = [], []
-        for of_kind, rows_of in ((self._owners, self._vocabulary_rows), (self._moduli, self._hash_rows)):
+        for of_kind, rows_of in ((self._owners, self._vocabulary_rows), (self._moduli, self._rows_by_hash)):
             categories = [one for name, one in self.features.items() if name in of_kind]
             for names, keys, sizes in keys_end_to_end(texts, categories, columns.missing_in):
                 ends = tf.cumsum(sizes)
@@ -67,10 +68,10 @@ class WideIds:
 
     def _vocabulary_rows(self, names: Sequence[str], keys: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
         firsts = np.array([self._owners[name] * self._keys.shape[1] for name in names], np.int64)
-        places, is_anywhere = places_in(self._keys, keys)
-        places, is_own = places_in(self._pairs, tf.gather(firsts, columns) + places)
+        places, is_anywhere = find_keys(self._keys, keys)
+        places, is_own = find_keys(self._pairs, tf.gather(firsts, columns) + places)
         return tf.where(is_anywhere & is_own, tf.gather(self._rows, places), np.int64(UNSEEN_ROW))
 
-    def _hash_rows(self, names: Sequence[str], keys: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
+    def _rows_by_hash(self, names: Sequence[str], keys: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
         moduli = np.array([self._moduli[name] for name in names], np.int64)
         return tf.where(keys > 0, 1 + keys % tf.gather(moduli, columns), keys)

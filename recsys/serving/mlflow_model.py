@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from recsys.errors import RecsysError
-from recsys.serving.signature import slots_of
+from recsys.serving.signature import input_specs
 from recsys.serving.trained import Trained
 from recsys.tracking.mlflow_link import mlflow_environment, stored_run_id, without_password
 
@@ -29,7 +29,7 @@ def log_model(trained: Trained, folder: Path) -> str:
 
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     # MLflow converts no types, and pandas reads the same column as integers, floats or text, as its values have it.
-    columns = Schema([ColSpec(AnyType(), slot.column) for slot in slots_of(trained.encoding)])
+    columns = Schema([ColSpec(AnyType(), spec.column) for spec in input_specs(trained.encoding)])
     scores = trained.task.named("score", np.empty((0, *trained.task.shape)))
     source = trained.folder.path.resolve()
     tags = {"run_dir": str(source), "weights_step": str(trained.checkpoint.manifest.step)}

@@ -11,9 +11,10 @@ import polars as pl
 import pyarrow as pa
 
 from recsys.config.sources import CriteoTsv, Table
-from recsys.data import inputs
 from recsys.data.batch import Batch
-from recsys.data.encoding import Category, Columns
+from recsys.data.columns import Category, Columns
+from recsys.data.inputs.chunks import Input, InputChunk, InputColumns, of_files
+from recsys.data.progress import warning_to
 from recsys.data.reading.keys import bags_of_one
 from recsys.data.reading.parquet import ParquetFile, is_parquet
 from recsys.data.remote import local, with_local_paths
@@ -21,13 +22,13 @@ from recsys.errors import RecsysError
 from recsys.files import writing
 from recsys.randomness import generator
 from recsys.serving.real_rows import ROWS, first_rows, runs_of
-from recsys.serving.signature import InputSpec, slots_of
+from recsys.serving.signature import InputSpec, input_specs
 from recsys.serving.trained import Trained
 
 
 class Probes(NamedTuple):
     raw: dict[str, list[Any]]  # by column, as the export takes them
-    encoded: inputs.Input  # the same rows, as `predict` reads them
+    encoded: Input  # the same rows, as `predict` reads them
     origin: str
     is_typed: bool = False  # their file is Parquet
     stored: pa.Table | None = None  # the first of them, with the types that their file has
@@ -45,7 +46,7 @@ def make_probes(trained: Trained, path: str | None, scratch: Path, say: Callable
     file = Path(path) if path else max(trained.training_files, key=lambda one: one.stat().st_size, default=None)
     if file:
         try:
-            first, stored = first_rows(file, settings, labelled, table, lambda text: say(f"warning: {text}"))
+            first, stored = first_rows(file, settings, labelled, table, warning_to(say))
             table = pl.concat([first, table], how="vertical_relaxed")
         except RecsysError as error:
             raise RecsysError(f"{error} (the export is checked on that file; check_input=FILE names another)") from None
@@ -56,8 +57,8 @@ def make_probes(trained: Trained, path: str | None, scratch: Path, say: Callable
     with writing(written):
         table.write_parquet(written)
     probes = ParquetFile.open(written)
-    encoded = inputs.of_files([probes], trained.folder.path, trained.encoding, inputs.InputColumns(), say)
-    raw = {slot.column: _plain(table[slot.column], slot) for slot in slots_of(trained.encoding)}
+    encoded = of_files([probes], trained.folder.path, trained.encoding, InputColumns(), say)
+    raw = {spec.column: _plain(table[spec.column], spec) for spec in input_specs(trained.encoding)}
     return Probes(raw, encoded, origin, bool(file and is_parquet(file)), stored)
 
 
@@ -86,11 +87,11 @@ def _made_up_ids(category: Category) -> pl.Series:
     return bags_of_one(texts) if category.is_bag and not category.separator else texts
 
 
-def _plain(column: pl.Series, slot: InputSpec) -> list[Any]:
-    if slot.length:
-        return [vector or [math.nan] * slot.length for vector in column.to_list()]
+def _plain(column: pl.Series, spec: InputSpec) -> list[Any]:
+    if spec.length:
+        return [vector or [math.nan] * spec.length for vector in column.to_list()]
     if column.dtype == pl.List:
-        bags = [[" " * slot.is_history if one is None else one for one in bag or ()] for bag in column.to_list()]
+        bags = [[" " * spec.is_history if one is None else one for one in bag or ()] for bag in column.to_list()]
         longest = max([1, *map(len, bags)])
         return [bag + [""] * (longest - len(bag)) for bag in bags]
     return column.fill_null("" if column.dtype == pl.String else math.nan).to_list()
@@ -118,4 +119,4 @@ def _of_binary(trained: Trained) -> Probes:
     raw |= {name: (values if values.shape[1] > 1 else values[:, 0]).tolist() for name, values in ids.items()}
     padded = tuple(dataclasses.replace(one, jagged=False) for one in encoding.schema.features)
     schema = dataclasses.replace(encoding.schema, features=padded)
-    return Probes(raw, inputs.Input(schema, lambda: iter([inputs.InputChunk(rows)])), "drawn rows")
+    return Probes(raw, Input(schema, lambda: iter([InputChunk(rows)])), "drawn rows")

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recsys.config.sources import CriteoTsv, Table
-from recsys.data import inputs
 from recsys.data.columns import Category, Columns
-from recsys.data.events.parts import Part
+from recsys.data.events.parts import ColumnPart
+from recsys.data.inputs.opening import open_input_file
 from recsys.data.paths import files_named
-from recsys.data.reading.columns import first_chunk
 from recsys.data.reading.fields import SourceFile, Wanted
 from recsys.data.reading.keys import bags_of_one, history_events
+from recsys.data.reading.opening import first_chunk
 from recsys.data.reading.parquet import is_parquet
 from recsys.data.reading.side_files import open_side
 from recsys.data.reading.values import convert, with_decimal_point
@@ -27,7 +27,7 @@ from recsys.errors import RecsysError
 ROWS, _MOST_VALUES = 1000, 1 << 17
 
 
-class Column(NamedTuple):
+class _ProbeColumn(NamedTuple):
     plain: pl.Series
     stored: pa.Array  # with the type that its file has
 
@@ -39,18 +39,19 @@ def first_rows(
 
     Joined columns are the first rows of their side tables, and histories are runs of the values of their `of`.
     """
-    file, given = inputs.open_file(path, settings, columns, False, lambda _: None), columns.without_truth().as_given()
-    made = columns.added_names
-    found = _read(file, Part.of(given, [name for name in given.names if file.has(name) or name not in made]).columns)
+    file = open_input_file(path, settings, columns, False, lambda _: None)
+    given, made = columns.without_truth().as_given(), columns.added_names
+    in_file = [name for name in given.names if file.has(name) or name not in made]
+    found = _read(file, ColumnPart.of(given, in_file).columns)
     rows = min((len(one.plain) for one in found.values()), default=ROWS)
     rows = min(rows, _MOST_VALUES // len(made_up.columns))
     for side, names in _sides(settings, columns, {*given.names} - found.keys(), warn):
-        found |= _read(side, Part.of(given, names).columns)
+        found |= _read(side, ColumnPart.of(given, names).columns)
     for name in {*given.names} - found.keys() - {one.name for one in columns.histories}:
-        found[name] = Column(made_up[name], made_up[name].to_arrow())
+        found[name] = _ProbeColumn(made_up[name], made_up[name].to_arrow())
     for history in (one for one in columns.histories if one.name not in found):
         runs = runs_of(found[history.of].plain, columns.categories[columns.number_of(history.name)], rows)
-        found[history.name] = Column(runs, runs.to_arrow())
+        found[history.name] = _ProbeColumn(runs, runs.to_arrow())
     places = {name: np.arange(rows) % max(len(found[name].plain), 1) for name in made_up.columns}
     plain = pl.DataFrame({name: found[name].plain.gather(own) for name, own in places.items()})
     return plain, pa.table({name: found[name].stored.take(own) for name, own in places.items()})
@@ -80,7 +81,7 @@ def _sides(
             warn(f"the files of data.join.{join.name} are gone, so no known value of its columns is checked")
 
 
-def _read(file: SourceFile, columns: Columns) -> dict[str, Column]:
+def _read(file: SourceFile, columns: Columns) -> dict[str, _ProbeColumn]:
     if not columns.names:
         return {}
     with first_chunk(file, Wanted.of(columns)._replace(numbers=())) as (fields, _):
@@ -106,4 +107,4 @@ def _read(file: SourceFile, columns: Columns) -> dict[str, Column]:
             names = {name: parquet.schema_arrow.names[at] for name, at in places.items()}
             head = next(parquet.iter_batches(ROWS, columns=list(names.values())))
         stored |= {name: head[own].take(values["line"].to_numpy()) for name, own in names.items()}
-    return {name: Column(text, stored[name]) for name, text in found.items()}
+    return {name: _ProbeColumn(text, stored[name]) for name, text in found.items()}

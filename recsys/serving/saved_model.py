@@ -14,23 +14,25 @@ from recsys.serving.graph_encoding import Held, for_all, held
 from recsys.serving.graph_tables import GraphTables
 from recsys.serving.graph_wide import WideIds
 from recsys.serving.scorer import load_model, scoring_context
-from recsys.serving.signature import slots_of
+from recsys.serving.signature import input_specs
 from recsys.serving.trained import Trained
 
 
 def write_saved_model(trained: Trained, folder: Path) -> None:
     """Both signatures call one graph. They differ in whether an input may have one row that stands for all."""
-    graph, slots, module = _Graph(trained), slots_of(trained.encoding), tf.Module()
-    specs = {slot.name: tf.TensorSpec([None, slot.length][: 1 + slot.is_list], slot.dtype, slot.name) for slot in slots}
+    graph, specs, module = _Graph(trained), input_specs(trained.encoding), tf.Module()
+    tensors = {
+        spec.name: tf.TensorSpec([None, spec.length][: 1 + spec.is_list], spec.dtype, spec.name) for spec in specs
+    }
 
-    @tf.function(input_signature=[specs, tf.TensorSpec([], tf.bool)], autograph=False)  # type: ignore[untyped-decorator]
+    @tf.function(input_signature=[tensors, tf.TensorSpec([], tf.bool)], autograph=False)  # type: ignore[untyped-decorator]
     def score(inputs: dict[str, tf.Tensor], may_share: tf.Tensor) -> dict[str, tf.Tensor]:
         rows = _count_rows(inputs, may_share)
-        logits = graph.logits({slot.column: inputs[slot.name] for slot in slots}, rows)
+        logits = graph.logits({spec.column: inputs[spec.name] for spec in specs}, rows)
         return trained.task.named("score", trained.task.score_tensor(logits)) | trained.task.named("logit", logits)
 
     def signature(may_share: bool) -> Any:
-        function = tf.function(lambda inputs: score(inputs, may_share), input_signature=[specs], autograph=False)
+        function = tf.function(lambda inputs: score(inputs, may_share), input_signature=[tensors], autograph=False)
         return function.get_concrete_function()
 
     module.weights = graph.variables
@@ -131,7 +133,7 @@ class _Graph:
             if one.name not in ids:
                 continue
             if kind == "hash":
-                ids[one.name] = graph_encoding.hash_rows(ids[one.name], encoding.schema.features[i].size or 0)
+                ids[one.name] = graph_encoding.rows_by_hash(ids[one.name], encoding.schema.features[i].size or 0)
             elif kind == "vocabulary":
                 ids[one.name] = graph_encoding.vocabulary_rows(ids[one.name], *self._vocabularies[encoding.owner_of(i)])
         return ids

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from recsys.config.commands import Scoring
 from recsys.config.sources import CriteoTsv, Table
-from recsys.data.inputs import Input, InputChunk, InputColumns, of_dataset, open_input
-from recsys.data.raw_rows import RawRows
+from recsys.data.inputs.chunks import Input, InputChunk, InputColumns, of_dataset
+from recsys.data.inputs.opening import open_input
+from recsys.data.inputs.raw_rows import RawRows
 from recsys.data.reading.frames import Frame
 from recsys.data.schema import Schema
 from recsys.data.sharing import in_vocabularies_of
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Predictor:
-    """It loads the weights once rows are to be scored, and again only for rows of another form."""
+    """Scores inputs with a run's model. It loads the weights on first use, and again only for another schema."""
 
     def __init__(self, trained: Trained, batch_size: int) -> None:
         self.trained, self._batch_size = trained, batch_size
@@ -96,7 +97,7 @@ def own_data(trained: Trained, purpose: str, say: Callable[[str], None]) -> Spli
 
 
 def raw_rows(trained: Trained, rows: Input, split: str | None, purpose: str) -> RawRows:
-    """Returns what has the text of these rows."""
+    """Returns a reader of these rows' original text. `purpose` says in an error what needed it."""
     settings, columns = trained.settings.data, trained.encoding.columns
     if rows.raw:
         return rows.raw

@@ -22,7 +22,7 @@ class InputSpec(NamedTuple):
     event_separator: str | None = None  # joins the ids of one event, in a history of bags
 
 
-def slots_of(encoding: Encoding) -> list[InputSpec]:
+def input_specs(encoding: Encoding) -> list[InputSpec]:
     """Names each input after its column, as far as TensorFlow's rules for names allow."""
     if (columns := encoding.columns) is None:
         found = [InputSpec("", name, "float64") for name in encoding.number_names]
@@ -42,17 +42,17 @@ def slots_of(encoding: Encoding) -> list[InputSpec]:
                     "event_separator": one.event and one.event.separator,
                 }
                 found[-1] = found[-1]._replace(is_history=True, **own)  # type: ignore[arg-type]
-    slots, taken = {slot.column: slot for slot in found}, set()
-    plain = collections.Counter(map(_plain_name, slots))
-    names = {column: _name(column, plain[_plain_name(column)] > 1) for column in slots}
+    specs, taken = {spec.column: spec for spec in found}, set()
+    plain = collections.Counter(map(_plain_name, specs))
+    names = {column: _name(column, plain[_plain_name(column)] > 1) for column in specs}
     # The names that need more than a `_` for each odd character come last, and so displace no other.
-    for column in sorted(slots, key=lambda column: names[column] != _plain_name(column)):
+    for column in sorted(specs, key=lambda column: names[column] != _plain_name(column)):
         name = names[column]
         while name.lower() in taken:
             name += "_"
         taken.add(name.lower())
-        slots[column] = slots[column]._replace(name=name)
-    return list(slots.values())
+        specs[column] = specs[column]._replace(name=name)
+    return list(specs.values())
 
 
 def _plain_name(column: str) -> str:

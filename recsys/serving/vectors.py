@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 
 from recsys.config.sources import CriteoTsv, Table
 from recsys.data.columns import Category
-from recsys.data.engine import write_frames
-from recsys.data.events.parts import Part
-from recsys.data.inputs import named_columns
+from recsys.data.events.parts import ColumnPart
+from recsys.data.inputs.opening import named_columns
+from recsys.data.parquet_files import write_frames
 from recsys.data.paths import files_named
+from recsys.data.progress import warning_to
 from recsys.data.reading import keys
 from recsys.data.reading.criteo import open_criteo
 from recsys.data.reading.derived import with_derived
-from recsys.data.reading.fields import SourceFile
+from recsys.data.reading.fields import SourceFile, without_empty
 from recsys.data.reading.reader import read_values
 from recsys.data.reading.side_files import open_side
 from recsys.data.reading.spelling import WHOLE_WITH_ZEROS
@@ -43,7 +44,7 @@ def write_vectors(
         raise RecsysError("feature: its name, vector, is that of the output's other column")
     copies = Scratch()
     paths = files_named(local(patterns, copies.path, "input", say), "input")
-    ids = _distinct_ids(trained, category, paths, lambda text: say(f"warning: {text}"))
+    ids = _distinct_ids(trained, category, paths, warning_to(say))
     rows = trained.encoding.table_rows(list(categories).index(feature), ids["key"].to_numpy(), trained.folder.path)
     vectors, is_stored = _read_rows(trained.checkpoint, _table_of(trained, feature), rows)
     unseen = SeenIds.read(trained.folder.path).unseen(feature, rows)
@@ -59,10 +60,10 @@ def write_vectors(
 
 def _distinct_ids(trained: Trained, category: Category, paths: list[Path], warn: Callable[[str], None]) -> pl.DataFrame:
     """Returns each `key` with the first `id` that is written for it. A bag gives all of its own."""
-    columns = Part.of(named_columns(trained.encoding).without_truth(), [category.name]).columns
+    columns = ColumnPart.of(named_columns(trained.encoding).without_truth(), [category.name]).columns
     marks, found = columns.missing_in(category.name), []
     files = [_open(trained, path, category.name, warn) for path in paths]
-    for read in read_values([file for file in files if not file.is_empty] or files, columns, warn):
+    for read in read_values(without_empty(files), columns, warn):
         text = read.texts.to_series(0)
         text = (keys.bag_items(text, category, marks)["id"] if category.is_bag else text).unique(maintain_order=True)
         own = keys.keys_of(text, category, marks).cast(pl.Int64)
@@ -85,7 +86,7 @@ def _open(trained: Trained, path: Path, name: str, warn: Callable[[str], None]) 
 
 
 def _table_of(trained: Trained, feature: str) -> StoredTable:
-    """Of several, as in DeepFM, it is the widest."""
+    """Returns the feature's table, or of several, as in DeepFM, the widest."""
     start_for_scoring()
     from recsys.models.factory import declare_model
 

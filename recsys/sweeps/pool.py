@@ -15,7 +15,7 @@ from recsys.sweeps.record import SweepRecord
 from recsys.sweeps.search import Proposer
 from recsys.sweeps.slots import Slot
 from recsys.sweeps.space import Point
-from recsys.sweeps.trial import OUTPUT, Trial
+from recsys.sweeps.trial import OUTPUT, TrialProcess
 from recsys.tasks import task_of
 from recsys.tracking.mlflow_link import send_missing
 from recsys.tracking.model_source import changed_source
@@ -29,12 +29,12 @@ _KEY = ".trial"  # in a folder whose name does not hold the key
 class Pool:
     def __init__(self, proposer: Proposer, slots: list[Slot], record: SweepRecord, say: Callable[[str], None]) -> None:
         self._proposer, self._free, self._record, self._say = proposer, slots, record, say
-        self._trials: dict[str, Trial] = {}  # by the key of their settings
-        self._running: dict[Trial, list[int]] = {}  # with the numbers of the points that wait for them
+        self._trials: dict[str, TrialProcess] = {}  # by the key of their settings
+        self._running: dict[TrialProcess, list[int]] = {}  # with the numbers of the points that wait for them
         self._warned: set[str] = set()
 
     def run(self, asked_to_stop: threading.Event) -> None:
-        """However it ends, no trial is left running. Unless Ctrl-C comes twice, they have saved."""
+        """Runs the trials. However it ends, none is left running, and unless Ctrl-C came twice each has saved."""
         try:
             for number in range(self._proposer.count):
                 self._wait(lambda: bool(self._free) or asked_to_stop.is_set())
@@ -60,7 +60,7 @@ class Pool:
             else:
                 self._settle(known, [number])
             return
-        trial = self._trials[point.key] = Trial(point, self._folder_of(point))
+        trial = self._trials[point.key] = TrialProcess(point, self._folder_of(point))
         self._record.begun(point, trial.folder.path)
         if _is_over(trial):
             trial.result = trial.folder.read_result()
@@ -101,7 +101,7 @@ class Pool:
                 self._line(numbers[0], f"{trial.point.overrides}: {_outcome(trial)}")
                 self._settle(trial, numbers)
 
-    def _settle(self, trial: Trial, numbers: list[int]) -> None:
+    def _settle(self, trial: TrialProcess, numbers: list[int]) -> None:
         for number in numbers:
             self._proposer.tell(number, self._record.ended(number, trial.result))
 
@@ -114,8 +114,8 @@ class Pool:
         self._say(f"[{number + 1}/{self._proposer.count}] {text.removeprefix(': ')}")
 
 
-def _is_over(trial: Trial) -> bool:
-    """A diverged trial would diverge again. A failed one may have lacked only memory or a file, and is tried again."""
+def _is_over(trial: TrialProcess) -> bool:
+    """Whether the trial has finished or diverged. A failed one may have lacked only memory, and is tried again."""
     folder, settings = trial.folder, trial.point.settings
     try:
         if not isinstance(settings, Settings) or folder.read_result().get("status") not in ("finished", "diverged"):
@@ -131,7 +131,7 @@ def _is_over(trial: Trial) -> bool:
     return True
 
 
-def _outcome(trial: Trial) -> str:
+def _outcome(trial: TrialProcess) -> str:
     result = trial.result
     if result["status"] != "finished":
         return ": ".join([result["status"], *(result.get("error") or "").splitlines()[-1:]])

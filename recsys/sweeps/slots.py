@@ -18,7 +18,7 @@ class Slot:
     gpus: list[str] | None  # None: whatever the sweep sees
 
     def environment(self, settings: Settings | None) -> dict[str, str]:
-        """TensorFlow cuts some sums by its number of threads, so a trial keeps the number that it would have alone."""
+        """Returns a trial's environment. It keeps the threads that it would have alone, since they change last bits."""
         environment = {}
         if settings and len(self.cores) < len(os.sched_getaffinity(0)):
             strategy = settings.strategy

@@ -4,6 +4,7 @@ import collections
 import os
 import re
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,7 @@ def sweep(settings: SweepSettings, space: Space, hydra_folder: str) -> None:
         raise RecsysError("a search ranks its trials on validation rows, so it cannot take data.valid_fraction=0")
     named = _name_their_folders(points)
     path = _folder(None if named else points[0].values["run_dir"], hydra_folder, space.key(valid[0]))
-    if (former := _as_it_began(space, path, valid[0])) is not None:
+    if (former := _uncorrected_space(space, path, valid[0])) is not None:
         sweep(settings, former, hydra_folder)
         return
     search = short_hash([points[0].key, space.axes, settings.seed]) if isinstance(settings, Search) else None
@@ -59,7 +60,7 @@ def sweep(settings: SweepSettings, space: Space, hydra_folder: str) -> None:
         _run(proposer, shares, record)
 
 
-def _as_it_began(space: Space, path: Path, first: Settings) -> Space | None:
+def _uncorrected_space(space: Space, path: Path, first: Settings) -> Space | None:
     """Returns the space under the former settings, if the sweep began before its experiment was corrected."""
     trials = (RunFolder(str(folder)) for folder in sorted(path.glob("*/")))
     given = [key.lstrip("+") for key in (*space.axes, *space.fixed)]
@@ -108,15 +109,7 @@ def _run(proposer: Proposer, shares: list[slots.Slot], record: SweepRecord) -> N
         record.write("interrupted" if interrupted else "failed" if unfinished or not counts["finished"] else "finished")
         say("\n" + ", ".join(f"{count:,} {status}" for status, count in counts.items()) + ".")
         if best := record.best:
-            overrides = shlex.join(f"{key}={value}" for key, value in best["choices"].items())
-            score = f"{best['valid'][record.monitor]:.4f}"
-            say(f"Best by validation {record.monitor} ({score}): {overrides}".removesuffix(": "))
-            say(f"Its run_dir is {os.path.normpath(record.path / best['folder'])}")
-            folder = os.path.commonpath([(record.path / one["folder"]).resolve().parent for one in record.trials])
-            folder = os.path.relpath(folder) if Path(folder).is_relative_to(Path.cwd()) else folder
-            plain = re.fullmatch(r"[\w./-]+", folder)
-            keys = f"input={folder}" if plain else shlex.quote(f'input="{folder}"')
-            say(f"To compare them: recsys report {keys}" + f" metric={record.monitor}" * (record.monitor != "auc"))
+            _say_best(best, record, say)
     if interrupted:
         say("The same command goes on from here.")
         raise KeyboardInterrupt
@@ -126,3 +119,16 @@ def _run(proposer: Proposer, shares: list[slots.Slot], record: SweepRecord) -> N
         raise RecsysError(
             f"{unfinished:,} of {proposer.count:,} trials did not finish; the same command tries them again"
         )
+
+
+def _say_best(best: dict[str, Any], record: SweepRecord, say: Callable[[str], None]) -> None:
+    """Names the best trial, and the command that compares all of them."""
+    overrides = shlex.join(f"{key}={value}" for key, value in best["choices"].items())
+    score = f"{best['valid'][record.monitor]:.4f}"
+    say(f"Best by validation {record.monitor} ({score}): {overrides}".removesuffix(": "))
+    say(f"Its run_dir is {os.path.normpath(record.path / best['folder'])}")
+    folder = os.path.commonpath([(record.path / one["folder"]).resolve().parent for one in record.trials])
+    folder = os.path.relpath(folder) if Path(folder).is_relative_to(Path.cwd()) else folder
+    plain = re.fullmatch(r"[\w./-]+", folder)
+    keys = f"input={folder}" if plain else shlex.quote(f'input="{folder}"')
+    say(f"To compare them: recsys report {keys}" + f" metric={record.monitor}" * (record.monitor != "auc"))

@@ -15,8 +15,9 @@ from recsys.commands.train import train
 from recsys.config.parse import parse_settings
 from recsys.config.run import Settings, TrackingSettings
 from recsys.errors import RecsysError
+from recsys.runs.ending import close_unfinished, record_refusal
 from recsys.runs.folder import RunFolder
-from recsys.runtime.signals import TERMINATIONS, follow_parent, heed
+from recsys.runtime.signals import TERMINATIONS, follow_parent, set_handlers
 from recsys.sweeps.slots import Slot
 from recsys.sweeps.space import Point
 from recsys.tracking.mlflow_link import SWEEP_VARIABLE, MlflowLink, stored_run_id
@@ -25,7 +26,7 @@ OUTPUT = "output.log"
 _DIVERGED, _INTERRUPTED = 3, 130  # exit statuses
 
 
-class Trial:
+class TrialProcess:
     def __init__(self, point: Point, path: Path) -> None:
         self.point, self.folder = point, RunFolder(str(path))
         self.result: dict[str, Any] = {}  # once it has ended
@@ -74,9 +75,9 @@ class Trial:
             hint = "; if nobody killed it, memory may have run out" * (code == -signal.SIGKILL)
             self.result = {"status": "failed", "error": f"the trial died of {signal.Signals(-code).name}{hint}"}
             with contextlib.suppress(RecsysError, OSError):
-                self.folder.record_refusal(self._values, self.result["error"])
+                record_refusal(self.folder, self._values, self.result["error"])
                 if self.folder.has_run:
-                    self.folder.close_unfinished("failed", "error", self.result["error"])
+                    close_unfinished(self.folder, "failed", "error", self.result["error"])
         return True
 
     def said(self) -> list[str]:
@@ -95,7 +96,7 @@ def _run(values: dict[str, Any], tracking: TrackingSettings) -> None:
             traceback.print_exc()
         result = {}
         with contextlib.suppress(RecsysError, OSError):  # a damaged file or a full disk is the error already
-            folder.record_refusal(values, str(error))  # a run that began has recorded its own end
+            record_refusal(folder, values, str(error))  # a run that began has recorded its own end
             if folder.has_run and not folder.provenance and not stored_run_id(folder.path):
                 with MlflowLink(tracking, print) as mlflow:
                     mlflow.follow(folder.path)
@@ -105,7 +106,7 @@ def _run(values: dict[str, Any], tracking: TrackingSettings) -> None:
 
 
 if __name__ == "__main__":
-    heed(TERMINATIONS, signal.default_int_handler)
+    set_handlers(TERMINATIONS, signal.default_int_handler)
     try:
         settings, tracking = json.load(sys.stdin)
         _run(settings, TrackingSettings(**tracking))

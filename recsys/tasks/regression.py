@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from recsys.config.tasks import TaskSettings
 from recsys.evaluation.metrics import Metrics, standard_error
-from recsys.tasks.task import Task, Weights
+from recsys.tasks.task import Groups, Task, Weights
 
 _LARGEST_LOG = 88.0  # whose exponential float32 still holds
 
@@ -65,11 +65,7 @@ class RegressionTask(Task):
         return tf.math.expm1(tf.clip_by_value(logits, 0, _LARGEST_LOG)) if self._is_log else logits
 
     def measure(
-        self,
-        labels: NDArray[Any],
-        logits: NDArray[Any],
-        weights: NDArray[np.float32] | None = None,
-        groups: NDArray[np.int64] | None = None,
+        self, labels: NDArray[Any], logits: NDArray[Any], weights: Weights = None, groups: Groups = None
     ) -> Metrics:
         scores, truth = self.scores(logits), labels.astype(np.float64)
         terms = np.square(scores - truth), np.abs(scores - truth), scores, truth

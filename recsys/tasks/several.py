@@ -11,7 +11,7 @@ from recsys.config.tasks import MEANS, METRICS, TaskSettings, trained_apart
 from recsys.evaluation.metrics import Metrics
 from recsys.tasks.binary import BINARY
 from recsys.tasks.regression import RegressionTask
-from recsys.tasks.task import Task, Weights
+from recsys.tasks.task import Groups, Task, Weights
 
 
 class SeveralTasks(Task):
@@ -75,11 +75,7 @@ class SeveralTasks(Task):
         return {f"{prefix}_{name}": values[:, i] for i, name in enumerate(self._tasks)}
 
     def measure(
-        self,
-        labels: NDArray[Any],
-        logits: NDArray[np.floating],
-        weights: NDArray[np.float32] | None = None,
-        groups: NDArray[np.int64] | None = None,
+        self, labels: NDArray[Any], logits: NDArray[np.floating], weights: Weights = None, groups: Groups = None
     ) -> Metrics:
         found: dict[str, Metrics] = {}
         for i, name, task, known in self._each(labels):

@@ -11,6 +11,7 @@ from recsys.config.tasks import metric_named
 from recsys.evaluation.metrics import Metrics, format_metric, metric_at
 
 Weights = NDArray[np.float32] | None
+Groups = NDArray[np.int64] | None
 
 
 def path_of(task: str, metric: str) -> str:
@@ -48,11 +49,7 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def measure(
-        self,
-        labels: NDArray[Any],
-        logits: NDArray[np.floating],
-        weights: NDArray[np.float32] | None = None,
-        groups: NDArray[np.int64] | None = None,
+        self, labels: NDArray[Any], logits: NDArray[np.floating], weights: Weights = None, groups: Groups = None
     ) -> Metrics: ...
 
     @abc.abstractmethod

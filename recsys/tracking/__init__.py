@@ -1,1 +1,1 @@
-"""The terminal, metrics.jsonl and MLflow."""
+"""What a run shows and records: the terminal, metrics.jsonl, MLflow, its provenance and the profiler."""

@@ -1,4 +1,8 @@
-"""A window of steps, marked for Nsight Systems, timed by phase, and traced by TensorFlow if that is asked for."""
+"""A window of steps, marked for Nsight Systems, timed by phase, and traced by TensorFlow if that is asked for.
+
+In the window a step runs as a second graph, in which ops mark each phase and each phase waits for the one before. So
+the times are those of the work and not of its tracing. Outside the window the graph has no marks.
+"""
 
 import collections
 import contextlib

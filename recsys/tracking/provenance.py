@@ -1,5 +1,6 @@
 """Which code ran, with which packages."""
 
+import functools
 import hashlib
 import importlib.metadata
 import inspect
@@ -19,18 +20,28 @@ _PACKAGES = {"recsys", "tensorflow", "keras", "numpy", "polars", "hydra-core", "
 
 
 def provenance(settings: Settings) -> dict[str, str]:
-    installed = (found for name in sorted(_PACKAGES) for found in importlib.metadata.distributions(name=name))
     return {
         "format": "2",  # of the run's folder
         "code_revision": _revision(),
-        "code_digest": _digest([*_PACKAGE.rglob("*.py"), *library_folder().glob("*.so")]),
+        "code_digest": _code_digest(),
         **_model_digest(settings.model.target),
         "working_directory": str(Path.cwd()),
         "processor": _processor(),
         "threads": str(thread_count()),
         "version.python": platform.python_version(),
-        **{f"version.{package.name.lower()}": package.version for package in installed},
+        **_versions(),
     }
+
+
+@functools.cache  # a process keeps the code that it has loaded, and `auto` starts many runs in one
+def _code_digest() -> str:
+    return _digest([*_PACKAGE.rglob("*.py"), *library_folder().glob("*.so")])
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    installed = (found for name in sorted(_PACKAGES) for found in importlib.metadata.distributions(name=name))
+    return {f"version.{package.name.lower()}": package.version for package in installed}
 
 
 def edited_model(stored: dict[str, str], found_now: Iterable[Path] = ()) -> Path | None:
@@ -41,7 +52,7 @@ def edited_model(stored: dict[str, str], found_now: Iterable[Path] = ()) -> Path
 
 
 def _digest(paths: list[Path]) -> str:
-    """A revision does not tell one set of uncommitted changes from another."""
+    """Hashes the files, since a revision does not tell one set of uncommitted changes from another."""
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:16]
 
 

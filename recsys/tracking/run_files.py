@@ -8,7 +8,7 @@ MLFLOW_LOG = "mlflow.log"
 MLFLOW_RUN = "mlflow-run-id"
 MLFLOW_UNSENT = "mlflow-unsent"  # names the tracker, until that has the whole run
 DAY = "day.json"
-ALL = (CONFIG, PROVENANCE, METRICS, RESULT, DAY, MLFLOW_LOG, MLFLOW_RUN, MLFLOW_UNSENT)
+RECORDS = (CONFIG, PROVENANCE, METRICS, RESULT, DAY, MLFLOW_LOG, MLFLOW_RUN, MLFLOW_UNSENT)
 MODEL_SOURCE = "model-source"  # a folder
 INHERITED = "inherited"  # a folder with what the run took from the one that it continues, but for the weights
 

@@ -35,7 +35,7 @@ class _Console(Console):
 class Terminal:
     """Shows a progress bar on a terminal or in a notebook. Elsewhere, or when not `live`, a line now and then."""
 
-    advises = True  # the user to raise a limit or to try `auto`, which does not apply under `auto`
+    advises = True  # whether to suggest a higher limit or `recsys auto`; not within `auto` itself
 
     def __init__(self, quiet: bool = False, live: bool = True, stderr: bool = False) -> None:
         plain: dict[str, Any] = dict.fromkeys(["markup", "highlight", "emoji", "force_jupyter"], False)

@@ -29,7 +29,7 @@ class EarlyStopping:
         self._settings, self._state = settings, state
 
     def observe(self, evaluation: Evaluation) -> bool:
-        """Whether it is the best so far."""
+        """Records an evaluation, and returns whether it is the best so far."""
         state = self._state
         state.latest = evaluation
         if state.best is None or self._value(evaluation) > self._value(state.best):
@@ -44,6 +44,7 @@ class EarlyStopping:
         return gained
 
     def reason(self) -> str | None:
+        """Returns why training should stop, if it should."""
         settings, state = self._settings, self._state
         for metric, target in settings.targets.items():
             if state.latest and self._value(state.latest, metric) >= merit(metric, target):

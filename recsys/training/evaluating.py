@@ -52,7 +52,7 @@ def score(stepper: Stepper, task: Task, dataset: Dataset, batch_size: int, step:
 
 
 def measure(stepper: Stepper, task: Task, parts: Sequence[Scored]) -> Metrics:
-    """The chief alone measures the rows of all parts together, so every rank decides on the very same numbers."""
+    """Returns the metrics of all parts' rows together. The chief computes them, so all ranks get the same numbers."""
     metrics, state = None, stepper.state
     if state.peers.rank == 0:
         truth = Batch.concatenate([one.dataset.labelled(task.label_dtype) for one in parts])

@@ -101,7 +101,7 @@ class GradientStepper:
         return self._finish()
 
     def _may_run_ahead(self, number: int, steps: range) -> bool:
-        """The loop times the first step apart, and reads the weights after the last and the gauges when it logs."""
+        """Whether the next step may be queued at once. The loop must see the first, the last and each logged step."""
         logs = self.log_every_steps and number % self.log_every_steps == 0
         return bool(self._staging) and not (self._loss_scale or logs or number in (steps[0], steps[-1]))
 

@@ -8,6 +8,7 @@ from recsys.data.splits import Splits
 from recsys.distribute.cluster import Cluster
 from recsys.errors import RecsysError
 from recsys.runs import resuming
+from recsys.runs.beginning import lost_files
 from recsys.runs.continuing.lineage import day_warnings
 from recsys.runs.continuing.parent import Parent
 from recsys.runs.folder import RunFolder
@@ -33,7 +34,7 @@ def run_in(folder: RunFolder, settings: Settings, cluster: Cluster | None, termi
         terminal.say(f"{folder.path} reads its data with the columns and the encoding that it stored, in format 1")
     parent, chief = Parent.of(settings), cluster is None or cluster.rank == 0
     tracking = settings.tracking.model_copy(update={"mlflow": settings.tracking.mlflow and chief})
-    if finished and folder.checkpoint_steps() and (lost := _lost_files(folder, data, parent)):
+    if finished and folder.checkpoint_steps() and (lost := _describe_lost(folder, data, parent)):
         terminal.say(f"warning: in {folder.path}, these were damaged or missing, and are written again: {lost}")
     elif finished:
         advice = " A higher trainer.epochs or other limit would continue it."
@@ -41,6 +42,7 @@ def run_in(folder: RunFolder, settings: Settings, cluster: Cluster | None, termi
         terminal.summary(result := folder.read_result(), task_of(settings.tasks), folder.path)
         if chief:
             folder.tidy()
+            resuming.store_next_day(folder, settings, terminal.say)
         send_missing(folder.path, tracking, terminal.say)
         return result
     if parent:
@@ -54,9 +56,9 @@ def run_in(folder: RunFolder, settings: Settings, cluster: Cluster | None, termi
         return _run_here(settings, data, folder, terminal, mlflow)
 
 
-def _lost_files(folder: RunFolder, data: Splits, parent: Parent | None) -> str:
+def _describe_lost(folder: RunFolder, data: Splits, parent: Parent | None) -> str:
     inherited = [run_files.INHERITED] if parent and parent.checkpoint else []
-    return ", ".join([*folder.lost_files(data), *inherited])
+    return ", ".join([*lost_files(folder, data), *inherited])
 
 
 def _run_here(

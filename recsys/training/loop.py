@@ -145,9 +145,10 @@ class Loop:
         return "max_seconds" if late else None
 
     def _validate(self, rows: Dataset, counts: bool) -> bool:
-        """An evaluation that only the end of the run asks for does not count towards patience or a plateau.
+        """Evaluates the weights, and returns whether they are the best so far.
 
-        So a run that is continued takes the same steps as one that had the higher limit from the start.
+        An evaluation that only the end of the run asks for does not count towards patience or a plateau. So a run that
+        is resumed with a higher limit takes the same steps as one that had that limit from the start.
         """
         step = self._progress.steps
         if self._progress.since_log.rows:
@@ -169,7 +170,7 @@ class Loop:
         self._saved_at = time.perf_counter()
 
     def _hash_counts(self) -> dict[str, dict[str, int]]:
-        """The tables count from this start."""
+        """Returns the hash tables' counts over the whole run. The tables themselves count only from this start."""
         counts = self._stepper.state.tables.hash_counts()
         for name in counts.keys() & self._earlier_counts:
             own, earlier = counts[name], self._earlier_counts[name]

@@ -13,8 +13,7 @@ from recsys.distribute.communicator import Communicator
 from recsys.embedding.placing import all_in_gpu_kernels, place_tables
 from recsys.embedding.planner import plan_tables
 from recsys.models.factory import create_model
-from recsys.models.feed import Feed
-from recsys.models.model import layout_of
+from recsys.models.feed import Feed, layout_of
 from recsys.runs.state import ModelState
 from recsys.runtime import placement
 from recsys.runtime.copying import flatten

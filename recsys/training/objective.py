@@ -20,7 +20,7 @@ _DTYPES = {"float32": tf.float32, "mixed_float16": tf.float16, "mixed_bfloat16":
 
 
 class Objective:
-    """`peers` are the ranks that share a batch."""
+    """The model's loss and its gradients on this rank's rows. `peers` are the ranks that share a batch."""
 
     def __init__(self, settings: Settings, model: Model, task: Task, peers: Communicator, update: Update) -> None:
         self._model, self._task, self._peers, self._update = model, task, peers, update
@@ -34,7 +34,7 @@ class Objective:
         return dataclasses.replace(context, side_losses=[]) if training else context
 
     def scale(self) -> tf.Tensor | None:
-        """The gradient of the loss to start from, if that is not 1."""
+        """Returns the loss scale, which is the gradient that the backward pass starts from, or None for 1."""
         return self._update.loss_scale.value.read_value() if self._update.loss_scale else None
 
     @staticmethod
@@ -42,7 +42,7 @@ class Objective:
         return gradients if scale is None else [gradient / scale for gradient in gradients]
 
     def logits(self, dense: tf.Tensor, vectors: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-        """With `tasks`, the weights that any gates give their experts follow a row's logits."""
+        """Returns the logits for scoring. With `tasks`, each row goes on with the weights that any gates give."""
 
         def forward(dense: tf.Tensor, vectors: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
             gates: dict[str, tf.Tensor] = {}

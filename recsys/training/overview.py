@@ -1,6 +1,5 @@
 """What a run says about itself before its first step."""
 
-import math
 import os
 
 from recsys.config.run import Settings
@@ -9,6 +8,7 @@ from recsys.config.trainer import Lbfgs
 from recsys.embedding.placing import describe_memory
 from recsys.embedding.plan import Plan
 from recsys.errors import counted
+from recsys.models.block import count_weights
 from recsys.models.model import Model
 from recsys.runtime import kernels, placement
 from recsys.runtime.machine import bfloat16_by_amx
@@ -16,12 +16,10 @@ from recsys.runtime.memory import format_bytes
 from recsys.training.progress import Progress
 from recsys.training.schedules import create_schedules
 
-
-def dense_weights(model: Model) -> int:
-    return sum(math.prod(variable.shape) for variable in model.variables().values() if variable.trainable)
+_MOST_BLOCKS = 16
 
 
-def of_work(
+def describe_run(
     settings: Settings, model: Model, plan: Plan, training_rows: int, progress: Progress | None = None
 ) -> dict[str, str]:
     steps = settings.trainer.total_steps(training_rows)
@@ -30,7 +28,7 @@ def of_work(
     lazy = settings.optimizer.kind == "adam" and settings.embedding_optimizer.kind == "lazy_adam"
     table_optimizer = settings.embedding_optimizer.kind + (" (adam on the batch's rows only)" if lazy else "")
     facts = {
-        "model": f"{type(model).__name__}: {', '.join(model.blocks)}; {dense_weights(model):,} dense weights",
+        "model": f"{type(model).__name__}: {_blocks(model)}; {count_weights(model):,} dense weights",
         "tables": _tables(plan),
         "optimizer": f"{settings.optimizer.kind}, {schedule.describe()}",
         "for tables": f"{table_optimizer}, {table_schedule.describe()}",
@@ -69,12 +67,20 @@ def of_work(
     return facts
 
 
+def _blocks(model: Model) -> str:
+    """An ensemble for several tasks has dozens."""
+    names = list(model.blocks)
+    if len(names) > _MOST_BLOCKS:
+        names[_MOST_BLOCKS - 4 :] = [f"and {len(names) - _MOST_BLOCKS + 4} more blocks"]
+    return ", ".join(names)
+
+
 def _task(name: str, task: TaskSettings) -> str:
     keys = task.model_dump(exclude_defaults=True, exclude={"label"})
     return f"{name}: " + ", ".join([task.label, *(f"{key}={value}" for key, value in keys.items())])
 
 
-def of_machine(settings: Settings, gpu_transport: str = "") -> str:
+def describe_machine(settings: Settings, gpu_transport: str = "") -> str:
     place, count, kind = placement.current(), len(os.sched_getaffinity(0)), settings.strategy.kind
     cores = f"{counted(count, 'core')}{'' if kind in ('single', 'mirrored') else ' for rank 0'}"
     if settings.embedding.kind == "tf" and not settings.fused_ops:

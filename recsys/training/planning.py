@@ -8,8 +8,9 @@ from recsys.config.strategy import DataParallel
 from recsys.data.schema import Schema
 from recsys.embedding.planner import plan_tables
 from recsys.embedding.rule import Rule
+from recsys.models.block import count_weights
 from recsys.models.factory import create_model, declare_model
-from recsys.models.model import layout_of
+from recsys.models.feed import layout_of
 from recsys.runtime.gpus import find_gpus
 from recsys.runtime.memory import format_bytes
 from recsys.tracking.terminal import Terminal
@@ -29,7 +30,7 @@ def print_stages(
         declare_model(settings.model, schema, settings.seed, settings.tasks),
     )
     plan = plan_tables(settings, layout_of(model, settings.embedding), 1).held_by_first_of(ranks)
-    terminal.facts(facts | overview.of_work(settings, model, plan, rows) | describe(settings, model, cuts))
+    terminal.facts(facts | overview.describe_run(settings, model, plan, rows) | describe(settings, model, cuts))
     terminal.table(*table(settings, cuts, plan))
 
 
@@ -40,7 +41,7 @@ def print_ranks(
     cards = [] if settings.strategy.device == "cpu" else [gpu.memory_bytes for gpu in find_gpus()]
     gpu_bytes = min(cards, default=math.inf if settings.strategy.device == "gpu" else None)
     plan = plan_tables(settings, layout_of(model, settings.embedding), ranks, gpu_bytes)
-    terminal.facts(facts | overview.of_work(settings, model, plan, rows))
+    terminal.facts(facts | overview.describe_run(settings, model, plan, rows))
 
     def placement(name: str) -> str:
         if name in plan.owners:
@@ -60,7 +61,7 @@ def print_ranks(
     ]
     terminal.table(["table", "rows", "width", "ids a row", "memory", "placement"], tables)
     held = [plan.rank_bytes(rank) for rank in range(ranks)]
-    dense = overview.dense_weights(model) * 4
+    dense = count_weights(model) * 4
     dense_held = format_bytes(dense * (1 + len(Rule.of(settings.optimizer).first_state)))
     terminal.table(
         ["rank", "tables", "dense"], [[str(r), format_bytes(size), dense_held] for r, size in enumerate(held)]

@@ -1,6 +1,9 @@
 """All that the loop knows besides the weights. A checkpoint holds it, so fields may be added but never changed."""
 
 from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter
 
 from recsys.evaluation.metrics import Metrics
 from recsys.training.early_stopping import StoppingState
@@ -36,9 +39,19 @@ class Progress:
     whole_run: Tally = field(default_factory=Tally)
     since_log: Tally = field(default_factory=Tally)
     hash_counts: dict[str, dict[str, int]] = field(default_factory=dict)
-    earlier_steps: int = 0  # those of `steps` that the runs took which this one continues
-    before: Metrics | None = None  # of the weights that it started from
+    earlier_steps: int = 0  # how many of `steps` were taken by the runs that this one continues
+    before: Metrics | None = None  # the metrics of the weights that it started from
 
     @property
     def own_steps(self) -> int:
         return self.steps - self.earlier_steps
+
+    @staticmethod
+    def from_json(values: dict[str, Any]) -> "Progress":
+        return _ADAPTER.validate_python(values)
+
+    def as_json(self) -> dict[str, Any]:
+        return dict(_ADAPTER.dump_python(self, mode="json"))
+
+
+_ADAPTER = TypeAdapter(Progress)

@@ -21,7 +21,7 @@ def is_rehearsal(settings: Settings) -> bool:
 
 
 def resolve(settings: Settings, say: Callable[[str], None]) -> tuple[Settings, str | None]:
-    """The settings to run, which resolve to themselves, and for a rehearsal what to tell the user."""
+    """Returns the settings to run, and for a rehearsal what to tell the user. Resolving them again changes nothing."""
     if not is_rehearsal(settings):
         return settings.replace(rehearsal=False), None
     trainer = settings.trainer

@@ -37,7 +37,7 @@ class Update:
         return sum(dense, self._tables.squared_norm(row_gradients))
 
     def statistics(self) -> list[tf.Tensor]:
-        """Batch norm's running means before the forward pass, where a step may have to take them back."""
+        """Returns batch norm's running means, which `apply` puts back if it skips the step after an overflow."""
         return [variable.read_value() for variable in self._statistics] if self.loss_scale else []
 
     def apply_to_tables(self, row_gradients: Any, inputs: StepTensors) -> None:
@@ -55,7 +55,7 @@ class Update:
         inputs: StepTensors,
         statistics: list[tf.Tensor],
     ) -> None:
-        """`squared_norm` covers all ranks, so they all clip alike and all skip the same steps."""
+        """Makes one update. `squared_norm` covers all ranks, so they all clip alike and all skip the same steps."""
         scale = None
         if self._clip_norm:
             scale = tf.cast(self._clip_norm / tf.maximum(tf.sqrt(squared_norm), self._clip_norm), tf.float32)

@@ -19,7 +19,7 @@ _AUTO = "`recsys auto` takes the same data and tasks, and chooses the model and 
 def verdict(
     settings: Settings, task: Task, data: Splits, stopping: StoppingState, result: Mapping[str, Any], advises: bool
 ) -> str | None:
-    """Without `advises` it only tells of a model that is no use."""
+    """Returns a note for the user, if there is one. Without `advises`, only that a constant scores as well."""
     if not result["valid"] or settings.rehearsal is True or settings.trainer.kind == "lbfgs":
         return None
     if found := _against_a_constant(settings, task, data.datasets["valid"], result["valid"]):

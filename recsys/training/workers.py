@@ -15,6 +15,7 @@ from recsys.distribute.launcher import launch
 from recsys.distribute.rank import serve
 from recsys.errors import RecsysError
 from recsys.files import write_whole
+from recsys.runs.ending import close_unfinished
 from recsys.runs.folder import RunFolder
 from recsys.runs.opening import open_run_data
 from recsys.runtime.signals import Interrupted
@@ -53,11 +54,11 @@ def run_workers(settings: Settings, cluster: Cluster, folder: RunFolder, mlflow:
                 raise Interrupted
         except KeyboardInterrupt:
             if created():
-                folder.close_unfinished("interrupted", "signal")
+                close_unfinished(folder, "interrupted", "signal")
             raise
         except RecsysError as error:
             if created():
-                folder.close_unfinished("failed", "error", str(error))
+                close_unfinished(folder, "failed", "error", str(error))
             raise
         return folder.read_result() if created() else {}
 

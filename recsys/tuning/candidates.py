@@ -11,8 +11,9 @@ from recsys.tuning.shape import Shape, power_of_two
 
 LINEAR, FM, DEEP, PLAIN, GIVEN = "logistic", "fm", "mlp with batch norm", "mlp", "as given"
 EXPERTS, HISTORIES = "mmoe", "din"
-_RATE, _LAST_RATE = 0.003, 0.00006  # a floor lets a later day continue the run
+_RATE, _LAST_RATE = 0.003, 0.00006
 _LINEAR_RATE = 0.03  # a number's one weight has far to go
+_DAILY_SHARE = 1 / 6  # of the peak rates, for the days that continue the winner
 _STEPS_AN_EPOCH, _ROW_VISITS = 200, 6_000_000
 _FIRST_PENALTIES = {LINEAR: 8, DEEP: 2048}
 _LONGEST_HISTORY = 200
@@ -102,6 +103,15 @@ class Candidates:
         keys = {"model": family.model, "weight": _rounded(weight), "vector_scale": _rounded(scale)}
         keys |= {"l2_scale": _rounded(scale**2 * member.penalty / first.penalty)} if self.penalizes else {}
         return member.family.replace(" ", "_"), keys | family.keys
+
+
+def next_day_of(winner: Settings) -> list[str]:
+    """Returns how a later day goes on: its length and schedule were for one fit from scratch, and do not suit that."""
+    rates = {"optimizer": winner.optimizer.lr}
+    if winner.embedding_optimizer.lr != winner.optimizer.lr:  # or else it follows
+        rates["embedding_optimizer"] = winner.embedding_optimizer.lr
+    lower = (f"{key}.lr={_rounded(rate * _DAILY_SHARE)}" for key, rate in rates.items())
+    return ["trainer.epochs=1", "trainer.max_steps=null", "trainer.keep_best=true", "schedule=constant", *lower]
 
 
 def _families(shape: Shape, tasks: int) -> dict[str, Family]:

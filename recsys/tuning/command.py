@@ -16,13 +16,14 @@ from recsys.config.sources import NO_PATH
 from recsys.distribute.cluster import ignored_cluster
 from recsys.errors import RecsysError, counted
 from recsys.files import LOCK, held, remove, write_whole, writing
+from recsys.overrides import left_open
 from recsys.runs.folder import RunFolder
 from recsys.runs.resuming import moves_data
 from recsys.runtime import placement
 from recsys.tracking import run_files
 from recsys.tracking.terminal import Terminal
 from recsys.tuning import leaderboard
-from recsys.tuning.candidates import GIVEN, Candidates
+from recsys.tuning.candidates import GIVEN, Candidates, next_day_of
 from recsys.tuning.experiment import experiment_of
 from recsys.tuning.race import Race, Trial
 from recsys.tuning.record import RaceRecord
@@ -31,7 +32,7 @@ from recsys.tuning.shape import look
 
 
 class _Terminal(Terminal):
-    """Every opening of the data repeats its remarks, which are shown once."""
+    """Every opening of the data repeats its remarks, which are shown once. Their first line tells them apart."""
 
     advises = False
 
@@ -41,10 +42,10 @@ class _Terminal(Terminal):
 
     def say_of_data(self, text: str) -> None:
         self.say(text)
-        self._said_of_data.add(text)
+        self._said_of_data.add(text.partition("\n")[0])
 
     def say(self, text: str) -> None:
-        if text not in self._said_of_data:
+        if text.partition("\n")[0] not in self._said_of_data:
             super().say(text)
 
 
@@ -88,6 +89,8 @@ def _check(given: Settings) -> None:
     }
     if key := next(filter(refused.get, refused), None):
         raise RecsysError(f"auto does not work with {key}; give that to a plain run")
+    if any(one.lstrip("+").startswith("model") for one in given.next_day or ()):
+        raise RecsysError("auto chooses the model, so next_day cannot set its keys")
     if given.strategy.kind != "single" and (variable := ignored_cluster()):
         raise RecsysError(f"{variable} describes a cluster, but auto races on one host; run it there alone")
     if not (isinstance(given.data, Synthetic) or given.data.asks_for_validation):
@@ -131,11 +134,19 @@ def _race(given: Settings, candidates: Candidates, folder: RunFolder, record: Ra
         with writing(folder.path):
             shutil.copytree(winner.path, folder.path, ignore=shutil.ignore_patterns(LOCK), dirs_exist_ok=True)
         (folder.path / run_files.RESULT).unlink()
-    write_whole(folder.path / run_files.EXPERIMENT, experiment_of(settings))
-    race.finish()
     record.leaderboard, record.notes = leaderboard.standings(race.trials, winner), notes
-    record.winner = settings.as_dict()
+    record.winner = settings.replace(next_day=_next_day(given, settings, record)).as_dict()
+    write_whole(folder.path / run_files.EXPERIMENT, experiment_of(parse_settings(record.winner)))
+    race.finish()
     record.write()
+
+
+def _next_day(given: Settings, winner: Settings, record: RaceRecord) -> list[str] | None:
+    """Returns the user's `next_day`, after ours unless their own settings won."""
+    own = list(given.next_day or ())
+    if any(one.won and one.candidate == GIVEN for one in record.leaderboard):
+        return own or None
+    return [*left_open(next_day_of(winner), own, {"optimizer": "adam"}), *own]
 
 
 def _within_budget(settings: Settings, winner: Trial, race: Race, notes: list[str]) -> Settings:
@@ -157,4 +168,5 @@ def _as_now(record: RaceRecord, given: Settings, folder: RunFolder) -> Settings:
         if is_execution or moves_data(key) or key == "trainer.test":
             *groups, name = key.split(".")
             functools.reduce(operator.getitem, groups, values)[name] = now
-    return parse_settings(values | {"run_dir": str(folder.path)})
+    next_day = _next_day(given, parse_settings(record.winner), record)
+    return parse_settings(values | {"run_dir": str(folder.path), "next_day": next_day})

@@ -1,4 +1,11 @@
-"""`recsys auto` against LightGBM and logistic regression: test AUC, calibration and time, on six public data sets."""
+"""`recsys auto` against LightGBM and logistic regression: test AUC, calibration and time, on six public data sets.
+
+`auto` gets the path and the label, and infers the columns' roles; for KuaiRand it also gets its two joins, its split by
+date and the outcomes to ignore. The baselines get declared roles, with bags as a 0/1 column for each id. LightGBM has
+its categorical columns and a rate of 0.05, and stops 50 rounds after its best validation AUC. scikit-learn's logistic
+regression has one-hot ids, numbers in 32 quantiles, and C picked on validation rows. Both are installed apart, in
+build/lightgbm. Avazu and MovieLens are split 70/10/20 at random for each seed.
+"""
 
 import argparse
 import json
@@ -38,7 +45,7 @@ def ours(problem: Problem, seed: int, folder: Path) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/benchmark accuracy", description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with one for each data set; see docs/auto.md")
+    parser.add_argument("data", type=Path, help="a folder with one for each data set; public_data.py names the files")
     parser.add_argument("--sets", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--output", type=Path, default="outputs/accuracy", help="what it holds is not measured again")

@@ -1,4 +1,8 @@
-"""Times saving and restoring the `kaggle` workload against copying the same bytes, and the metrics of many scores."""
+"""Times saving and restoring the `kaggle` workload against copying the same bytes, and the metrics of many scores.
+
+In each of 5 rounds a checkpoint is saved and synced, verified and restored, and copied by `cp -r` without a sync, with
+the page cache warm. The metrics include the exact AUC, and have no weights or groups.
+"""
 
 import argparse
 import functools

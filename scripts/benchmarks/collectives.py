@@ -1,4 +1,7 @@
-"""Times all-reduce and all-to-all of float32, from 1 KiB to 256 MiB a rank, as a step's graph calls them."""
+"""Times all-reduce and all-to-all of float32, from 1 KiB to 256 MiB a rank, as a step's graph calls them.
+
+Each figure is the median as the slower rank sees it, and includes the call of a graph.
+"""
 
 import argparse
 import functools

@@ -1,4 +1,12 @@
-"""Times `recsys prepare` on generated Criteo text, and the binary reader on each layout."""
+"""Times `recsys prepare` on generated Criteo text, and the binary reader on each layout.
+
+It takes about 9 minutes and 21 GB of disk. Preparation is timed from the command to its exit, synced to the disk, on
+text of 260 bytes a row. Ids follow Zipf's law over the Terabyte log's table sizes, or with --distinct hardly ever
+repeat. The vocabulary is capped at a million ids a feature.
+
+The reader's figure is the median of five shuffled epochs of 8 million one-hot rows from the page cache, in batches of
+2,048 and of 55,296. A row costs 28 cache misses in the layouts with a file for each feature, which halves their rate.
+"""
 
 import argparse
 import os

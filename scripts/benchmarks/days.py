@@ -1,4 +1,10 @@
-"""What retraining every day costs and gives: `continue_from`, `data.unseen_rate` and `data.negative_rate`."""
+"""What retraining every day costs and gives: `continue_from`, `data.unseen_rate` and `data.negative_rate`.
+
+`month` has 400,000 generated events a day, with 100,000 active users, two joins and a history of 50, and times the
+whole command. The stored events grow until histories are full. `kuairand` continues on all rows of each day.
+`negatives` trains with a cosine; its log is split by time, and so has new users, unless you add `--rows 200000
+data.split=random`. Each published figure is the mean of two seeds or rounds.
+"""
 
 import argparse
 import contextlib

@@ -1,4 +1,8 @@
-"""An epoch of `dcnv2_frappe`, with its validation and checkpoint, against its matrix products alone."""
+"""An epoch of `dcnv2_frappe`, with its validation and checkpoint, against its matrix products alone.
+
+The products are TensorFlow's, on the same rows. The published figure took 9 rounds, and its ratio lay between 1.22 and
+1.33 over three runs.
+"""
 
 import argparse
 import tempfile

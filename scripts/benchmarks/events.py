@@ -1,4 +1,12 @@
-"""What raw logs cost: preparing one, a step of jagged bags, a step of DIN, and how much of a history DIN learns."""
+"""What raw logs cost: preparing one, a step of jagged bags, a step of DIN, and how much of a history DIN learns.
+
+The log is in CSV files, in no order, with 100 events a user, two joins, a split by time and a history of 50. Steps have
+4,096 rows, and include the loop and its input. For the bags, `-- 'model.top_hidden=[64]'` lets the tables dominate.
+
+DIN has width 32 and trains under Adagrad. Its peer needs scripts/install-torchrec. PyTorch runs eagerly with sparse
+gradients, on ids that are laid out before any timing: once as DIN is usually written, and once with the candidate
+folded into the attention's weights as ours is. Its Dice takes statistics over padding too.
+"""
 
 import argparse
 import functools

@@ -1,4 +1,8 @@
-"""Times what unusual tables cost: many columns, one long bag, long text. Also the check of the prepared cache."""
+"""Times what unusual tables cost: many columns, one long bag, long text. Also the check of the prepared cache.
+
+It takes about 3 minutes. Each figure is one command from its start to its exit, on generated rows. The exported model
+has 128 million dense weights. A cache that does not fit in memory is verified at the speed of its disk.
+"""
 
 import argparse
 import json

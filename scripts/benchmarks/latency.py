@@ -1,4 +1,10 @@
-"""How long a request takes, from raw features in Python's lists to scores: through the export, and through `rank`."""
+"""How long a request takes, from raw features in Python's lists to scores: through the export, and through `rank`.
+
+A MovieLens request has one user's six features and films drawn from the catalogue, and a Criteo request whole rows.
+Each starts from values that were just parsed, so an export's time includes making its tensors. TensorFlow has its own
+defaults. The export pays for TensorFlow's dispatch of each input, and for stock ops in place of our kernels. Ratios
+move by up to 0.4 between runs.
+"""
 
 import argparse
 import functools

@@ -1,4 +1,10 @@
-"""Our stack of layers against the products of oneDNN and LIBXSMM, on one core."""
+"""Our stack of layers against the products of oneDNN and LIBXSMM, on one core.
+
+Get both with `micromamba create -p libs -c conda-forge onednn libxsmm`. The published figures had oneDNN 3.13 and
+LIBXSMM 2.0, whose build needs glibc 2.38. It times forward and backward through layers of 384, 512 and 256 for 2,048
+rows. The libraries do only the six products, on operands that are already laid out for them; ours includes packing,
+biases and ReLUs. The loop for tiles with few zeros is ours too, since it must add in the skipping loop's order.
+"""
 
 import argparse
 import collections

@@ -1,4 +1,8 @@
-"""A step of `mmoe`, with 8 experts and 3 tasks on the generated log, against its matrix products alone."""
+"""A step of `mmoe`, with 8 experts and 3 tasks on the generated log, against its matrix products alone.
+
+Experts are 256 and 128 wide and towers 64, on 2,048 rows of 39 features. The step includes the input and the tables.
+The products are those of the experts, gates and towers, in TensorFlow; the gates' weighted sums count as overhead.
+"""
 
 import argparse
 import tempfile

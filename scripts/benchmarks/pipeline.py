@@ -1,4 +1,7 @@
-"""Runs `mlp_pipeline` as one process on one core and as stages on one core each, in turns."""
+"""Runs `mlp_pipeline` as one process on one core and as stages on one core each, in turns.
+
+Batches of 4,096 rows go in 8 micro-batches; smaller ones gain less.
+"""
 
 import argparse
 import os

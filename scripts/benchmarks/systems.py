@@ -1,6 +1,20 @@
 """Times training systems on the same batches and cores. Each lives in its own process, and they take turns.
 
 A ratio is the median over the rounds of the ratio within a round, so that a machine whose speed drifts cancels out.
+
+The published figures took 9 rounds of kaggle, 7 of multihot, and 5 of dense_demo with --systems torchrec_tuned. Those
+under RECSYS_ISA=avx2, which holds the peer and the floor to AVX2 too, took 5; the peak was then 155 GFLOPS, and the
+compiled peer crashed. With `-- trainer.precision=mixed_bfloat16` the peer gets autocast.
+
+Ids follow Zipf's law with exponent 1, scattered over each table. DLRM's bottom MLP is 512-256-64-16 for kaggle and
+512-256-64 for multihot, and its top 512-256-1. Our kernels skip zeros, so our model first trains for an epoch; 65 to
+85% of a bottom MLP's outputs are then zero, and 31 to 58% of the others.
+
+The peer is TorchRec's DLRM blocks on FBGEMM's fused CPU tables. It gets huge pages and our allocator settings, and its
+ids are laid out before any timing. The tuned peer has MKL's test of the processor's vendor overridden.
+
+Warm hash tables hold only the keys that occur, which lie closer together than in a static table. Each run of the whole
+command is timed between two epochs of bare steps, many seconds apart.
 """
 
 import argparse

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from recsys import RecsysError
-from recsys.composition import compose
+from recsys.composition import compose, search_path
 
 
 @pytest.mark.parametrize("name", ["ad slot", "标签", "größe", "a.b", "a=b", "price (€)", "${x}", "it's", "plain"])
@@ -51,3 +51,42 @@ def test_a_sweep_names_such_a_key_as_it_was_typed(recsys):
 def test_a_delimiter_that_cannot_be_is_refused_in_words(delimiter):
     with pytest.raises(RecsysError, match=r"^data\.delimiter must be 1 to 8 characters, and no quote or line break"):
         compose(["data=table", f"data.delimiter={delimiter}"])
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "reader"),
+    [
+        ("data: {path: t, label: y}", [], "table"),
+        ("defaults: [override /model: fm]\ndata: {label: y}", ["data.path=t"], "table"),
+        ("defaults: [override /data: binary]\ndata: {path: t}", [], "binary"),
+        ("defaults: [/experiment/dlrm_kaggle, _self_]\ndata: {path: t}", [], "criteo_tsv"),
+        ("data: {path: t}", ["data=criteo_tsv"], "criteo_tsv"),
+        ("data: {rows: 5}", [], "synthetic"),
+    ],
+)
+def test_a_file_with_keys_for_a_table_needs_no_defaults(text, keys, reader):
+    Path("my job.yaml").write_text(text)
+    settings = compose(["+experiment=my job.yaml", *keys])
+    assert (settings.data.kind, settings.name) == (reader, "my_job")
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/job.yaml").write_text(f"# @package _global_\n{text}")
+    assert compose([*search_path("mine"), "+experiment=job", *keys]) == settings.replace(name="job")
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "message"),
+    [
+        ("model: dcnv2", "job.yaml", r"job.yaml: to choose dcnv2, write `defaults: \[override /model: dcnv2\]`"),
+        ("defaults: [optimizer: sgd]", "job.yaml", r"write `defaults: \[override /optimizer: sgd\]`"),
+        ("defaults:", "job.yaml", "`defaults` must be a list"),
+        ("- data", "job.yaml", "must hold keys"),
+        ("data: {rows: 100, skeww: 3}", "job.yaml", "unknown key data.skeww; did you mean data.skew"),
+        ("next_day: {optimizer.lr: 1}", "job.yaml", "next_day is a list of overrides, each KEY=VALUE"),
+        ("", "jb.yaml", "there is no file jb.yaml"),
+        ("", "job.yaml,job.yaml", "takes one file"),
+    ],
+)
+def test_a_mistake_in_such_a_file_is_named(text, name, message):
+    Path("job.yaml").write_text(text)
+    with pytest.raises(RecsysError, match=message):
+        compose([f"+experiment={name}"])

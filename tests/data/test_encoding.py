@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from recsys import RecsysError
 from recsys.data import multi_hot
-from recsys.data.encoding import vocabulary_path
 from recsys.data.preparing import fitting
+from recsys.data.vocabulary import vocabulary_path
 from tests.toys import all_rows, as_text, load, write_binary
 
 RAW = "embedding.hash_tables=true"

@@ -10,8 +10,8 @@ from omegaconf import OmegaConf
 
 from recsys import RecsysError
 from recsys.composition import compose
-from recsys.data.reading import sampling
-from recsys.data.reading.inference import role_of
+from recsys.data.choosing import column_samples
+from recsys.data.choosing.inference import role_of
 from recsys.data.sources import open_data
 from tests.toys import load
 
@@ -76,7 +76,7 @@ COLUMNS = [
 @pytest.mark.parametrize(("name", "values", "wanted"), COLUMNS)
 def test_a_column_gets_the_role_that_a_person_would_give_it(name, values, wanted):
     for seed in range(5):
-        sample = sampling.ColumnSample()
+        sample = column_samples.ColumnSample()
         sample.add(pl.Series([str(one) for one in values(np.random.default_rng(seed))]))
         role = role_of(name, sample)
         assert (role.separator or role.kind) == wanted, seed
@@ -92,11 +92,11 @@ def clicks(rows, **columns):
     return pd.DataFrame({"click": np.arange(rows) % 2, "city": np.arange(rows) % 3, **columns})
 
 
-@pytest.mark.parametrize("rows", [sampling.MOST_ROWS, 40])
+@pytest.mark.parametrize("rows", [column_samples.MOST_ROWS, 40])
 @pytest.mark.parametrize("form", ["parts", "one file", "packed"])
 def test_a_column_that_starts_empty_is_judged_by_its_later_values(divide, monkeypatch, form, rows):
     divide(900, 300)
-    monkeypatch.setattr(sampling, "MOST_ROWS", rows)
+    monkeypatch.setattr(column_samples, "MOST_ROWS", rows)
     frame = clicks(600, price=np.arange(600) / 7 + 0.1, tags=["a|b", "c"] * 300, never=None)
     frame.loc[:400, ["price", "tags"]] = frame.loc[430:, ["price", "tags"]] = None
     Path("log").mkdir()
@@ -112,7 +112,7 @@ def test_a_column_that_starts_empty_is_judged_by_its_later_values(divide, monkey
 
 @pytest.mark.parametrize("path", ["t.csv", "t.parquet"])
 def test_a_bag_that_starts_late_in_one_file_is_found(monkeypatch, path):
-    monkeypatch.setattr(sampling, "MOST_ROWS", 200)
+    monkeypatch.setattr(column_samples, "MOST_ROWS", 200)
     getattr(clicks(2000, tags=["a"] * 1500 + ["a|b"] * 500), f"to_{path[2:]}")(path, index=False)
     assert roles(f"data.path={path}")[1]["tags"] == "|"
 

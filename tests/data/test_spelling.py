@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 import tensorflow as tf
 
-from recsys.data.encoding import Category
+from recsys.data.columns import Category
 from recsys.data.reading import spelling
 from recsys.serving import graph_spelling
 

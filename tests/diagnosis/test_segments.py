@@ -87,6 +87,19 @@ def test_standard_errors_are_the_spread_between_samples():
     assert standard_error(np.array([1.0])) is None
 
 
+def test_a_value_that_is_its_columns_name_is_no_repeated_header():
+    header, *rows = click_table(300)
+    rows = [[*row, "page" if i % 3 == 0 else "home"] for i, row in enumerate(rows)]
+    Path("t.csv").write_text(as_text([[*header, "page"], *rows[:100], [*header, "page"], *rows[100:]], ","))
+    keys = [*TOY_MODEL, "tracking.mlflow=false", "model=mlp", "data.categorical=[page]", "trainer.max_steps=1"]
+    model = recsys.train("t.csv", "click", keys, "run").load()
+    segments = model.evaluate("t.csv", by="page")["segments"]
+    assert {name: own["rows"] for name, own in segments.items()} == {"home": 200, "page": 100}
+    assert segments["page"]["mean_label"] == pytest.approx(np.mean([int(row[1]) for row in rows[::3]]))
+    command("predict", run_dir="run", input="t.csv", output="out.csv", id_columns=["id"])
+    assert pl.read_csv("out.csv")["id"].to_list() == [row[0] for row in rows]
+
+
 def test_segments_of_a_column_that_is_no_feature_agree_with_scikit_learn():
     Path("t.csv").write_text(as_text(click_table(600), ","))
     keys = [*TOY_MODEL, "tracking.mlflow=false", "data.categorical=[user]", "data.dense=[price]"]

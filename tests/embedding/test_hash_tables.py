@@ -30,7 +30,7 @@ def held(tables):
 
 
 class Partition:
-    """The policy of docs/embeddings.md, by brute force."""
+    """The policy of HashPolicy's docstring, by brute force."""
 
     def __init__(self, capacity, policy):
         self.capacity, self.policy = capacity, policy

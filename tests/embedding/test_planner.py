@@ -108,7 +108,7 @@ def test_a_plan_fits_if_any_does_beats_dividing_all_and_gives_every_row_one_home
     card = 1.25 * fullest(divided) + 64 * count
     assert fullest(plan(sizes, lengths, ranks, gpu_bytes=card)) <= 0.86 * card
     for name, size in zip(found.layout.tables, sizes, strict=True):
-        assert sum(len(found.part(name, r).keys(size)) for r in range(ranks) if found.speaks_for(name, r)) == size
+        assert sum(len(found.part(name, r).keys(size)) for r in range(ranks) if found.is_primary(name, r)) == size
 
 
 def test_the_user_overrides_the_planner():

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from recsys.composition import compose
-from recsys.data.encoding import vocabulary_path
 from recsys.data.sources import open_data
+from recsys.data.vocabulary import vocabulary_path
 from tests.toys import all_rows
 
 START = 1_700_000_000

@@ -10,8 +10,8 @@ import pytest
 from recsys import RecsysError
 from recsys.commands.train import train
 from recsys.composition import compose
-from recsys.data.engine import Engine
 from recsys.data.events import joins
+from recsys.data.events.engine import Engine
 from recsys.data.preparing import assembling, pieces
 from tests.events.logs import BASE, KEYS, as_keys, expected, keys_by_number, made_up, prepared, write, write_csv
 

@@ -11,6 +11,7 @@ import pytest
 
 from recsys import RecsysError, checksums
 from recsys.runs.checkpoint import Checkpoint
+from recsys.runs.ending import _result_from_files
 from recsys.runs.folder import RunFolder
 from recsys.runs.opening import open_run_data
 from recsys.sweeps.record import SweepRecord
@@ -134,6 +135,15 @@ def test_a_run_without_its_provenance_still_knows_its_rows_and_one_without_count
     assert days.continued(2)["status"] == "finished"
 
 
+def test_a_resumed_run_verifies_its_inherited_encoding_once(monkeypatch):
+    days.first()
+    days.continued(2)
+    real, verified = checksums.Stamp.fault_of, []
+    monkeypatch.setattr(checksums.Stamp, "fault_of", lambda stamp, path: verified.append(path) or real(stamp, path))
+    days.continued(2, "trainer.epochs=2")
+    assert verified.count(Path("day2/inherited/encoding/encoding.json")) == 1
+
+
 def test_a_changed_setting_is_told_from_a_changed_command(capsys):
     train("run_dir=run", "seed=4")
     (path := Path("run/config.yaml")).write_text(path.read_text().replace("\nseed: 4", "\nseed: 5"))
@@ -148,7 +158,7 @@ def test_a_resumed_run_does_not_append_to_a_cut_line(lost):
     keys = "run_dir=run", "tracking.log_every_steps=1"
     train(*keys, "trainer.max_steps=8", "trainer.test=false")
     os.truncate(path := Path("run/metrics.jsonl"), path.stat().st_size - lost)
-    assert RunFolder("run")._result_from_files()["steps"] == 8
+    assert _result_from_files(RunFolder("run"))["steps"] == 8
     train(*keys, "trainer.max_steps=12")
     assert all(map(metrics_file.parsed, path.read_bytes().splitlines(keepends=True)))
     assert {1, 2, 9, 10, 11, 12} <= curve("run", "train/loss").keys()

@@ -18,7 +18,7 @@ from recsys.distribute.launcher import loopback_environment
 VARIABLE = "RECSYS_TEST_SERVERS"  # the folder of their sockets; without it every process starts afresh
 AFRESH = {VARIABLE: ""}  # for the environment of one command
 FOLDER = Path(__file__).resolve().parent
-_TRAINING = ["tensorflow", "recsys.cli", "recsys.multirun", "recsys.commands.train", "recsys.training.job"]
+_TRAINING = ["tensorflow", "recsys.cli", "recsys.multirun", "recsys.commands.train", "recsys.training.job", "pandas"]
 # What each server imports when it gets its first order.
 _IMPORTS = {
     "recsys": _TRAINING,

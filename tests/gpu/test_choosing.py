@@ -11,7 +11,7 @@ from recsys.composition import compose
 from recsys.distribute.gpu_peers import require_own_gpus
 from recsys.runtime import placement
 from recsys.runtime.cores import cores_of
-from recsys.runtime.gpus import EMULATE_VARIABLE, Choice, Gpu, choose_gpus, find_gpus
+from recsys.runtime.gpus import EMULATE_VARIABLE, Gpu, GpuChoice, choose_gpus, find_gpus
 from recsys.runtime.placement import Placement
 from tests.toys import train
 
@@ -51,11 +51,11 @@ def test_the_driver_and_the_system_describe_each_gpu(tmp_path):
 
 
 def test_auto_takes_gpus_only_if_every_rank_gets_one(monkeypatch):
-    assert choose_gpus("auto", 2) == Choice([])
+    assert choose_gpus("auto", 2) == GpuChoice([])
     monkeypatch.setenv(EMULATE_VARIABLE, "3")
     assert [gpu.number for gpu in choose_gpus("auto", 2).gpus] == [0, 1]
-    assert choose_gpus("cpu", 2) == Choice([])
-    assert choose_gpus("auto", 4) == Choice([], "this host has 3 GPUs for 4 ranks")
+    assert choose_gpus("cpu", 2) == GpuChoice([])
+    assert choose_gpus("auto", 4) == GpuChoice([], "this host has 3 GPUs for 4 ranks")
     with pytest.raises(RecsysError, match=r"3 GPUs for 4 ranks; set strategy\.workers=3, or strategy\.device=cpu"):
         choose_gpus("gpu", 4)
 
@@ -74,11 +74,11 @@ def test_a_run_that_lacks_gpus_is_refused_before_it_makes_a_folder():
 
 
 def test_a_gpu_that_tensorflow_cannot_use_is_named_with_the_remedy():
-    (place,) = placement.start("auto", Choice([card(0)]), [0])
+    (place,) = placement.start("auto", GpuChoice([card(0)]), [0])
     assert place.gpu is None
     assert '".[cuda]"' in place.why_no_gpu
     with pytest.raises(RecsysError, match=r"strategy\.device=gpu, but TensorFlow cannot use"):
-        placement.start("gpu", Choice([card(0)]), [0])
+        placement.start("gpu", GpuChoice([card(0)]), [0])
 
 
 @pytest.mark.parametrize(

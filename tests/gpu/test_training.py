@@ -88,8 +88,8 @@ def test_start_up_says_where_the_tables_are(gpu, monkeypatch, overrides, card, b
     settings = compose([*TOY, *overrides.split()])
     with dataclasses.replace(gpu, gpu=gpu.gpu._replace(**card)).entered():
         step = MinibatchStepper(settings, load(*TOY)[0].schema, BINARY, SingleCommunicator())
-        assert overview.of_work(settings, step.state.model, step.state.plan, 1000)["tables in"].startswith(said)
-        assert ("our CUDA kernels, which passed" in overview.of_machine(settings)) == (not card)
+        assert overview.describe_run(settings, step.state.model, step.state.plan, 1000)["tables in"].startswith(said)
+        assert ("our CUDA kernels, which passed" in overview.describe_machine(settings)) == (not card)
     assert isinstance(step.state.tables, on_gpu.GpuBackend) == (said == "the GPU's memory")
 
 

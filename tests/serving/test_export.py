@@ -14,7 +14,8 @@ from mlflow.pyfunc import PythonModelContext
 from recsys import RecsysError
 from recsys.commands.train import train as train_run
 from recsys.composition import compose
-from recsys.data.encoding import Category, Encoding
+from recsys.data.columns import Category
+from recsys.data.encoding import Encoding
 from recsys.data.reading import keys
 from recsys.data.reading.fields import bare
 from recsys.serving import graph_encoding, graph_keys

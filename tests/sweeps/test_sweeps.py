@@ -81,9 +81,9 @@ def test_faults_are_recorded_and_the_sweep_goes_on(recsys):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_the_same_command_skips_finished_trials_and_resumes_the_partial_one(start, recsys, ending):
     options = [*TOY, "trainer.eval_every_steps=100", "tracking.log_every_steps=100"]
-    command = ["-m", *options, "trainer.max_steps=3,3000,4", "run_dir=sweep"]
+    command = ["-m", *options, "trainer.max_steps=3,1500,4", "run_dir=sweep"]
     process = start(*command, **AFRESH)
-    wait_for(lambda: list(Path().glob("sweep/*3000*/checkpoints/step-*00")))
+    wait_for(lambda: list(Path().glob("sweep/*1500*/checkpoints/step-*00")))
     children = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(ending)
     assert process.wait(100) == (130 if ending == signal.SIGINT else -9)
@@ -93,9 +93,9 @@ def test_the_same_command_skips_finished_trials_and_resumes_the_partial_one(star
 
     done = recsys(*command)
     assert done.returncode == 0
-    assert "max_steps=3000: resumes" in done.stdout
+    assert "max_steps=1500: resumes" in done.stdout
     assert (first / "result.json").stat().st_mtime_ns == finished_at
-    assert list(curve(second, "train/loss")) == list(range(100, 3001, 100))
+    assert list(curve(second, "train/loss")) == list(range(100, 1501, 100))
     assert [trial["status"] for trial in trials()] == ["finished"] * 3
 
 

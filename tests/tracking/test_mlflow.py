@@ -170,6 +170,7 @@ def test_a_refused_request_is_tried_again_and_the_next_command_sends_what_is_sti
     assert "Sending" not in recsys(*longer, **tracker).stdout
 
 
+@pytest.mark.usefixtures("store")
 def test_a_copy_of_a_folder_gets_a_run_of_its_own_and_a_moved_one_keeps_its_run(recsys):
     recsys(*RUN, "run_dir=a")
     shutil.copytree(Path("a").rename("moved"), "copy")

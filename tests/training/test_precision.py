@@ -10,7 +10,7 @@ from recsys import RecsysError
 from recsys.composition import compose
 from recsys.runtime import machine
 from recsys.training import loss_scale
-from recsys.training.overview import of_machine
+from recsys.training.overview import describe_machine
 from recsys.training.stepper import StepInputs
 from tests.toys import curve, result_of, train
 from tests.training.test_step import ADAGRAD, create, weights
@@ -61,7 +61,7 @@ def test_bfloat16_products_are_ours_unless_onednn_has_amx_for_them(monkeypatch, 
     ops = [op for op in graph_of(step, batches[0]).get_operations() if "gradient" not in op.name]
     products = [op for op in ops if op.type in ("MatMul", "RecsysLayers")]
     assert [op.get_attr("T" if op.type == "MatMul" else "mixed") for op in products] == expected
-    assert ("on AMX" in of_machine(compose(options.split()))) == amx
+    assert ("on AMX" in describe_machine(compose(options.split()))) == amx
 
 
 @pytest.mark.parametrize("more", ["embedding=sok", "embedding=tf", "trainer.xla=true"])

@@ -1,5 +1,7 @@
 """A run that was stopped, in any way, ends as one that was not."""
 
+import contextlib
+import functools
 import json
 import re
 import shutil
@@ -42,6 +44,19 @@ def log_of(run_dir):
     return [
         {key: value for key, value in line.items() if key not in ("time", "train/rows_per_second")} for line in lines
     ]
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Returns the outcome and the log of DYING with further keys, when nothing disturbs it."""
+
+    @functools.cache
+    def unbroken(*more):
+        with contextlib.chdir(tmp_path_factory.mktemp("unbroken")):
+            train(*DYING, *more, "run_dir=whole")
+            return outcome("whole"), log_of("whole")
+
+    return unbroken
 
 
 @pytest.mark.parametrize(
@@ -100,6 +115,7 @@ def test_other_mathematics_is_refused_by_name(override, message):
     assert result_of("run") == first
 
 
+@pytest.mark.usefixtures("store")
 def test_after_kills_at_every_stage_the_run_its_log_and_its_mlflow_run_are_those_of_an_unbroken_one(recsys):
     train(*DYING, "run_dir=whole")
     options = [*TOY, *DYING, "run_dir=run", "tracking.mlflow=true", "tracking.timeout_seconds=200"]
@@ -120,15 +136,14 @@ def test_after_kills_at_every_stage_the_run_its_log_and_its_mlflow_run_are_those
 
 @pytest.mark.parametrize(("die", "steps"), [("step:5:SIGINT", 6), ("step:7:SIGTERM", 8), ("scoring:3:SIGHUP", 4)])
 @pytest.mark.afresh
-def test_a_signal_saves_and_exits(recsys, die, steps):
+def test_a_signal_saves_and_exits(recsys, runs, die, steps):
     options = [*DYING, "data.valid_rows=5000"]
-    train(*options, "run_dir=whole")
     done = recsys(*TOY, *options, "run_dir=run", DIE=die, under=["env", "--default-signal"])
     assert (done.returncode, done.stderr) == (130, "interrupted\n")
     assert f"Saved step {steps}. To resume, run the same command with run_dir=run" in done.stdout
     assert (result_of("run")["status"], result_of("run")["steps"]) == ("interrupted", steps)
     train(*options, "run_dir=run")
-    assert (outcome("run"), log_of("run")) == (outcome("whole"), log_of("whole"))
+    assert (outcome("run"), log_of("run")) == runs("data.valid_rows=5000")
 
 
 def test_a_signal_to_one_rank_saves_all_and_a_killed_rank_loses_no_exactness(recsys):
@@ -191,13 +206,12 @@ def flip(path):
         ("manifest.json", lambda path: path.write_text(path.read_text().replace('"format": 1', '"format": 3'))),
     ],
 )
-def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(capsys, name, damage):
-    train(*DYING, "run_dir=whole")
+def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(capsys, runs, name, damage):
     train(*DYING, "run_dir=run", "trainer.max_steps=12")
     damage(path := Path("run/checkpoints/step-000000012", name))
     train(*DYING, "run_dir=run")
     assert re.search(f"warning: {path} is damaged: .*; the checkpoint of step 8 is used", capsys.readouterr().err)
-    assert (outcome("run"), log_of("run")) == (outcome("whole"), log_of("whole"))
+    assert (outcome("run"), log_of("run")) == runs()
 
 
 def test_a_damaged_best_is_named_and_costs_no_step(capsys):

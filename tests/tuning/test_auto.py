@@ -17,7 +17,7 @@ from recsys.commands.train import train
 from recsys.composition import compose
 from recsys.reports.finding import find_runs
 from recsys.runs.folder import RunFolder
-from recsys.tuning import race
+from recsys.tuning import race, search
 from recsys.tuning.candidates import DEEP, FM, GIVEN, Candidate, Candidates
 from recsys.tuning.command import auto
 from recsys.tuning.experiment import experiment_of
@@ -96,8 +96,14 @@ def test_its_experiment_trains_the_same_weights_without_it(runs, raced):
 
 def test_the_next_day_continues_the_winner(runs, raced):
     table(500, 9).to_csv("next.csv", index=False)
-    result = train(compose(["continue_from=run", "data.path=next.csv", "trainer.epochs=1", "run_dir=next"]))
+    result = train(compose(["continue_from=run", "data.path=next.csv", "run_dir=next"]))
     assert result["before"]["auc"] > 0.7
+    assert result["steps"] - result["start_step"] == -(-400 // 64)  # one epoch
+    settings = RunFolder("next").read_settings()
+    assert (settings.schedule.kind, settings.optimizer.lr, settings.trainer.keep_best) == ("constant", 0.0005, True)
+    auto(settings_of("run_dir=run", "next_day=[optimizer.lr=0.002]"))
+    settings = compose(["continue_from=run", "data.path=next.csv"])
+    assert (settings.schedule.kind, settings.optimizer.lr, settings.trainer.epochs) == ("constant", 0.002, 1)
 
 
 def test_it_resumes_when_killed_and_the_test_labels_change_nothing(runs, start):
@@ -160,7 +166,8 @@ def test_on_a_large_file_it_races_on_a_sample_and_a_budget_cuts_the_race_short(m
     assert "left no time for" in record_of("run")["notes"][0]
 
 
-def test_it_takes_an_event_log_with_several_tasks_and_hash_tables():
+def test_it_takes_an_event_log_with_several_tasks_and_hash_tables(monkeypatch):
+    monkeypatch.setattr(search, "_MOST_MOVES", 1)
     logs.write(*logs.made_up(rows=600))
     keys = "data=table data.path=log data.time=time data.split=time data.categorical=[user,item] "
     keys += "+data.histories.seen={of:item,by:user,keep_last:3} +tasks.click.label=click "
@@ -209,6 +216,7 @@ def test_an_experiment_holds_exactly_the_settings(keys):
         (["data.path=train.csv"], "data.label is not set"),
         (["data.path=train.csv", "data.label=click", "data.valid_fraction=0"], "ranks its candidates on validation"),
         ([*DATA, "-m", "seed=0,1"], "auto is a search itself"),
+        ([*DATA, "next_day=[model.dropout=0.1]"], "auto chooses the model, so next_day cannot"),
         ([*DATA, "strategy=pipeline"], "auto does not work with strategy=pipeline"),
     ],
 )

@@ -8,12 +8,14 @@ import numpy as np
 import polars as pl
 
 from recsys.data.columns import Columns
-from recsys.data.engine import Engine, open_engine, write_frames
+from recsys.data.events.engine import Engine, open_engine
 from recsys.data.events.histories import Timeline, coverage, find_spans, last_of, timelines_of, write_events
 from recsys.data.events.joins import Side, joined, matches, side_of, side_path, write_side
-from recsys.data.events.needs import cut_histories, for_scoring, needs_of, stored, traced
-from recsys.data.events.parts import Part, with_needs
+from recsys.data.events.needs import cut_histories, for_scoring, needs_of, traced, verified
+from recsys.data.events.parts import ColumnPart, with_needs
 from recsys.data.jagged import lengths_of, places_in
+from recsys.data.parquet_files import scan_parquet, write_frames
+from recsys.data.progress import warning_to
 from recsys.data.reading.fields import SourceFile
 from recsys.data.reading.keys import as_lists
 from recsys.data.reading.reader import read_values
@@ -23,8 +25,8 @@ from recsys.files import Scratch
 
 
 @dataclass(frozen=True)
-class Sources:
-    """Where to take them from, in place of what the run stores."""
+class EventFiles:
+    """The log and the side tables that the user names, in place of those that the run stores."""
 
     events: Sequence[SourceFile] = ()
     sides: Sides = field(default_factory=dict)
@@ -34,15 +36,15 @@ class Completion:
     """`part` is what to read from the files. Where they lack something, it takes a pass over them to find it."""
 
     def __init__(
-        self, files: Sequence[SourceFile], columns: Columns, run: Path, sources: Sources, say: Callable[[str], None]
+        self, files: Sequence[SourceFile], columns: Columns, run: Path, sources: EventFiles, say: Callable[[str], None]
     ) -> None:
-        self._whole, self._run, self._say = with_needs(columns), run, say
+        self._whole, self._run, self._say, self._warn = with_needs(columns), run, say, warning_to(say)
         self._newer: dict[str, Path] = {}
         self._events: dict[int, pl.Series] = {}  # by the number of a history's category
         self._spans: dict[int, np.ndarray] = {}
         self._joined: Path | None = None
         names, taken, histories = needs_of(files, self._whole)
-        self.part = Part.of(for_scoring(self._whole), names)
+        self.part = ColumnPart.of(for_scoring(self._whole), names)
         self._refuse_unused(sources, bool(histories), taken)
         if not histories and not taken:
             return
@@ -52,7 +54,7 @@ class Completion:
             for number, join in enumerate(columns.joins):
                 if own := sources.sides.get(join.name):
                     self._newer[join.name] = side_path(self._folder, number)
-                    part = Part.of_side(self._whole, join)
+                    part = ColumnPart.of_side(self._whole, join)
                     frames = (part.placed(read.values) for read in read_values(own, part.columns, self._warn))
                     write_side(engine, frames, self._newer[join.name], self._whole, join, own)
             self._joined = self._join(engine, files, self.part, taken, "rows")
@@ -67,16 +69,13 @@ class Completion:
         """Returns all values of the rows from row `first` on, given those that were read."""
         values = self.part.placed(values)
         if self._joined:
-            added = pl.scan_parquet(self._joined, glob=False, hive_partitioning=False).slice(first, len(values))
+            added = scan_parquet(self._joined).slice(first, len(values))
             values = values.with_columns(added.drop(values.columns, strict=False).collect())
         for number, every in self._spans.items():
             spans = every[first : first + len(values)]
             events = as_lists(self._events[number].gather(places_in(spans)), lengths_of(spans))
             values = values.with_columns(events.rename(f"k{number}"))
         return values
-
-    def _warn(self, text: str) -> None:
-        self._say(f"warning: {text}")
 
     def _point_out_timeless(self, engine: Engine) -> None:
         assert self._joined is not None
@@ -88,7 +87,7 @@ class Completion:
                 text = f"warning: {text}, their own too if they are among them, which flatters the metrics"
             self._say(text)
 
-    def _refuse_unused(self, sources: Sources, needs_events: bool, taken: dict[str, set[str]]) -> None:
+    def _refuse_unused(self, sources: EventFiles, needs_events: bool, taken: dict[str, set[str]]) -> None:
         if sources.events and not needs_events:
             why = "the input has the histories itself" if self._whole.histories else "the run has no data.histories"
             raise RecsysError(f"events is where histories come from, but {why}")
@@ -96,13 +95,13 @@ class Completion:
             raise RecsysError(f"data.join.{name}.path would not be read, since the input has that table's columns")
 
     def _join(
-        self, engine: Engine, files: Sequence[SourceFile], part: Part, taken: dict[str, set[str]], name: str
+        self, engine: Engine, files: Sequence[SourceFile], part: ColumnPart, taken: dict[str, set[str]], name: str
     ) -> Path:
         """Returns a file of what histories need of each row, and of what the side tables add to it."""
         sides: list[Side] = []
         for number, join in enumerate(self._whole.joins):
             if join.name in taken:
-                path = self._newer.get(join.name) or stored(side_path(self._run, number))
+                path = self._newer.get(join.name) or verified(side_path(self._run, number))
                 sides.append(side_of(self._whole, join, path, taken[join.name]))
         read, done = self._folder / f"{name}-read.parquet", self._folder / f"{name}.parquet"
         frames = (part.placed(one.values) for one in read_values(files, part.columns, lambda _: None))
@@ -124,18 +123,18 @@ class Completion:
         histories = [one for one in whole.histories if whole.number_of(one.name) in used]
         needs = {whole.time.column, *(name for one in histories for name in (one.of, *one.by))}
         names, taken = traced(files, whole, needs | {one.where.column for one in histories if one.where})
-        return self._join(engine, files, Part.of(whole.without_truth(), names), taken, "log")
+        return self._join(engine, files, ColumnPart.of(whole.without_truth(), names), taken, "log")
 
     def _find(self, engine: Engine, timeline: Timeline, log: Path | None, lacking: set[int]) -> None:
         assert self._joined is not None
         if log:
             write_events(engine, timeline, log, events := self._folder / f"events-{timeline.number}.parquet")
         else:
-            events = stored(timeline.last_events_path(self._run))
+            events = verified(timeline.last_events_path(self._run))
         found = list(find_spans(engine, timeline, events, self._joined, self._folder))
         spans, numbers = np.concatenate([one.spans for one in found]), sorted(lacking & timeline.values.keys())
         for number in numbers:
-            values = pl.scan_parquet(events, glob=False, hive_partitioning=False).select(timeline.values[number])
+            values = scan_parquet(events).select(timeline.values[number])
             self._events[number] = values.collect().to_series().rechunk()
             self._spans[number] = last_of(spans, self._whole.categories[number].keep_last or 0)
         names = [self._whole.categories[number].name for number in numbers]

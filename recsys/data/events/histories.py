@@ -14,13 +14,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from recsys.data.columns import Columns, Label
-from recsys.data.engine import Engine, write_frames
+from recsys.data.events.engine import Engine
 from recsys.data.events.joins import share_of
 from recsys.data.events.parts import key_slots
+from recsys.data.parquet_files import write_frames
 from recsys.data.paths import EVENTS
 from recsys.files import whole_or_absent
 
-_LATEST = 2**63 - 1
+NO_TIME = 2**63 - 1  # stands for the time of a row that has none, which is after every event
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Timeline:
         return parent / EVENTS / f"last-{self.number}.parquet"
 
 
-class Spans(NamedTuple):
+class FoundSpans(NamedTuple):
     spans: NDArray[np.int64]  # [rows, 2]
     lacking: int  # rows that would see events which are no longer stored
 
@@ -85,7 +86,7 @@ def write_last_events(engine: Engine, timeline: Timeline, events: Path, path: Pa
     """Keeps each user's events that a row of that time or later can see. `is_cut` marks the users who had more."""
     engine.view("events", events)
     by = ", ".join(timeline.by)
-    older = f"time < {_LATEST if complete_from is None else complete_from}"
+    older = f"time < {NO_TIME if complete_from is None else complete_from}"
     query = f"""
         WITH owners AS (
             SELECT {by}, min(file_row_number) AS head, bool_or(is_cut) AS was_cut,
@@ -100,7 +101,7 @@ def write_last_events(engine: Engine, timeline: Timeline, events: Path, path: Pa
         write_frames(partial, engine.frames(query), "zstd")
 
 
-def find_spans(engine: Engine, timeline: Timeline, events: Path, rows: Path, scratch: Path) -> Iterator[Spans]:
+def find_spans(engine: Engine, timeline: Timeline, events: Path, rows: Path, scratch: Path) -> Iterator[FoundSpans]:
     """Yields, in the order of the rows, the span of all the earlier events of each. A row with no time has all."""
     engine.view("events", events)
     engine.view("asking", rows)
@@ -115,7 +116,7 @@ def find_spans(engine: Engine, timeline: Timeline, events: Path, rows: Path, scr
     """
     for frame in engine.frames(query):
         start, seen = frame["start"].to_numpy(), frame["seen"].to_numpy()
-        yield Spans(np.stack([start, start + seen], axis=1), int(frame["lacks"].sum()))
+        yield FoundSpans(np.stack([start, start + seen], axis=1), int(frame["lacks"].sum()))
     stops.unlink()
 
 
@@ -127,7 +128,7 @@ def _stops(engine: Engine, timeline: Timeline) -> Iterator[pl.DataFrame]:
     by, passed = ", ".join(timeline.by), 0
     query = f"""
         SELECT {by}, place FROM (
-            SELECT {by}, coalesce(time, {_LATEST}) AS time, file_row_number AS place FROM asking
+            SELECT {by}, coalesce(time, {NO_TIME}) AS time, file_row_number AS place FROM asking
             UNION ALL SELECT {by}, time, NULL FROM events
         ) ORDER BY {by}, time, place IS NULL
     """
@@ -144,4 +145,5 @@ def coverage(names: Iterable[str], having: int, rows: int) -> str:
 
 
 def last_of(spans: NDArray[np.int64], length: int) -> NDArray[np.int64]:
+    """Returns the spans, [rows, 2], cut to their last `length` events."""
     return np.stack([np.maximum(spans[:, 0], spans[:, 1] - length), spans[:, 1]], axis=1)

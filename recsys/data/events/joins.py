@@ -7,8 +7,9 @@ from typing import NamedTuple
 import polars as pl
 
 from recsys.data.columns import Columns, Join
-from recsys.data.engine import Engine, write_frames
-from recsys.data.events.parts import Part, key_slots
+from recsys.data.events.engine import Engine
+from recsys.data.events.parts import ColumnPart, key_slots
+from recsys.data.parquet_files import write_frames
 from recsys.data.paths import EVENTS
 from recsys.data.reading.fields import SourceFile
 from recsys.data.reading.reader import read_values
@@ -27,8 +28,8 @@ def side_path(parent: Path, number: int) -> Path:
 
 
 def side_of(whole: Columns, join: Join, path: Path, names: Iterable[str]) -> Side:
-    """Returns what takes these of the join's columns."""
-    return Side(join, path, list(Part.of(whole, set(names)).slots.values()))
+    """Returns the side table at `path`, of which only the columns `names` are to be joined."""
+    return Side(join, path, list(ColumnPart.of(whole, set(names)).slots.values()))
 
 
 def write_side(
@@ -56,7 +57,7 @@ def write_side(
 
 def example(files: Sequence[SourceFile], names: Sequence[str], whole: Columns, keys: Sequence[int] = ()) -> str:
     """Returns the text of the first row with these keys, or with any."""
-    columns = Part.of(whole, (), names).columns
+    columns = ColumnPart.of(whole, (), names).columns
     for values, texts, _ in read_values(files, columns, lambda _: None):
         own = (column == keys[i] if keys else column != 0 for i, column in enumerate(values))
         for row in pl.select(pl.all_horizontal(own)).to_series().arg_true()[:1]:

@@ -9,6 +9,7 @@ import polars as pl
 
 from recsys import checksums
 from recsys.data.columns import Columns, History
+from recsys.data.parquet_files import scan_parquet
 from recsys.data.reading.derived import Derived
 from recsys.data.reading.fields import SourceFile
 from recsys.errors import RecsysError, counted
@@ -21,6 +22,7 @@ class Needs(NamedTuple):
 
 
 def needs_of(files: Sequence[SourceFile], whole: Columns) -> Needs:
+    """Returns where each feature of these files' rows comes from. A column of their own comes first."""
     histories = [one for one in whole.histories if not all_have(files, one.name)]
     wanted = {*dataclasses.replace(whole.as_given(), keys=(), marks=()).names} - {one.name for one in histories}
     wanted |= {key for one in histories for key in one.by}
@@ -57,12 +59,12 @@ def for_scoring(whole: Columns) -> Columns:
     return dataclasses.replace(whole, time=clock, marks=(), ordered=())
 
 
-def stored(path: Path) -> Path:
+def verified(path: Path) -> Path:
     """Returns the path of a run's side table or last events, if they are intact."""
     remedy = "give events= and data.join.NAME.path=, or resume the run to write it again"
     checksums.verify(path.parent, [path.name], remedy)
     try:
-        pl.scan_parquet(path, glob=False, hive_partitioning=False).collect_schema()
+        scan_parquet(path).collect_schema()
     except (OSError, pl.exceptions.PolarsError):
         raise checksums.Damaged(path, "it is missing, or not Parquet", remedy) from None
     return path

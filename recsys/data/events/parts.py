@@ -1,6 +1,9 @@
-"""The share of a row's values that one source supplies: the log, or a side table.
+"""The part of a row's values that one source supplies: the log, or a side table.
 
-A value has one name, its slot, such as k3, whichever source it comes from. Files that a run stores use those names.
+A value keeps its slot, such as k3 (see reading/values.py), whichever source it comes from, and a side table's own keys
+are r0, r1, .... Files that a run stores use those names.
+
+Throughout the package, `whole` is a run's `Columns` over all sources, as `with_needs` returns them.
 """
 
 import dataclasses
@@ -28,13 +31,15 @@ def key_slots(whole: Columns, names: Sequence[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Part:
+class ColumnPart:
+    """Some of a run's columns. Read by themselves they are numbered from 0, and `placed` renames them."""
+
     columns: Columns
-    slots: dict[str, str]  # by the names that reading `columns` gives
+    slots: dict[str, str]  # each value's slot in the whole, by its slot in `columns`
 
     @classmethod
-    def of(cls, whole: Columns, names: Collection[str], right_key: Sequence[str] = ()) -> "Part":
-        """Returns the part with the values of these columns. `whole` has its needs."""
+    def of(cls, whole: Columns, names: Collection[str], right_key: Sequence[str] = ()) -> "ColumnPart":
+        """Returns the part with the values of these columns."""
         lists: dict[str, tuple[str, Sequence[Any], Sequence[str]]] = {
             "numbers": ("n", whole.numbers, whole.numbers),
             "categories": ("k", whole.categories, [one.name for one in whole.categories]),
@@ -58,11 +63,11 @@ class Part:
         return cls(dataclasses.replace(whole, **fields), slots)
 
     @classmethod
-    def of_log(cls, whole: Columns) -> "Part":
+    def of_log(cls, whole: Columns) -> "ColumnPart":
         return cls.of(whole, set(whole.names) - whole.added_names)
 
     @classmethod
-    def of_side(cls, whole: Columns, join: Join) -> "Part":
+    def of_side(cls, whole: Columns, join: Join) -> "ColumnPart":
         return cls.of(whole, join.columns, join.right_key)
 
     def placed(self, values: pl.DataFrame) -> pl.DataFrame:

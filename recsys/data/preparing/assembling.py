@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 from recsys.data.carried import Carried
 from recsys.data.columns import Columns, Join
 from recsys.data.day import Day
-from recsys.data.engine import open_engine, parquet_writer, write_frames
 from recsys.data.events import histories, joins
-from recsys.data.events.parts import Part
+from recsys.data.events.engine import open_engine
+from recsys.data.events.parts import ColumnPart
 from recsys.data.hashing import hash_rows
 from recsys.data.jagged import lengths_of
+from recsys.data.parquet_files import parquet_writer, write_frames
 from recsys.data.preparing.parsing import Parsed, piece_path, stored_piece
 from recsys.data.preparing.pieces import ParsedPiece
 from recsys.data.preparing.work import WorkContext, WorkQueue
@@ -31,7 +32,7 @@ _MOST_THREADS = 4  # each needs its share of the engine's memory
 
 
 @dataclass(frozen=True)
-class Source:
+class ParsedFiles:
     """The parsed pieces of some files."""
 
     files: list[SourceFile]
@@ -59,7 +60,7 @@ class Assembled:
 class _SideJob:
     whole: Columns
     number: int
-    source: Source
+    source: ParsedFiles
     folder: Path
 
 
@@ -89,15 +90,15 @@ class _HistoryJob:
 def assemble(
     queue: WorkQueue,
     whole: Columns,
-    log: dict[str, Source],
-    sides: Sequence[Source],
+    log: dict[str, ParsedFiles],
+    sides: Sequence[ParsedFiles],
     by_time: bool,
     folder: Path,
     day: Day,
     carried: Carried | None,
     tell: Callable[[str], None],
 ) -> Assembled:
-    """The jobs run one after the other, since each may take all of the engine's memory. `whole` has its needs."""
+    """The jobs run one after the other, since each may take all of the engine's memory."""
     for number, source in enumerate(sides):
         if carried and not source.files:
             (path := joins.side_path(folder, number)).parent.mkdir(exist_ok=True)
@@ -150,7 +151,7 @@ def _threads() -> int:
 
 def _store_side(context: WorkContext, job: _SideJob) -> None:
     join = job.whole.joins[job.number]
-    part, path = Part.of_side(job.whole, join), joins.side_path(job.folder, job.number)
+    part, path = ColumnPart.of_side(job.whole, join), joins.side_path(job.folder, job.number)
     frames = (part.placed(piece.load().drop("short")) for piece in job.source.pieces)
     with open_engine(context.folder / "spill", threads=_threads()) as engine:
         joins.write_side(engine, frames, path, job.whole, join, job.source.files)
@@ -158,7 +159,7 @@ def _store_side(context: WorkContext, job: _SideJob) -> None:
 
 def _log_frames(context: WorkContext, job: _JoinJob) -> Iterator[pl.DataFrame]:
     """Rows of one time are put in the order of their hashes, on which that of the files has no bearing."""
-    part, seen, count = Part.of_log(job.whole), set[Path](), sum(map(len, job.sources))
+    part, seen, count = ColumnPart.of_log(job.whole), set[Path](), sum(map(len, job.sources))
     for done, (source, piece) in enumerate((i, piece) for i, own in enumerate(job.sources) for piece in own):
         context.advance(0.3 * done / count)
         frame = part.placed(piece.load().drop("short"))

@@ -11,20 +11,23 @@ import polars as pl
 from recsys.config.sources import CriteoTsv, Table, TextSource
 from recsys.data import cache
 from recsys.data.carried import Carried
+from recsys.data.choosing.columns import choose_columns, inherit_columns
+from recsys.data.columns import Columns, Label
 from recsys.data.cuts import cut_rows
-from recsys.data.encoding import FORMAT, Columns, Encoding, Label
-from recsys.data.events.parts import Part, with_needs
-from recsys.data.preparing.assembling import Assembled, Source, assemble
+from recsys.data.encoding import FORMAT, Encoding
+from recsys.data.events.parts import ColumnPart, with_needs
+from recsys.data.preparing.assembling import Assembled, ParsedFiles, assemble
 from recsys.data.preparing.dating import day_of
 from recsys.data.preparing.fitting import fit, grow
 from recsys.data.preparing.parsing import Parsed, ParseJob, find_spans, make_piece, parse_span, piece_path
 from recsys.data.preparing.pieces import ParsedPiece, into_groups
 from recsys.data.preparing.work import WorkQueue, start_work
 from recsys.data.preparing.writing import metadata_of, write_splits
-from recsys.data.reading.columns import choose_columns, first_chunk, inherit_columns, open_file
+from recsys.data.progress import warning_to
 from recsys.data.reading.derived import partitions_of
 from recsys.data.reading.fields import SourceFile, Wanted
 from recsys.data.reading.notes import FileErrors, SourceErrors
+from recsys.data.reading.opening import first_chunk, open_file
 from recsys.data.reading.side_files import open_side
 from recsys.data.schema import Schema, is_worth_jagged
 from recsys.data.time_cuts import cut_by_time, given_starts
@@ -47,10 +50,7 @@ def build(
 ) -> cache.Built:
     """With `encoding_in`, that run's encoding is used. Nothing is fitted, but what is `carried` over grows."""
     messages: list[str] = []
-
-    def warn(text: str) -> None:
-        messages.append(f"warning: {text}")
-
+    warn = warning_to(messages.append)
     table = settings if isinstance(settings, Table) else None
     by_split = _open_splits(paths, settings, labels, warn)
     files = list({file.path: file for own in by_split.values() for file in own}.values())
@@ -62,8 +62,8 @@ def build(
         columns = choose_columns(files, by_split["train"], settings, messages.append, labels, sides)
     whole, by_time = with_needs(columns), bool(table and table.splits_by_time)
     # A side table that is taken as it was stored has no file.
-    of_sides = [(sides.get(one.name, []), Part.of_side(whole, one)) for one in columns.joins]
-    sources = [(files, Part.of_log(whole)), *of_sides]
+    of_sides = [(sides.get(one.name, []), ColumnPart.of_side(whole, one)) for one in columns.joins]
+    sources = [(files, ColumnPart.of_log(whole)), *of_sides]
     for own, part in sources:
         for file, name in itertools.product(own, part.columns.names):
             file.position(name)
@@ -78,7 +78,8 @@ def build(
     with start_work(settings, folder / cache.WORK, say) as queue:
         pieces, parsed = _parse(queue, "", files, sources[0][1].columns, settings.max_bad_rows, warn)
         log = {
-            split: Source(own, [one for file in own for one in pieces[file.path]]) for split, own in by_split.items()
+            split: ParsedFiles(own, [one for file in own for one in pieces[file.path]])
+            for split, own in by_split.items()
         }
         done = Assembled({split: source.pieces for split, source in log.items()}, parsed, {})
         day = day_of(log, columns, table)
@@ -86,7 +87,7 @@ def build(
             parsed_sides = []
             for number, (own, part) in enumerate(of_sides, 1):
                 found, _ = _parse(queue, f" side table {number}", own, part.columns, settings.max_bad_rows, warn)
-                parsed_sides.append(Source(own, [*itertools.chain(*found.values())]))
+                parsed_sides.append(ParsedFiles(own, [*itertools.chain(*found.values())]))
             done = assemble(queue, whole, log, parsed_sides, by_time, folder, day, carried, messages.append)
         file_rows = {s: [sum(one.rows for one in pieces[file.path]) for file in own] for s, own in by_split.items()}
         if table and columns.time and done.times is not None:

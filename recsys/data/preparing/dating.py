@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from recsys.config.sources import Table
 from recsys.data.columns import Columns
 from recsys.data.day import Day
-from recsys.data.preparing.assembling import Source
+from recsys.data.preparing.assembling import ParsedFiles
 from recsys.data.reading.times import written
 
 _HOUR = 3600 * 10**9
 
 
-def day_of(log: Mapping[str, Source], columns: Columns, settings: Table | None) -> Day:
+def day_of(log: Mapping[str, ParsedFiles], columns: Columns, settings: Table | None) -> Day:
     """A date in the files' paths names the day. Failing that, the times do."""
     source, others = log["train"], [file.path for split in log if split != "train" for file in log[split].files]
     day = Day.of_files([file.path for file in source.files])

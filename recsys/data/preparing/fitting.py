@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from recsys.config.data import per_feature
 from recsys.config.features import FeatureSettings
 from recsys.config.sources import CriteoTsv, Table
+from recsys.data.columns import Category, Columns
 from recsys.data.cuts import Cut
-from recsys.data.encoding import FOLDER, Category, Columns, Encoding, NumberCode
+from recsys.data.encoding import FOLDER, Encoding, NumberCode
 from recsys.data.preparing.counts import Counts, StoredCounts
 from recsys.data.preparing.merging import MergeJob, merge_counts
 from recsys.data.preparing.parsing import Parsed

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from recsys.config.features import FeatureSettings
 from recsys.data.carried import waiting_path
-from recsys.data.engine import write_frames
+from recsys.data.parquet_files import scan_parquet, write_frames
 from recsys.data.preparing.counts import BLOCK, Counts, StoredCounts, added_up
 from recsys.data.preparing.work import WorkContext
 from recsys.data.vocabulary import UNSEEN_ROW, Vocabulary
@@ -81,7 +81,7 @@ class _Waiting:
     def read(cls, run: Path | None, category: int) -> "_Waiting":
         if run is None or not (path := waiting_path(run, category)).exists():
             return cls(Counts.joined([]), np.empty(0, np.int32))
-        table = pl.read_parquet(path, glob=False, hive_partitioning=False).sort("key")
+        table = scan_parquet(path).collect().sort("key")
         return cls(Counts(table["key"].to_numpy(), table["count"].to_numpy()), table["age"].to_numpy())
 
     def ages_now(self, sums: Counts) -> NDArray[np.int32]:

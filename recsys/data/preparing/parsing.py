@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from recsys.data.encoding import Columns
+from recsys.data.columns import Columns
 from recsys.data.preparing.work import WorkContext
 from recsys.data.reading.fields import BrokenFile, Chunk, Fields, SourceFile, Span, Wanted
 from recsys.data.reading.notes import Note, take_note

@@ -6,10 +6,12 @@ from pathlib import Path
 import polars as pl
 
 from recsys.config.sources import CriteoTsv, Table
-from recsys.data.encoding import Columns, Encoding
-from recsys.data.reading.columns import choose_columns, open_file
+from recsys.data.choosing.column_samples import sample_columns
+from recsys.data.choosing.columns import choose_columns
+from recsys.data.columns import Columns
+from recsys.data.encoding import Encoding
 from recsys.data.reading.keys import PRINTED_LIST, bag_items
-from recsys.data.reading.sampling import sample_columns
+from recsys.data.reading.opening import open_file
 from recsys.data.reading.spelling import RESPELT
 from recsys.data.schema import MOST_PADDED
 

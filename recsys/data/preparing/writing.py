@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from recsys.data.batch import Batch
+from recsys.data.columns import Columns
 from recsys.data.cuts import Cut
-from recsys.data.encoding import Columns, Encoding
+from recsys.data.encoding import Encoding
 from recsys.data.events.histories import last_of
 from recsys.data.hashing import Hashes, hash_bags
 from recsys.data.jagged import end_to_end

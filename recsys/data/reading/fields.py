@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 
 import polars as pl
 
-from recsys.data.encoding import Columns
+from recsys.data.columns import Columns
 from recsys.data.reading.typed import PADDING as PADDING
 from recsys.errors import RecsysError, did_you_mean
 
@@ -51,11 +51,13 @@ class Fields:
 
 
 class Wanted(NamedTuple):
+    """Which columns to read from a file, and how."""
+
     names: Sequence[str]
     missing_values: Sequence[str]
     numbers: Sequence[str] = ()  # these may come as Int32, which is faster
     empty_rows: bool = False  # a line of separators alone is a row whose values are all missing
-    ids: Sequence[str] = ()
+    ids: Sequence[str] = ()  # floats among these become the text of an id, not of a number
     as_format_1: bool = False
     event_separators: Mapping[str, str] = {}  # of the columns that may hold lists of lists
 
@@ -133,5 +135,15 @@ class SourceFile(abc.ABC):
 
 
 def bare(text: pl.Expr, missing_values: Sequence[str], padding: str = PADDING) -> pl.Expr:
+    """Returns the text stripped, and null where that is empty or a mark of missing values."""
     stripped = text.str.strip_chars(padding)
     return pl.when(~stripped.is_in(["", *missing_values])).then(stripped)
+
+
+def bare_series(text: pl.Series, missing_values: Sequence[str]) -> pl.Series:
+    return pl.select(bare(pl.lit(text), missing_values)).to_series()
+
+
+def without_empty(files: Sequence[SourceFile]) -> list[SourceFile]:
+    """If all files are empty they stay, so that reading them says so."""
+    return [file for file in files if not file.is_empty] or list(files)

@@ -13,8 +13,8 @@ import pyarrow as pa
 from farmhash import Fingerprint64
 from numpy.typing import NDArray
 
-from recsys.data.encoding import Category
-from recsys.data.reading.fields import PADDING, bare
+from recsys.data.columns import Category
+from recsys.data.reading.fields import PADDING, bare, bare_series
 from recsys.data.reading.spelling import MAY_CHANGE, spelt
 
 LARGEST_KEY = 2**63 - 1
@@ -79,7 +79,7 @@ def history_events(bags: pl.Series, category: Category) -> pl.Series:
 
 def _history_keys(bags: pl.Series, category: Category, missing_values: Sequence[str]) -> pl.Series:
     events = history_events(bags, category)
-    text = pl.select(bare(pl.lit(flattened(events)), missing_values)).to_series()
+    text = bare_series(flattened(events), missing_values)
     read = bag_keys if category.event else keys_of
     return as_lists(read(text, category.event or category, missing_values), events.list.len().to_numpy())
 

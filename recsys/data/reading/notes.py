@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from recsys.data.encoding import Columns
+from recsys.data.columns import Columns
 from recsys.data.reading.fields import Fault, Fields, SourceFile
 from recsys.data.reading.values import Values
 from recsys.errors import RecsysError, counted

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recsys.data.reading import fields, sizes, typed
-from recsys.data.reading.fields import PADDING, BrokenFile, Chunk, Fields, SourceFile, Span, Wanted, bare
+from recsys.data.reading.fields import PADDING, BrokenFile, Chunk, Fields, SourceFile, Span, Wanted, bare_series
 from recsys.errors import RecsysError
 
 CHUNK_VALUES = 1 << 21
@@ -95,7 +95,7 @@ def _text(values: pa.Array, name: str, wanted: Wanted) -> pl.Series:
         text = pl.Series(typed.as_text(values, name in wanted.ids, wanted.event_separators.get(name)))
     except ValueError as error:
         raise UnreadableType(name, str(error)) from None
-    return text if text.dtype.is_nested() else pl.select(bare(pl.lit(text), wanted.missing_values)).to_series()
+    return text if text.dtype.is_nested() else bare_series(text, wanted.missing_values)
 
 
 def _text_of_format_1(values: pl.Series, name: str, missing_values: Sequence[str]) -> pl.Series:
@@ -106,7 +106,7 @@ def _text_of_format_1(values: pl.Series, name: str, missing_values: Sequence[str
         if isinstance(values.dtype, pl.Datetime):  # as pandas writes it, whatever the unit
             return values.dt.to_string("%F %T%.f%:z" if values.dtype.time_zone else "%F %T%.f")
         if not values.dtype.is_nested():
-            return pl.select(bare(pl.lit(_inexact_marked(values)), missing_values)).to_series()
+            return bare_series(_inexact_marked(values), missing_values)
     except pl.exceptions.PolarsError:
         pass
     raise UnreadableType(name, f"{values.dtype}, not numbers, text or lists of them")

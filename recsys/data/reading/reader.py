@@ -12,7 +12,9 @@ from recsys.data.reading.values import check_bags, convert
 
 
 class Read(NamedTuple):
-    values: pl.DataFrame
+    """One chunk of a file."""
+
+    values: pl.DataFrame  # by slot
     texts: pl.DataFrame  # one column for each of the names that were read
     passed: pl.DataFrame
 
@@ -20,40 +22,40 @@ class Read(NamedTuple):
 def read_values(
     files: Sequence[SourceFile], columns: Columns, warn: Callable[[str], None], passed: Sequence[str] = ()
 ) -> Iterator[Read]:
-    """Some faults show only at the end of a file."""
+    """Also gives the text of the `passed` columns, as it stands. Some faults show only at the end of a file."""
     source = SourceErrors(0, columns)
     for file in files:
         errors, wanted = FileErrors(file, source), Wanted.of(columns)
-        both = wanted._replace(names=[*passed, *columns.names], missing_values=(), numbers=())
-        verbatim = (chunk.split().table[:, : len(passed)] for chunk in file.chunks(Span(), both))
-        ahead: list[pl.DataFrame] = []
+        verbatim = _PassedColumns(file, wanted, passed)
         try:
             for chunk in file.chunks(Span(), wanted):
                 fields = chunk.split()
                 check_bags(fields, columns, "data.separator")
                 values = convert(fields, file, columns)
                 errors.add(take_note(fields, values, file, columns))
-                texts = _next_rows(verbatim, ahead, len(fields.table), file) if passed else []
                 own = values.table.drop("line", "count", "open_ended")
-                yield Read(own, fields.table, pl.DataFrame(dict(zip(passed, texts, strict=True))))
+                yield Read(own, fields.table, verbatim.next_rows(len(fields.table)))
         except BrokenFile as error:
             errors.add(Note(broken=error.without_remedy))
         errors.finish(warn)
 
 
-def _next_rows(
-    tables: Iterator[pl.DataFrame], ahead: list[pl.DataFrame], rows: int, file: SourceFile
-) -> list[pl.Series]:
-    """The chunks of text are the same whichever columns are read. Those of typed files go by the columns' bytes."""
-    if getattr(file, "inner", file).unit == "line":
-        return next(tables).get_columns()
-    held = sum(map(len, ahead))
-    try:
-        while held < rows:
-            ahead.append(next(tables))
-            held += len(ahead[-1])
-    except BrokenFile as error:  # its rows count from the end of these, which are noted already
-        raise BrokenFile(error.fault.line + held - rows, error.without_remedy.what) from None
-    table = pl.concat(ahead, how="vertical_relaxed")
-    ahead[:] = [table[rows:]]
-    return table[:rows].get_columns()
+class _PassedColumns:
+    """A second pass over a file. Its chunks may end on other rows than the first's, since they go by bytes."""
+
+    def __init__(self, file: SourceFile, wanted: Wanted, names: Sequence[str]) -> None:
+        both = wanted._replace(names=[*names, *wanted.names], missing_values=(), numbers=())
+        self._tables = (chunk.split().table[:, : len(names)] for chunk in file.chunks(Span(), both))
+        self._names, self._ahead = names, list[pl.DataFrame]()
+
+    def next_rows(self, rows: int) -> pl.DataFrame:
+        if not self._names:
+            return pl.DataFrame()
+        try:
+            while (held := sum(map(len, self._ahead))) < rows or not self._ahead:
+                self._ahead.append(next(self._tables))
+        except BrokenFile as error:  # its rows count from the end of these, which are noted already
+            raise BrokenFile(error.fault.line + held - rows, error.without_remedy.what) from None
+        table = pl.concat(self._ahead, how="vertical_relaxed")
+        self._ahead = [table[rows:]]
+        return pl.DataFrame(dict(zip(self._names, table[:rows], strict=True)))

@@ -16,7 +16,7 @@ from recsys.data.reading.vectors import as_matrix
 CHUNK_VALUES = 1 << 24  # padding can make rows far larger than their values
 
 
-class Bags(NamedTuple):
+class EncodedBags(NamedTuple):
     values: NDArray[np.integer]  # table rows, end to end
     lengths: NDArray[np.int64]
 
@@ -32,14 +32,16 @@ def slices_of(values: pl.DataFrame, encoding: Encoding) -> Iterator[pl.DataFrame
     return values.iter_slices(max(1, CHUNK_VALUES // (encoding.schema.ids_in_a_row + encoding.schema.dense_features)))
 
 
-def encode_bags(keys: pl.Series, number: int, encoding: Encoding, vocabularies_in: Vocabularies, fill: bool) -> Bags:
+def encode_bags(
+    keys: pl.Series, number: int, encoding: Encoding, vocabularies_in: Vocabularies, fill: bool
+) -> EncodedBags:
     """Encodes lists of keys, or single ones. With `fill`, an empty bag reads the row for missing ids."""
     lengths = keys.list.len().to_numpy().astype(np.int64) if keys.dtype.is_nested() else np.ones(len(keys), np.int64)
     flat = (flattened(keys) if keys.dtype.is_nested() else keys).cast(pl.Int64).to_numpy()
     rows = encoding.table_rows(number, flat, vocabularies_in).astype(id_type_of(encoding))
     if not fill:
-        return Bags(rows, lengths)
-    return Bags(np.insert(rows, np.cumsum(lengths)[lengths == 0], 0), np.maximum(lengths, 1))
+        return EncodedBags(rows, lengths)
+    return EncodedBags(np.insert(rows, np.cumsum(lengths)[lengths == 0], 0), np.maximum(lengths, 1))
 
 
 def encode_jagged(keys: pl.Series, number: int, encoding: Encoding, vocabularies_in: Vocabularies) -> Jagged:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import polars as pl
 
-from recsys.data.encoding import Category
+from recsys.data.columns import Category
 
 DECIMAL_COMMA = r"^([-+]?[0-9]*),([0-9]+(?:[Ee][-+]?[0-9]+)?)$"
 _FRACTION_WITH_ZEROS = r"^(-?[0-9]+\.[0-9]*[1-9])0+$"

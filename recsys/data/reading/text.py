@@ -174,7 +174,8 @@ class TextFile(SourceFile):
         whole = [] if padded else [self.position(name) for name in wanted.numbers]
         every = self._parse(data, whole, separator=delimiter, eol_char=end, null_values=markers or None)
         counts, open_ended, blank = _shapes(data, records, delimiter, end, dialect.padding if padded else "")
-        columns = {f"c{i}": every.to_series(at) for i, at in enumerate(positions)}
+        places = {f"c{i}": at for i, at in enumerate(positions)} | self._witness(positions)
+        columns = {name: every.to_series(at) for name, at in places.items()}
         table = pl.DataFrame(columns | {"line": starts, "count": counts, "open_ended": open_ended})
         if (blank := blank & (counts == 1) if wanted.empty_rows else blank).any():
             table = table.filter(~blank)
@@ -183,9 +184,15 @@ class TextFile(SourceFile):
         if padded:
             table = table.with_columns(bare(pl.col(pl.String), wanted.missing_values, dialect.padding))
         if self.header and pl.Int32 not in table.dtypes:  # files that were joined end to end repeat it
-            named = (pl.col(f"c{i}") == self.header[at] for i, at in enumerate(positions))
+            named = (pl.col(name) == self.header[at] for name, at in places.items())
             table = table.remove(pl.all_horizontal(named))
+        table = table.drop("witness", strict=False)
         return Fields(table, len(lines), text[-1] != "\n" and len(lines) - 1 in table["line"][-1:])
+
+    def _witness(self, positions: list[int]) -> dict[str, int]:
+        """Returns a second column to tell a repeated header by, if only one is read: a value may be its name."""
+        others = [at for at, name in enumerate(self.header or ()) if name and at < self.width and at not in positions]
+        return {"witness": others[0]} if others and len(set(positions)) == 1 else {}
 
     def _parse(self, data: bytes, whole: list[int], **options: Any) -> pl.DataFrame:
         """Returns the columns as text, except those at `whole` if they hold only whole numbers."""

@@ -1,6 +1,12 @@
-"""Fields to checked values: `label` or the tasks' t0, ..., numbers n0, ..., keys k0, ..., and the extras by name.
+"""Fields of text to checked values. Each value has a short name, its slot, so that no name of the user's is needed.
 
-Vectors are v0, .... Of events there are also the `time`, keys x0, ..., marks w0, ... and for ordering o0, ..., s0, ....
+label, or t0, t1, ...      the one label, or that of each task
+n0, ...  k0, ...  v0, ...  each of `Columns.numbers`, the keys of each of its `categories`, and its `vectors`
+weights, offsets, groups   as in `Batch`
+time                       nanoseconds since 1970
+x0, ...                    the keys that joins and histories match rows by (`Columns.keys`)
+w0, ...                    whether the row meets a history's `where` (`Columns.marks`)
+o0, s0, ...                a number and a text, by which events of one time are sorted (`Columns.ordered`)
 """
 
 import functools
@@ -14,9 +20,9 @@ import numpy as np
 import polars as pl
 
 from recsys.config.features import MAX_BAG_LENGTH
-from recsys.data.encoding import Category, Columns, Label
+from recsys.data.columns import Category, Columns, Label
 from recsys.data.reading import keys, times
-from recsys.data.reading.fields import BrokenFile, Fault, Fields, SourceFile, bare
+from recsys.data.reading.fields import BrokenFile, Fault, Fields, SourceFile, bare_series
 from recsys.data.reading.spelling import DECIMAL_COMMA
 from recsys.data.reading.typed import ONE_ID
 from recsys.data.reading.vectors import items_of, read_vectors
@@ -29,7 +35,7 @@ _A_NUMBER = "expected a number"
 _ONE_NUMBER = "save it without thousands separators, or for decimal commas set data.decimal_comma=true"
 
 
-class _Reading(NamedTuple):
+class _CheckedColumn(NamedTuple):
     column: str
     values: pl.Series
     good: pl.Series
@@ -57,7 +63,7 @@ def convert(fields: Fields, file: SourceFile, columns: Columns) -> Values:
         if text.dtype.is_nested() and name not in bags:
             raise BrokenFile(0, f"{name} holds lists, but it is read as one value a row")
         if text.dtype == pl.String and columns.own_missing_values:
-            texts[name] = pl.select(bare(pl.lit(text), columns.missing_in(name))).to_series()
+            texts[name] = bare_series(text, columns.missing_in(name))
     plain = {name: text if name in bags else with_decimal_point(text, file) for name, text in texts.items()}
     readings = {
         f"t{i}": _read_number_label(one, plain[one.column], columns)
@@ -121,7 +127,7 @@ def check_bags(fields: Fields, columns: Columns, separator_key: str) -> None:
             raise BrokenFile(fields.table["line"][row], f"{one.name} is {text[row][:40]!r}, {what}")
 
 
-def _without_points(reading: _Reading, text: pl.Series) -> _Reading:
+def _without_points(reading: _CheckedColumn, text: pl.Series) -> _CheckedColumn:
     """Beside decimal commas, 1.234 may be a thousand and more."""
     if not (pointed := text.str.contains(".", literal=True).fill_null(False)).any():
         return reading
@@ -130,20 +136,20 @@ def _without_points(reading: _Reading, text: pl.Series) -> _Reading:
     )
 
 
-def _read_class(label: Label, text: pl.Series, meanings: dict[str, str | None]) -> _Reading:
+def _read_class(label: Label, text: pl.Series, meanings: dict[str, str | None]) -> _CheckedColumn:
     clicks = [word for word, meaning in meanings.items() if meaning == CLICK]
     good = text.is_in([word for word, meaning in meanings.items() if meaning is not None])
     if not label.task:
         expected = "expected 0 or 1; of two other words, name the click in data.positive_label"
-        return _Reading(label.column, text.is_in(clicks), good, expected)
+        return _CheckedColumn(label.column, text.is_in(clicks), good, expected)
     key = f"+tasks.{label.task}"
     expected = (
         f"expected 0 or 1; for a number add {key}.at_least or {key}.kind=regression, for words {key}.positive_label"
     )
-    return _Reading(label.column, text.is_in(clicks), good | text.is_null(), expected)
+    return _CheckedColumn(label.column, text.is_in(clicks), good | text.is_null(), expected)
 
 
-def _read_number_label(label: Label, text: pl.Series, columns: Columns) -> _Reading:
+def _read_number_label(label: Label, text: pl.Series, columns: Columns) -> _CheckedColumn:
     expected = (
         f"expected a number{' of 0 or more, for the log1p' if label.is_log else ', as the label'} of tasks.{label.task}"
     )
@@ -153,7 +159,7 @@ def _read_number_label(label: Label, text: pl.Series, columns: Columns) -> _Read
     return reading._replace(values=values.set(missing, None), good=reading.good | missing)
 
 
-def _read_features(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tuple[str, _Reading]]:
+def _read_features(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tuple[str, _CheckedColumn]]:
     for i, name in enumerate(columns.numbers):
         reading = _read_number(name, texts[name])
         if columns.counts and texts[name].dtype == pl.String:
@@ -173,7 +179,7 @@ def _read_features(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tu
         values, good = read_vectors(texts[vector.name], vector)
         lengths = items_of(texts[vector.name].filter(~good)[:1], vector.separator).list.len()
         found = "".join(f", not {length:,}" for length in lengths if length != vector.length)
-        yield f"v{i}", _Reading(vector.name, values, good, f"expected {vector.length:,} finite numbers{found}")
+        yield f"v{i}", _CheckedColumn(vector.name, values, good, f"expected {vector.length:,} finite numbers{found}")
     if columns.weight:
         yield "weights", _read_number(columns.weight, texts[columns.weight], 0, "expected a weight of 0 or more")
     if columns.offset:
@@ -187,11 +193,11 @@ def _read_features(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tu
         )
 
 
-def _read_events(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tuple[str, _Reading]]:
+def _read_events(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tuple[str, _CheckedColumn]]:
     if clock := columns.time:
         values = times.parse_times(text := texts[clock.column], clock)
         good = values.is_not_null() | (text.is_null() & clock.may_lack)
-        yield "time", _Reading(clock.column, values, good, times.expectation(clock))
+        yield "time", _CheckedColumn(clock.column, values, good, times.expectation(clock))
     for i, name in enumerate(columns.keys):
         yield f"x{i}", _read_ids(key_category(name), texts[name].cast(pl.String), columns)
     for i, mark in enumerate(columns.marks):
@@ -206,8 +212,8 @@ def _read_events(texts: dict[str, pl.Series], columns: Columns) -> Iterator[tupl
         yield f"w{i}", reading._replace(values=reading.values.cast(pl.Boolean).fill_null(False))
     for i, name in enumerate(columns.ordered):
         numbers, rest = keys.order_of(texts[name], columns.categories[columns.number_of(name)])
-        yield f"o{i}", _Reading(name, numbers, good := pl.repeat(True, len(numbers), eager=True), "")
-        yield f"s{i}", _Reading(name, rest, good, "")
+        yield f"o{i}", _CheckedColumn(name, numbers, good := pl.repeat(True, len(numbers), eager=True), "")
+        yield f"s{i}", _CheckedColumn(name, rest, good, "")
 
 
 def key_category(name: str) -> Category:
@@ -215,16 +221,16 @@ def key_category(name: str) -> Category:
     return Category(name, "text", respelt=True)
 
 
-def _read_number(column: str, text: pl.Series, lowest: float = -_LARGEST, expected: str = _A_NUMBER) -> _Reading:
+def _read_number(column: str, text: pl.Series, lowest: float = -_LARGEST, expected: str = _A_NUMBER) -> _CheckedColumn:
     if text.dtype != pl.String:
-        return _Reading(column, text, text >= int(max(lowest, -(2**31))), expected)
+        return _CheckedColumn(column, text, text >= int(max(lowest, -(2**31))), expected)
     values = text.cast(pl.Float64, strict=False)
     if values.null_count() > text.null_count():
         values = text.str.to_lowercase().replace({"true": "1", "false": "0"}).cast(pl.Float64, strict=False)
-    return _Reading(column, values, values.is_between(lowest, _LARGEST), expected)
+    return _CheckedColumn(column, values, values.is_between(lowest, _LARGEST), expected)
 
 
-def _read_ids(category: Category, text: pl.Series, columns: Columns) -> _Reading:
+def _read_ids(category: Category, text: pl.Series, columns: Columns) -> _CheckedColumn:
     if category.is_bag:
         values = keys.bag_keys(text, category, columns.missing_in(category.name))
         is_id = pl.element().list.eval(pl.element().is_not_null()).list.all() if category.event else None
@@ -233,10 +239,10 @@ def _read_ids(category: Category, text: pl.Series, columns: Columns) -> _Reading
     else:
         values = keys.keys_of(text, category, columns.missing_in(category.name))
         good = values.is_not_null()
-    return _Reading(category.name, values, good, keys.expectation(category))
+    return _CheckedColumn(category.name, values, good, keys.expectation(category))
 
 
-def _describe(reading: _Reading, text: object, value: object) -> str:
+def _describe(reading: _CheckedColumn, text: object, value: object) -> str:
     if isinstance(value, pl.Series) and len(value) > MAX_BAG_LENGTH:
         remedy = f"+data.features.{reading.column}.keep_first=N cuts it, as does keep_last"
         return f"{reading.column} has {len(value):,} ids, past the limit of {MAX_BAG_LENGTH:,} in a bag; {remedy}"

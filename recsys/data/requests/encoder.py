@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 from recsys.data.batch import Batch
 from recsys.data.by_feature import count_rows, dense_places, put_together
 from recsys.data.encoding import Encoding
-from recsys.data.events.histories import timelines_of
+from recsys.data.events.histories import NO_TIME, timelines_of
 from recsys.data.events.joins import side_path
 from recsys.data.events.needs import cut_histories, for_scoring, needs_of, uneven_histories
-from recsys.data.events.parts import Part, key_slots, with_needs
-from recsys.data.inputs import named_columns
+from recsys.data.events.parts import ColumnPart, key_slots, with_needs
+from recsys.data.inputs.opening import named_columns
 from recsys.data.jagged import Jagged, lengths_of
 from recsys.data.reading.derived import Derived, with_derived
 from recsys.data.reading.frames import Frame
 from recsys.data.reading.reader import read_values
 from recsys.data.requests.clock import calendar_of
-from recsys.data.requests.slots import NO_TIME, SlotEncoder, is_scored
+from recsys.data.requests.slots import SlotEncoder, is_scored
 from recsys.data.requests.stored import LastEvents, SideTable
 from recsys.data.requests.usual import usual_readers
 from recsys.errors import RecsysError
@@ -36,7 +36,7 @@ class Encoded(NamedTuple):
     offsets: NDArray[np.float32] | None  # one for each row, or one for all
 
 
-class _Source(NamedTuple):
+class _PlannedColumn(NamedTuple):
     name: str
     place: int  # of its column, or of the times that it is taken from
     slots: list[str]
@@ -46,8 +46,8 @@ class _Source(NamedTuple):
 class _Plan(NamedTuple):
     """What is read from columns of these names, each of which fills some slots."""
 
-    of_shared: list[_Source]
-    of_rows: list[_Source]
+    of_shared: list[_PlannedColumn]
+    of_rows: list[_PlannedColumn]
     joins: dict[int, list[str]]
     histories: set[int]  # to take from the last events
     gives_history: bool
@@ -109,24 +109,24 @@ class RequestEncoder:
             if is_given and name.casefold() in own:
                 raise RecsysError(f"{title} has {name} twice, as one value and as a column; leave one of them out")
             is_shared = is_given or (name.casefold() not in own and shared.has(name) and not rows.has(name))
-            frame, sources = (shared, plan.of_shared) if is_shared else (rows, plan.of_rows)
+            frame, planned = (shared, plan.of_shared) if is_shared else (rows, plan.of_rows)
             place, slots = frame.position(name), self._slots_of({name})
             if is_of_calendar := place >= len(frame.names):
                 assert isinstance(frame, Derived)
                 assert whole.time is not None
                 place = frame.inner.position(whole.time.column)
-            sources.append(_Source(name, place, slots, is_of_calendar))
+            planned.append(_PlannedColumn(name, place, slots, is_of_calendar))
         for number, join in enumerate(whole.joins):
             if join.name in needs.taken:
                 plan.joins[number] = self._slots_of(needs.taken[join.name])
         return plan
 
     def _slots_of(self, names: set[str]) -> list[str]:
-        part = Part.of(self._whole, names)
+        part = ColumnPart.of(self._whole, names)
         others = ["offsets"] * bool(part.columns.offset) + ["time"] * bool(part.columns.time)
         return [*filter(is_scored, part.slots.values()), *others]
 
-    def _read(self, frame: Frame, wanted: list[_Source], warn: Callable[[str], None]) -> Slots:
+    def _read(self, frame: Frame, wanted: list[_PlannedColumn], warn: Callable[[str], None]) -> Slots:
         found, unusual = Slots(), set()
         for name, place, slots, is_of_calendar in wanted:
             column = frame.column_at(place)
@@ -137,7 +137,7 @@ class RequestEncoder:
                 if found[slot] is None:
                     unusual.add(name)
         if unusual:
-            part = Part.of(for_scoring(self._whole), unusual)
+            part = ColumnPart.of(for_scoring(self._whole), unusual)
             chunks = read_values([with_derived(frame, self._whole.time)], part.columns, warn)
             values = pl.concat((part.placed(one.values) for one in chunks), rechunk=True)
             found |= {own.name: self._encoder.of_series(own.name, own) for own in values if is_scored(own.name)}

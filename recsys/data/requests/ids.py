@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from recsys.config.features import MAX_BAG_LENGTH
 from recsys.data.columns import Category
 from recsys.data.reading import keys
-from recsys.data.reading.fields import PADDING, bare
+from recsys.data.reading.fields import PADDING, bare_series
 from recsys.data.reading.frames import FrameColumn, as_arrow
 from recsys.data.requests.cells import Cells
 
-Bags = tuple[NDArray[np.int64], NDArray[np.int64]]  # keys end to end, and how many each row has
+BagKeys = tuple[NDArray[np.int64], NDArray[np.int64]]  # keys end to end, and how many each row has
 
 _NULL, _MOST_REMEMBERED = type(None), 1 << 16
 _NOT_PLAIN, _OWN_KEY = re.compile(keys.NOT_PLAIN, re.DOTALL), re.compile(keys.OWN_KEY.rstrip("$"))
@@ -77,7 +77,7 @@ class KeyReader:
             return None
         return np.fromiter(map(dict(zip(distinct, own, strict=True)).__getitem__, cells), np.int64, len(cells))
 
-    def bags(self, cells: Cells) -> Bags | None:
+    def bags(self, cells: Cells) -> BagKeys | None:
         """A history keeps its missing ids, and any other bag drops them."""
         category, items = self._category, self._items(cells)
         if items is None or (found := self.keys(list(itertools.chain.from_iterable(items)))) is None:
@@ -149,7 +149,7 @@ class KeyReader:
     def _by_all_rules(self, texts: list[str]) -> dict[str, int | None]:
         known = self._respelt  # other threads may hold it too, so it is replaced and never emptied
         if new := [one for one in texts if one not in known]:
-            text = pl.select(bare(pl.lit(pl.Series(new)), self._missing_values)).to_series()
+            text = bare_series(pl.Series(new), self._missing_values)
             known.update(zip(new, keys.keys_of(text, self._category, self._missing_values), strict=True))
         self._respelt = known if len(known) < _MOST_REMEMBERED else {}
         return {one: known[one] for one in texts}

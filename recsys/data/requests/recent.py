@@ -1,4 +1,4 @@
-"""The table rows of the values that a column has had lately. Candidates come from a catalogue, so most come again."""
+"""A cache from a column's values to their table rows. Candidates come from a catalogue, so most come again."""
 
 from collections.abc import Callable
 from typing import Any

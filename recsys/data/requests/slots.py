@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 
 from recsys.data.by_feature import Rows
 from recsys.data.encoding import Encoding
+from recsys.data.events.histories import NO_TIME
 from recsys.data.jagged import Jagged, end_to_end
 from recsys.data.reading.rows import encode_jagged, id_type_of
 from recsys.data.reading.vectors import as_matrix
 from recsys.data.vocabulary import Vocabulary
-
-NO_TIME = 2**63 - 1  # after every event
 
 
 def is_scored(slot: str) -> bool:

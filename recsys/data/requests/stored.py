@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 
 from recsys.data.by_feature import Rows, rows_at
 from recsys.data.events.histories import Timeline, last_of
-from recsys.data.events.needs import stored
+from recsys.data.events.needs import verified
 from recsys.data.jagged import Jagged, bag_of_each_event
 from recsys.data.key_index import KeyIndex, Keys
+from recsys.data.parquet_files import scan_parquet
 from recsys.data.reading.rows import encode_bags
 from recsys.data.requests.slots import SlotEncoder, is_scored
 
 
 def _read(path: Path) -> pl.DataFrame:
-    return pl.read_parquet(stored(path), glob=False, hive_partitioning=False)
+    return scan_parquet(verified(path)).collect()
 
 
 class SideTable:

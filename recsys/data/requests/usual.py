@@ -1,4 +1,4 @@
-"""For each slot, the function that takes a column's usual values to what a batch holds of them, and others to None."""
+"""A fast reader for each slot. It encodes a column of the usual kinds of value, and returns None for any other."""
 
 import functools
 from collections.abc import Callable

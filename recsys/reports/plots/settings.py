@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLoca
 from recsys.data.paths import natural_order
 from recsys.reports.comparison import Comparison, metric_name
 from recsys.reports.groups import FINGERPRINT, REVISION
-from recsys.reports.labels import NOTHING, Label
+from recsys.reports.labels import NOTHING, RowLabel
 from recsys.reports.plots.drawing import COLOURS, WIDTH_INCHES, add_legend, as_svg, new_figure, off_scale
 from recsys.reports.text import shortened, visible
 
@@ -48,7 +48,7 @@ def suggests_log(values: Sequence[float]) -> bool:
     return unevenness(np.log(points)) < unevenness(points)
 
 
-def _draw(axes: Axes, comparison: Comparison, label: Label) -> None:
+def _draw(axes: Axes, comparison: Comparison, label: RowLabel) -> None:
     scores = {
         row: score
         for row, group in enumerate(comparison.rows)
@@ -93,7 +93,7 @@ def _draw(axes: Axes, comparison: Comparison, label: Label) -> None:
         add_legend(axes, entries, shortened(visible(", ".join(other.heading for other in others)), 40))
 
 
-def _number_axis(axes: Axes, label: Label, rows: list[int]) -> dict[int, float]:
+def _number_axis(axes: Axes, label: RowLabel, rows: list[int]) -> dict[int, float]:
     places = {row: float(label.values[row]) for row in rows}
     ticks = {places[row]: label.texts[row] for row in rows}
     if logarithmic := suggests_log(list(ticks)):
@@ -109,7 +109,7 @@ def _number_axis(axes: Axes, label: Label, rows: list[int]) -> dict[int, float]:
     return places
 
 
-def _category_axis(axes: Axes, label: Label, rows: list[int]) -> dict[int, float]:
+def _category_axis(axes: Axes, label: RowLabel, rows: list[int]) -> dict[int, float]:
     numbers = {label.texts[row]: label.values[row] for row in rows if type(label.values[row]) in (int, float)}
     texts = sorted(
         {label.texts[row] for row in rows},

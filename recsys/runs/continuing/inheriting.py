@@ -10,18 +10,20 @@ from recsys.config.schedule import Constant, Cosine, WarmupPoly
 from recsys.config.section import flatten
 from recsys.config.sources import FileSource
 from recsys.config.tasks import idle_tasks
-from recsys.data.encoding import Columns
+from recsys.data.columns import Columns
 from recsys.errors import RecsysError
 from recsys.runs.checkpoint import Manifest
 
+# Keys of `data` that say which rows a run takes, and are not passed on.
 _OF_ONE_DAY = "path", "valid_path", "test_path", "train_range", "valid_range", "test_range", "valid_from", "test_from"
+# Keys of `data` that decide what a row holds, and cannot change.
 _OF_ROWS = {
     *("kind", "encoding", "hash_buckets", "table_sizes", "missing_values", "multi_hot", "preprocessed", "features"),
     *("dense_transform", "standardize", "buckets", "pieces", "dense", "categorical", "vectors", "label", "offset"),
     *("time_zone", "time_features", "histories", "join"),
     *("ids_per_row", "categorical_features", "dense_features", "history_length"),
 }
-# Within data.features, data.join and tasks.
+# The keys within data.features, data.join and tasks that can change.
 _MAY_CHANGE = {
     *("min_count", "max_vocabulary_size"),
     *("path", "right_key", "header", "delimiter", "decimal_comma", "quotes"),
@@ -55,7 +57,8 @@ def passed_on(settings: Settings, kept: Manifest) -> dict[str, Any]:
 
 def check_changes(before: Settings, now: Settings, columns: Columns | None, source: str) -> None:
     """Refuses what the earlier run's weights, their optimizer state or their encoding would not fit."""
-    for key, _, old, new in _fixed_changes(before, now, columns):
+    if change := fixed_change(before, now, columns):
+        key, _, old, new = change
         keeps_weights = key.startswith(("optimizer", "embedding_optimizer", "trainer", "embedding.hash."))
         remedy = f"take only the weights with init_from={source}" if keeps_weights else "train afresh"
         raise RecsysError(
@@ -63,7 +66,8 @@ def check_changes(before: Settings, now: Settings, columns: Columns | None, sour
         )
 
 
-def _fixed_changes(before: Settings, now: Settings, columns: Columns | None) -> Iterator[Change]:
+def fixed_change(before: Settings, now: Settings, columns: Columns | None) -> Change | None:
+    """Returns the most telling change of a key that a later day cannot change."""
     found = [one for change in changes(before, now) for one in _by_key(change)]
     features = columns.without_truth().as_given().names if columns else []
     for change in sorted(found, key=lambda one: not one.key.endswith(("tasks", ".kind", "._target_"))):
@@ -87,7 +91,8 @@ def _fixed_changes(before: Settings, now: Settings, columns: Columns | None) -> 
         else:
             is_fixed = key in ("trainer.kind", "embedding.hash_tables", "embedding.hash.partitions")
         if is_fixed:
-            yield change
+            return change
+    return None
 
 
 def _by_key(change: Change) -> Iterator[Change]:

@@ -87,13 +87,13 @@ def _described(paths: Sequence[str], day: Day) -> str:
 
 
 def _brief(metrics: Metrics) -> Metrics:
-    """Leaves out what would make a list of years long."""
+    """Leaves out the bulky metrics, since a lineage may list years of days."""
     kept = {key: value for key, value in metrics.items() if key not in ("calibration", "gate", "valid", "test")}
     return kept | ({"tasks": {name: _brief(own) for name, own in kept["tasks"].items()}} if "tasks" in kept else {})
 
 
 def _day_from_files(run: RunFolder) -> Day:
-    """A run of format 1 has no record of its day. Its files tell, if they have not been touched since."""
+    """Returns the day of a run of format 1, which recorded none, from those of its files that are untouched since."""
     began = (run.path / run_files.PROVENANCE).stat().st_mtime
     with contextlib.suppress(RecsysError, OSError):
         if isinstance(data := located_settings(run).data, TextSource):

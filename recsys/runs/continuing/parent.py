@@ -31,7 +31,9 @@ _SETTINGS = "settings.yaml"
 
 @dataclass(frozen=True)
 class Parent:
-    path: Path  # has its encoding, counts and events
+    """It is cheap to find again: the files of a copy are verified by the methods that use them."""
+
+    path: Path  # the run's folder, or the copy in the new run's; either has its encoding, counts and events
     checkpoint: Checkpoint | None  # None where `path` is the copy
 
     @classmethod
@@ -39,7 +41,6 @@ class Parent:
         own, (run, step) = RunFolder(run_dir), RunFolder.with_step(continue_from)
         # By name, since a link such as runs/latest may lead to the new run by now.
         if own.path != run.path and own.checkpoint_steps() and (own.path / run_files.INHERITED).is_dir():
-            verify(own.path / run_files.INHERITED, remedy=REMEDY)
             return cls(own.path / run_files.INHERITED, None)
         if not run.path.is_dir():
             raise RecsysError(f"continue_from: {run.path} is not a folder")
@@ -68,6 +69,7 @@ class Parent:
         """The settings that it passes on."""
         if self.checkpoint:
             return inheriting.passed_on(located_settings(self.run), self.checkpoint.manifest)
+        verify(self.path, [_SETTINGS], REMEDY)
         try:
             return dict(yaml.safe_load((self.path / _SETTINGS).read_bytes()))
         except (FileNotFoundError, yaml.YAMLError, TypeError, ValueError):
@@ -101,7 +103,12 @@ class Parent:
             say(f"{self.path} stores no counts of its rare ids, so counting towards data.min_count starts here")
 
     def carried(self, settings: Settings, say: Callable[[str], None]) -> Carried:
-        """A side table that is not given anew, and is no longer where it was, is taken as it was stored."""
+        """Returns what the new run's data is prepared with, after verifying all of the copy.
+
+        A side table that is not given anew, and is no longer where it was, is taken as it was stored.
+        """
+        if not self.checkpoint:
+            verify(self.path, remedy=REMEDY)
         stored = []
         for name, join in getattr(settings.data, "join", {}).items():
             if list(join.path) == self.values["data"]["join"][name]["path"] and not all(map(_exists, join.path)):

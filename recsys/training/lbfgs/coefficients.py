@@ -25,9 +25,9 @@ class Coefficients:
         self._dense = [(variable, places[name]) for name, variable in state.variables.items()]
 
     def read_own(self) -> Vector:
-        """Zeros where another rank speaks, so that the ranks' vectors add up."""
+        """Returns the vector with zeros where another rank is the primary, so that the ranks' vectors add up."""
         state, values = self._state, np.zeros(self.count)
-        for name in (name for name in self.sizes if state.plan.speaks_for(name, state.peers.rank)):
+        for name in (name for name in self.sizes if state.plan.is_primary(name, state.peers.rank)):
             for rows in state.tables.read(name):
                 values[self.starts[name] + rows.keys] = rows.weights[:, 0]
         for variable, place in self._dense if state.peers.rank == 0 else ():

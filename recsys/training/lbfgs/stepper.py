@@ -1,4 +1,4 @@
-"""Minimises Σ weight·loss / rows + (λ/2)·Σw². The chief's solver asks, and all ranks answer."""
+"""Minimises Σ weight·loss / rows + (λ/2)·Σw². The chief's solver chooses each point, and all ranks evaluate it."""
 
 import math
 from collections.abc import Callable, Generator

@@ -29,7 +29,7 @@ class Cuts:
         return range(first, first + sum(layer.units for layer in self.of(stage)))
 
     def incoming(self, stage: int) -> dict[str, int]:
-        """Widths by tensor. The first stage gets the vectors, and a stage past the last would get the logit."""
+        """Returns the widths of the tensors that a stage receives. One past the last would receive the logit."""
         if stage == 0:
             return self.vector_widths
         if stage == len(self.starts):
@@ -87,10 +87,10 @@ def balanced_starts(costs: Sequence[int], stages: int) -> list[int]:
     return best[len(costs)][2]
 
 
-def _named_starts(wished: Sequence[str], names: list[str], stages: int) -> list[int]:
-    if unknown := [name for name in wished if name not in names]:
+def _named_starts(requested: Sequence[str], names: list[str], stages: int) -> list[int]:
+    if unknown := [name for name in requested if name not in names]:
         raise RecsysError(f"strategy.cuts: there is no layer {unknown[0]}" + did_you_mean(unknown[0], names))
-    starts = [0, *map(names.index, wished)]
+    starts = [0, *map(names.index, requested)]
     if len(starts) != stages or starts != sorted(set(starts)):
         raise RecsysError(
             f"strategy.cuts must name, in order, the first layer of each of the {stages - 1} stages after the first, "

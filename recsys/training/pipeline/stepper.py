@@ -19,8 +19,7 @@ from recsys.embedding.joined import JoinedTables
 from recsys.embedding.placing import place_tables
 from recsys.embedding.planner import plan_tables
 from recsys.models.factory import declare_model
-from recsys.models.feed import Feed
-from recsys.models.model import layout_of
+from recsys.models.feed import Feed, layout_of
 from recsys.runs.state import ModelState
 from recsys.tasks.task import Task
 from recsys.tracking.phases import Phases
@@ -32,8 +31,8 @@ from recsys.training.pipeline.stage import Stage
 from recsys.training.update import Update
 
 
-class _Link:
-    """To a neighbour, in one graph. Both ends keep their transfers in the order of tracing, as NCCL needs."""
+class _Neighbour:
+    """The next or the previous stage, in one graph. Both ends keep transfers in the order of tracing, as NCCL needs."""
 
     def __init__(self, peers: Communicator, other: int) -> None:
         self._peers, self._other = peers, other
@@ -87,10 +86,13 @@ class PipelineStepper(GradientStepper):
     def _differentiate(
         self, vectors: tf.Tensor, batch: Batch, step: tf.Tensor
     ) -> tuple[tf.Tensor, list[tf.Tensor], tf.Tensor, list[tf.Tensor]]:
-        """The loss, both kinds of gradient, and what to wait for. Left free, TensorFlow would take all micro-batches
-        abreast, and the next stage would get nothing until the end; so each waits for the one before."""
+        """Returns the loss, the gradients of the weights and of the vectors, and the transfers to wait for.
+
+        Each micro-batch waits for the one before. Otherwise TensorFlow would run them all at once, and the next stage
+        would get nothing until the end.
+        """
         stage, weights, scale = self._stage, self._update.weights, self._objective.scale()
-        earlier, later = _Link(self._peers, self._peers.rank - 1), _Link(self._peers, self._peers.rank + 1)
+        earlier, later = _Neighbour(self._peers, self._peers.rank - 1), _Neighbour(self._peers, self._peers.rank + 1)
         loss, pending, back = tf.zeros([]), [], []
         busy: list[tf.Tensor] = []
         sums: list[tf.Tensor] = []
@@ -130,7 +132,7 @@ class PipelineStepper(GradientStepper):
         batch, step = self._feed(batch), tf.constant(1, tf.int64)
         outputs: list[tf.Tensor] = []
         vectors, _ = self.state.tables.lookup(batch.ids, step, training=False, values=batch.bag_values)
-        earlier, later = _Link(self._peers, self._peers.rank - 1), _Link(self._peers, self._peers.rank + 1)
+        earlier, later = _Neighbour(self._peers, self._peers.rank - 1), _Neighbour(self._peers, self._peers.rank + 1)
         for part in self._parts(batch):
             x = vectors[part] if self._first else earlier.receive(part.stop - part.start, self._stage.input_width)
             with tf.control_dependencies(outputs[-1:]):

@@ -54,7 +54,7 @@ def train(settings, peers, steps):
     from recsys.tracking.terminal import Terminal
     from recsys.training.gpu_check import prepare_gpu
     from recsys.training.minibatch import MinibatchStepper
-    from recsys.training.overview import of_machine
+    from recsys.training.overview import describe_machine
     from recsys.training.stepper import StepInputs
 
     mock, task, (schema, _) = (
@@ -67,7 +67,7 @@ def train(settings, peers, steps):
     mock.MockIdle()
     stepper = MinibatchStepper(settings, schema, task, peers)
     if peers.rank == 0:
-        print(of_machine(settings, peers.gpu_transport), flush=True)
+        print(describe_machine(settings, peers.gpu_transport), flush=True)
 
     def inputs(step):
         mock.MockStep(step)

@@ -1,44 +1,19 @@
 """From a text source's settings, and its files, to what is read."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from recsys.config.data import per_feature
 from recsys.config.sources import CRITEO_IDS, CRITEO_NUMBERS, CriteoTsv, Table, TextSource
-from recsys.data.encoding import Category, Columns, Encoding, KeyForm, Label
+from recsys.data.choosing.events import check_clock, histories_of, vector_of, with_events
+from recsys.data.choosing.roles import choose_roles
+from recsys.data.columns import Category, Clock, Columns, KeyForm, Label
+from recsys.data.encoding import Encoding
 from recsys.data.reading import criteo
-from recsys.data.reading.declared_events import check_clock, clock_of, histories_of, vector_of, with_events
-from recsys.data.reading.derived import with_derived
-from recsys.data.reading.fields import BrokenFile, Fields, SourceFile, Span, Wanted
-from recsys.data.reading.roles import choose_roles
+from recsys.data.reading.fields import SourceFile
 from recsys.data.reading.side_files import Sides, offered_columns
-from recsys.data.reading.table import open_table
 from recsys.errors import RecsysError, as_users_error
-
-
-def open_file(
-    path: Path, settings: TextSource, warn: Callable[[str], None], labels: Sequence[Label] = ()
-) -> SourceFile:
-    if isinstance(settings, CriteoTsv):
-        return criteo.open_criteo(path, settings)
-    assert isinstance(settings, Table)
-    file = open_table(path, settings, settings.label or labels[0].column, warn, [one.column for one in labels])
-    return with_derived(file, clock_of(settings))
-
-
-@contextlib.contextmanager
-def first_chunk(file: SourceFile, wanted: Wanted) -> Iterator[tuple[Fields, float]]:
-    """Gives the fields of the file's first chunk, and that chunk's share of the file."""
-    try:
-        for chunk in file.chunks(Span(), wanted):
-            yield chunk.split(), chunk.done
-            return
-    except BrokenFile as error:
-        raise file.fault(file.first_line + error.fault.line, error.fault.what) from None
-    raise RecsysError(f"{file.path} holds no rows")
 
 
 def choose_columns(
@@ -67,7 +42,7 @@ def inherit_columns(encoding: Encoding, settings: CriteoTsv | Table, labels: tup
         raise RecsysError(f"init_from: that run's encoding is for data={encoding.source}, not {settings.kind}")
     own = settings.model_dump(include={"label", "positive_label", "weight", "offset", "group"})
     own["label"] = None if labels else own.get("label", encoding.columns.label)
-    own |= {"time": clock_of(settings)} if isinstance(settings, Table) else {}
+    own |= {"time": Clock.of(settings)} if isinstance(settings, Table) else {}
     tables = getattr(settings, "join", {})
     for join in (join for join in encoding.columns.joins if join.name not in tables):
         raise RecsysError(f"init_from: that run has a side table, so set data.join.{join.name}")
@@ -124,7 +99,7 @@ def _of_table(
         for one in categories
     )
     extras |= {"vectors": tuple(vector_of(name, holders(name), settings) for name in settings.vectors)}
-    extras |= _missing(settings) | {"labels": labels, "time": clock_of(settings)}
+    extras |= _missing(settings) | {"labels": labels, "time": Clock.of(settings)}
     columns = Columns(None if labels else settings.label, dense, _with_owners(categories, settings), **extras)
     return with_events(columns, settings, histories, offered)
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from recsys.config.as_yaml import as_yaml
 from recsys.config.features import OF_NUMBERS
 from recsys.config.sources import Table
+from recsys.data.choosing.column_samples import ColumnSample, sample_columns
+from recsys.data.choosing.inference import Role, doubt_about, role_of
 from recsys.data.reading.fields import SourceFile
-from recsys.data.reading.inference import Role, doubt_about, role_of
-from recsys.data.reading.sampling import ColumnSample, sample_columns
 from recsys.data.reading.side_files import INDEX_NAMES
 from recsys.errors import RecsysError, did_you_mean
 

@@ -6,23 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 import polars as pl
 
 from recsys.config.sources import Table
+from recsys.data.choosing.column_samples import first_values
 from recsys.data.columns import Category, Clock, Columns, History, Join, Label, Vector
 from recsys.data.reading.derived import partitions_of
 from recsys.data.reading.fields import SourceFile
-from recsys.data.reading.sampling import first_values
 from recsys.data.reading.times import DATE_IN_DIGITS, calendar, parse_times
 from recsys.data.reading.vectors import MAX_VECTOR_LENGTH, items_of
 from recsys.errors import RecsysError
 
 
-def clock_of(settings: Table) -> Clock | None:
-    features = tuple(dict.fromkeys(settings.time_features))
-    return Clock(settings.time, settings.time_zone, settings.time_format, features) if settings.time else None
-
-
 def check_clock(file: SourceFile, settings: Table, tell: Callable[[str], None]) -> None:
     """Refuses what would otherwise give features or a split that only look right."""
-    if not (clock := clock_of(settings)):
+    if not (clock := Clock.of(settings)):
         return
     own = {name.casefold() for name in (*file.names, *partitions_of(file.path))} - {clock.column.casefold()}
     made = {"data.time_features": settings.time_features, "data.histories": settings.histories}

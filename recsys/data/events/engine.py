@@ -2,17 +2,15 @@
 
 import contextlib
 import glob
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-import pyarrow.parquet as pq
 
 from recsys.data.cache import Unavailable
 from recsys.files import remove
 
-_GROUP_BYTES = 32 << 20
 _MEMORY = "1GB"
 
 
@@ -56,26 +54,3 @@ def open_engine(spill: Path, threads: int | None = None) -> Iterator[Engine]:
         raise Unavailable(str(error).splitlines()[0]) from error
     finally:
         remove(spill)
-
-
-@contextlib.contextmanager
-def parquet_writer(path: Path, compression: str = "none") -> Iterator[Any]:
-    """Gives a function that appends a frame. There must be at least one."""
-    with contextlib.ExitStack() as stack:
-        writers: list[pq.ParquetWriter] = []
-
-        def write(frame: pl.DataFrame) -> None:
-            table = frame.to_arrow()
-            if not writers:
-                options = {"compression": compression, "use_dictionary": False}
-                writers.append(stack.enter_context(pq.ParquetWriter(path, table.schema, **options)))
-            rows = max(1, min(1 << 17, len(frame) * _GROUP_BYTES // max(table.nbytes, 1)))
-            writers[0].write_table(table, rows)
-
-        yield write
-
-
-def write_frames(path: Path, frames: Iterable[pl.DataFrame], compression: str = "none") -> None:
-    with parquet_writer(path, compression) as write:
-        for frame in frames:
-            write(frame)

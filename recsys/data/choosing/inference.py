@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import polars as pl
 
-from recsys.data.reading.sampling import ColumnSample
+from recsys.data.choosing.column_samples import ColumnSample
 from recsys.data.reading.spelling import DECIMAL_COMMA
 
 

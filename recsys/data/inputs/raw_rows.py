@@ -1,4 +1,4 @@
-"""The text behind scored rows, for any column that their files or the run's side tables have."""
+"""The original text of scored rows, in any column of their files or of the run's side tables, to segment them by."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from recsys.config.sources import CriteoTsv, Table
 from recsys.data.columns import Columns, Join
 from recsys.data.cuts import cut_rows
-from recsys.data.events.parts import Part, with_needs
+from recsys.data.events.parts import ColumnPart, with_needs
 from recsys.data.hashing import hash_rows
 from recsys.data.key_index import KeyIndex
 from recsys.data.paths import KEYS, files_named, files_of, named_paths
-from recsys.data.reading.columns import open_file
-from recsys.data.reading.fields import BrokenFile, SourceFile, Span, Wanted, bare
+from recsys.data.reading.fields import BrokenFile, SourceFile, Span, Wanted, bare_series
 from recsys.data.reading.keys import keys_of
+from recsys.data.reading.opening import open_file
 from recsys.data.reading.reader import read_values
 from recsys.data.reading.side_files import Sides, open_side
 from recsys.data.reading.values import key_category, with_decimal_point
@@ -39,7 +39,7 @@ class RawRows:
     @classmethod
     def of_split(cls, settings: CriteoTsv | Table, columns: Columns, split: str) -> "RawRows":
         """Finds a run's held-out rows in its files, by ordering and cutting those as preparing did."""
-        table, part = settings if isinstance(settings, Table) else None, Part.of_log(with_needs(columns))
+        table, part = settings if isinstance(settings, Table) else None, ColumnPart.of_log(with_needs(columns))
         clock = columns.time if table and table.splits_by_time else None
         files, counts, orders, times = {}, {}, {}, {}
         for source, paths in named_paths(with_local_paths(settings, None)).items():
@@ -128,7 +128,7 @@ class RawRows:
 
     def _bare(self, text: pl.Series, name: str) -> pl.Series:
         is_text = text.dtype == pl.String
-        return pl.select(bare(pl.lit(text), self.columns.missing_in(name))).to_series() if is_text else text
+        return bare_series(text, self.columns.missing_in(name)) if is_text else text
 
 
 def _quiet(_: str) -> None:
@@ -143,7 +143,7 @@ def _faults_of(file: SourceFile) -> Iterator[None]:
         raise RecsysError(f"{file.path}: {error.without_remedy.what}") from None
 
 
-def _sort_keys(file: SourceFile, part: Part, by_time: bool) -> pl.DataFrame:
+def _sort_keys(file: SourceFile, part: ColumnPart, by_time: bool) -> pl.DataFrame:
     frames = (part.placed(one.values) for one in read_values([file], part.columns, _quiet))
     if not by_time:
         return pl.DataFrame({"time": np.zeros(sum(map(len, frames)), np.int8)})

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from recsys.data.reading.fields import BrokenFile, SourceFile, Span, Wanted, bare
+from recsys.data.reading.fields import BrokenFile, SourceFile, Span, Wanted, bare, bare_series
 from recsys.data.reading.parquet import UnreadableType
 
 MOST_ROWS, MOST_FIELDS = 1 << 18, 1 << 23
@@ -86,7 +86,7 @@ def first_values(files: Sequence[SourceFile], name: str, marks: Sequence[str]) -
     for file in files:
         for table, _ in _tables(file, Span(), [name]):
             values = table.to_series()
-            values = values.filter(values.list.len() > 0) if values.dtype.is_nested() else _present(values, marks)
+            values = values.filter(values.list.len() > 0) if values.dtype.is_nested() else bare_series(values, marks)
             if len(values := values.drop_nulls()):
                 return values
     return pl.Series(dtype=pl.String)
@@ -110,10 +110,6 @@ def _stretches(table: pl.DataFrame, rows: int) -> pl.DataFrame:
         return table
     period = math.ceil(len(table) / _STRETCHES)
     return table.filter(pl.int_range(pl.len()) % period < period * rows / len(table))
-
-
-def _present(values: pl.Series, marks: Sequence[str]) -> pl.Series:
-    return pl.select(bare(pl.lit(values), marks)).to_series()
 
 
 def _spread(things: Sequence[_Thing]) -> list[_Thing]:
