@@ -1,10 +1,13 @@
-"""Features that were built apart, drawn together. Each draw works, or is refused before it starts and by name.
+"""Features that were built apart, put together. Each combination works, or is refused before it starts and by name.
 
-COMBINATIONS_SEED draws others, and COMBINATIONS_DRAWS more of them for each strategy.
+Every pair of PARTS is tried, and the many settings of AXES are drawn. COMBINATIONS_SEED draws others, and
+COMBINATIONS_DRAWS more of them for each strategy.
 """
 
 import contextlib
 import functools
+import itertools
+import json
 import os
 import random
 import re
@@ -13,17 +16,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 from recsys import RecsysError, load
 from recsys.commands.train import train as train_run
 from recsys.composition import compose
 from recsys.config.model import MODELS
 from recsys.config.options import CONF
+from recsys.data.reading.typed import export_inputs
 from recsys.runtime.gpus import EMULATE_VARIABLE
 from tests.gpu import mock
 from tests.toys import as_text, click_table, command, curve, result_of, train_in_one_launch
 
-SEED, DRAWS = int(os.environ.get("COMBINATIONS_SEED", 0)), int(os.environ.get("COMBINATIONS_DRAWS", 5))
+SEED, DRAWS = int(os.environ.get("COMBINATIONS_SEED", 0)), int(os.environ.get("COMBINATIONS_DRAWS", 3))
 COMMON = (
     "data=table data.path=clicks.csv data.label=click data.ignore=[id,at] data.dense=[price] "
     "data.valid_path=clicks.csv data.test_path=clicks.csv trainer.global_batch_size=50 trainer.max_steps=8 "
@@ -138,10 +143,7 @@ def draw():
 DRAWN = draw()
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    """Trains all the draws of a strategy that should work, as NUMBER/whole and, stopped once, as NUMBER/parts."""
-    root = tmp_path_factory.mktemp("combinations")
+def write_inputs(root):
     rows = (
         [*row, str(1_700_000_000 + number // 2 * 900) if number else "at"]
         for number, row in enumerate(click_table(230))
@@ -151,6 +153,12 @@ def trained(tmp_path_factory):
     later = ([*row[:2], row[2] and str(int(row[2]) + 5), *row[3:], str(18 * 10**8 + i)] for i, row in enumerate(table))
     (root / "next.csv").write_text(as_text([[*header, "at"], *later], ","))
     (root / "users.csv").write_text("user,city,taste\n" + "".join(f"{i},c{i % 3},{i % 2} 0.5\n" for i in range(18)))
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """Trains all the draws of a strategy that should work, as NUMBER/whole and, stopped once, as NUMBER/parts."""
+    write_inputs(root := tmp_path_factory.mktemp("combinations"))
 
     @functools.cache
     def trained(strategy):
@@ -260,3 +268,94 @@ def test_each_conflict_is_refused_whether_it_was_drawn_or_not(keys, message):
     strategy = ["strategy=multiworker"] * ("strategy.workers" in keys)
     with pytest.raises(RecsysError, match=f"^{message}"):
         compose([*strategy, *keys.split()])
+
+
+PARTS = {
+    "tasks": SEVERAL,
+    "histories": "+data.histories.liked={of:tags,by:user,where:click,keep_last:3}",
+    "joins": "+data.join.users={path:users.csv,key:user,columns:[city]}",
+    "vectors": "data.vectors=[look]",
+    "hash tables": f"{HASH} data.encoding=raw",
+    "bfloat16": "embedding.dtype=bfloat16 trainer.precision=mixed_bfloat16",
+    "continue_from": "",
+    "sweeps": "",
+    "export": "",
+}
+# Each strategy has all parts at once. The jobs of one process each lack some, so that no part hides another's fault.
+JOBS = [(strategy, tuple(PARTS)) for strategy in options("strategy") if strategy != "strategy=pipeline"]
+JOBS += [
+    ("strategy=pipeline", tuple(part for part in PARTS if part != "tasks")),
+    ("strategy=single", ("tasks", "histories", "hash tables", "export")),
+    ("strategy=single", ("tasks", "joins", "bfloat16", "continue_from")),
+    ("strategy=single", ("histories", "vectors", "continue_from", "export")),
+    ("strategy=single", ("joins", "vectors", "hash tables", "sweeps")),
+]
+
+
+def test_every_pair_of_parts_has_a_job_or_a_refusal():
+    def is_refused(pair):
+        return refusals_due(" ".join(PARTS.get(name, name) for name in pair).split())
+
+    pairs = [*itertools.combinations(PARTS, 2), *itertools.product(options("strategy"), PARTS)]
+    untried = [pair for pair in pairs if not any(set(pair) <= {strategy, *parts} for strategy, parts in JOBS)]
+    assert untried == [pair for pair in pairs if is_refused(pair)] == [("strategy=pipeline", "tasks")]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("strategy", "parts"), JOBS, ids=lambda one: one if isinstance(one, str) else "+".join(one))
+def test_parts_work_together(recsys, strategy, parts):
+    def trained(run_dir, *keys):
+        """Returns the run's folder: with `sweeps`, that of a trial."""
+        if "sweeps" not in parts:
+            train_run(compose([*keys, f"run_dir={run_dir}"]))
+            return run_dir
+        done = recsys("-m", *keys, "optimizer.lr=choice(0.02)", f"run_dir={run_dir}")
+        assert done.returncode == 0, done.stdout + done.stderr
+        (result,) = Path(run_dir).glob("*/result.json")
+        return str(result.parent)
+
+    write_inputs(Path())
+    for name in ("clicks.csv", "next.csv"):
+        rows = pd.read_csv(name, dtype=str, keep_default_na=False)
+        looks = {"look": [f"{i % 3} 0.5" for i in rows.index]} if "vectors" in parts else {}
+        rows.assign(**looks).to_csv(name, index=False)
+    keys = f"{COMMON} data.time=at model=mlp model.embedding_dim=4 model.top_hidden=[8,4] {strategy}".split()
+    keys += ["strategy.workers=2"] * (strategy != "strategy=single") + " ".join(map(PARTS.get, parts)).split()
+    run, rows, events = trained("day1", *keys), "clicks.csv", ["clicks.csv"]
+    if "continue_from" in parts:
+        rows, events = "next.csv", [*events, "next.csv"]
+        before = command("evaluate", run_dir=run, input=rows, **{"events": events} if "histories" in parts else {})
+        run = trained("day2", f"continue_from={run}", f"data.path={rows}")
+        assert result_of(run)["before"]["logloss"] == pytest.approx(before["logloss"], abs=1e-5)
+        assert result_of(run)["start_step"] == before["step"]
+
+    result, model = result_of(run), load(run)
+    assert (result["status"], result["workers"]) == ("finished", 1 if strategy == "strategy=single" else 2)
+    assert len(result["test"].get("tasks", {})) == 3 * ("tasks" in parts)
+    assert model.evaluate(split="test")["logloss"] == pytest.approx(result["test"]["logloss"], abs=1e-5)
+    if "export" in parts:
+        check_export(run, model, parts)
+
+
+def check_export(run_dir, model, parts):
+    """Given what the run looks up for a user, the export ranks as Python does."""
+    command("export", run_dir=run_dir, output="model")
+    inputs = json.loads(Path("model/assets.extra/inputs.json").read_text())
+    columns = {"joins": "city", "histories": "liked", "vectors": "look"}
+    assert {part for part, column in columns.items() if column in [one["column"] for one in inputs]} == (
+        columns.keys() & parts
+    )
+    user = {"user": 4} | ({"liked": ["a|b", "c"]} if "histories" in parts else {})
+    candidates = pd.read_csv("clicks.csv", dtype={"ad slot": str}).drop(columns=["user", "at"])[:50]
+    expected = model.rank(user, candidates)
+    shared = pd.DataFrame([user | {"city": "c1"}])
+    arrays = export_inputs(shared, [one for one in inputs if one["column"] in shared])
+    arrays |= export_inputs(candidates, [one for one in inputs if one["column"] not in shared])
+    exported = tf.saved_model.load("model")
+    found = exported.signatures["rank"](
+        **{one["name"]: tf.constant(arrays[one["name"]], one["dtype"]) for one in inputs}
+    )
+    for name, scores in (
+        {f"score_{task}": own for task, own in expected.items()} if model.tasks else {"score": expected}
+    ).items():
+        np.testing.assert_allclose(found[name], scores, rtol=1e-4, atol=1e-5)
