@@ -17,14 +17,10 @@ from recsys.config.commands import COMMAND_KEYS
 from recsys.config.options import CONF
 from tests.conftest import USER_ENVIRONMENT
 from tests.events import logs
-from tests.toys import ROOT, TOY_MODEL, as_text, click_table, command, composed, criteo_rows, result_of
+from tests.toys import PAGES, ROOT, TOY_MODEL, as_text, blocks, click_table, command, composed, criteo_rows, result_of
 
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+MOST_WORDS = 23_000  # as `wc -w` counts them, generated pages included
 EXPERIMENTS = sorted(path.stem for path in CONF.glob("experiment/*.yaml"))
-
-
-def blocks(page, fence):
-    return re.findall(rf"^```{fence}\n(.*?)^```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE)
 
 
 def write_the_readers_files(page):
@@ -42,12 +38,13 @@ def write_the_readers_files(page):
 
 @pytest.mark.parametrize(
     "page",
-    [  # models.md has the installed `recsys` find a module in the current folder
-        pytest.param(page, marks=[pytest.mark.afresh] * (page == "models.md"))
+    [  # write-a-model.md has the installed `recsys` find a module in the current folder
+        pytest.param(page, marks=[pytest.mark.afresh] * (page == "write-a-model.md"))
         for page in PAGES
         if blocks(page, "sh quick")
     ],
 )
+@pytest.mark.usefixtures("store")
 def test_the_quick_commands_of_a_page(page):
     write_the_readers_files(page)
     environment = USER_ENVIRONMENT | {"PATH": f"{Path(sys.executable).parent}:{USER_ENVIRONMENT['PATH']}"}
@@ -69,7 +66,7 @@ def test_the_nightly_job_publishes_a_good_day_and_stops_at_a_bad_one():
     data += ["data.categorical=[user]", "data.dense=[price]"]
     train_run(compose([*data, *TOY_MODEL, "optimizer.lr=0.02", "trainer.epochs=5", "run_dir=runs/first"]))
     Path("runs/latest").symlink_to("first")
-    Path("nightly.sh").write_text(blocks("daily.md", "sh nightly")[0])
+    Path("nightly.sh").write_text(blocks("retrain-daily.md", "sh nightly")[0])
     environment = USER_ENVIRONMENT | {"PATH": f"{Path(sys.executable).parent}:{USER_ENVIRONMENT['PATH']}"}
     for day, status in (("2024-01-02", 0), ("2024-01-03", 1)):
         done = subprocess.run(["sh", "nightly.sh", day], env=environment, capture_output=True, text=True, timeout=900)
@@ -78,7 +75,7 @@ def test_the_nightly_job_publishes_a_good_day_and_stops_at_a_bad_one():
 
 
 def other_training_commands():
-    for page in PAGES:
+    for page in PAGES.keys() - {"README.md", "tutorial.md"}:  # test_whole_job.py runs that job
         for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
             words = shlex.split(line, comments=True)
             if "recsys" in words[:-1] and (words := words[words.index("recsys") + 1 :])[0] not in COMMAND_KEYS:
@@ -97,20 +94,24 @@ def first_value(word):
     return word
 
 
-@pytest.mark.parametrize("overrides", list(other_training_commands()), ids=" ".join)
+@pytest.mark.parametrize("overrides", sorted(other_training_commands()), ids=" ".join)
 def test_the_settings_of_a_command_that_needs_time_or_hardware(overrides):
     assert compose([*map(first_value, overrides)]) != composed(())
 
 
-def test_the_page_of_keys_is_current():
-    written = subprocess.run(
-        [sys.executable, ROOT / "scripts/keys_page.py"], capture_output=True, text=True, check=True
-    )
-    assert written.stdout == (ROOT / "docs/keys.md").read_text(), "run scripts/document-keys"
+@pytest.mark.parametrize(("page", "script"), [("keys.md", "keys_page.py"), ("python-reference.md", "python_page.py")])
+def test_a_generated_page_is_current(page, script):
+    written = runpy.run_path(str(ROOT / "scripts" / script))["page"]()
+    assert written == PAGES[page].read_text(), "run scripts/document-keys"
+
+
+def test_the_manual_stays_within_its_words():
+    words = {name: len(page.read_text().split()) for name, page in PAGES.items()}
+    assert sum(words.values()) <= MOST_WORDS, words
 
 
 def test_tables_in_your_own_loop():
-    Path("example.py").write_text(blocks("embeddings.md", "python")[0])
+    Path("example.py").write_text(blocks("fit-large-tables.md", "python")[0])
     names = runpy.run_path("example.py")
     assert names["losses"][-1] < 0.1 < 0.6 < names["losses"][0]
     assert names["tables"].hash_counts() == {"users": {"size": 2, "admissions": 2, "evictions": 0}}
@@ -118,7 +119,7 @@ def test_tables_in_your_own_loop():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([\w/.]+)?(?:#([\w-]+))?\)", PAGES[page].read_text()):
+    for target, anchor in re.findall(r"\]\(([\w/.-]+)?(?:#([\w-]+))?\)", PAGES[page].read_text()):
         path = PAGES[page].parent / (target or page)
         prose = re.sub(r"(?ms)^```.*?^```", "", path.read_text())
         titles = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
@@ -131,7 +132,7 @@ def test_serving_an_export():
     data = ["data=table", "data.path=t.csv", "data.label=click", "data.ignore=[age,ad slot]"]
     train_run(compose([*data, *TOY_MODEL, "run_dir=run", "tracking.mlflow=false"]))
     command("export", run_dir="run", output="model")
-    Path("example.py").write_text(blocks("serving.md", "python")[0])
+    Path("example.py").write_text(blocks("serve-a-model.md", "python")[0])
     names = runpy.run_path("example.py")
     scores, ranked = (names[name]["score"].numpy() for name in ("outputs", "ranked"))
     assert 0 < scores.min() < scores.max() < 1
@@ -140,8 +141,8 @@ def test_serving_an_export():
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_the_examples_in_python():
-    write_the_readers_files("python.md")
-    Path("example.py").write_text("\n".join(blocks("python.md", "python")))
+    write_the_readers_files("use-python.md")
+    Path("example.py").write_text("\n".join(blocks("use-python.md", "python")))
     names = runpy.run_path("example.py")
     assert names["run"].result["test"]["auc"] > 0.6
     assert (len(names["best"]), Path("why/explain.html").exists()) == (2, True)
