@@ -12,6 +12,7 @@ include_directories(SYSTEM ${TENSORFLOW}/include/third_party/gpus/cuda/include
 # TensorFlow exports functions of the same names, so the mock's calls to itself are bound at once.
 add_library(mock SHARED driver.cc libraries.cc machine.cc nccl.cc)
 target_link_options(mock PRIVATE -Wl,-Bsymbolic)
+target_link_libraries(mock ${CMAKE_DL_LIBS})
 
 # It is preloaded, so that the ops call its Gpu in place of their own.
 add_library(mock_device SHARED device.cc ${kernels}/cuda/emulator.cc)

@@ -1,6 +1,8 @@
 // What TensorFlow and recsys/runtime/gpus.py ask of CUDA's driver and runtime. Every GPU is an H100.
 #include <cuda.h>
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
+#include <execinfo.h>
 
 #include <algorithm>
 #include <atomic>
@@ -139,6 +141,15 @@ CUresult Noted(const char* what, const void* stream, const void* number = nullpt
   return kOk;
 }
 
+// TensorFlow looks for errors on its streams every few seconds, from a thread of its own that holds no step back.
+bool IsStreamMonitor() {
+  void* frames[16];
+  return std::any_of(frames, frames + backtrace(frames, std::size(frames)), [](void* frame) {
+    Dl_info found;
+    return dladdr(frame, &found) && found.dli_sname && strstr(found.dli_sname, "StreamStatusMonitor");
+  });
+}
+
 cudaError_t Runtime(CUresult result) { return static_cast<cudaError_t>(result); }
 
 struct LaunchShape {
@@ -241,7 +252,10 @@ CUresult cuEventRecord(CUevent event, CUstream stream) { return Noted("record", 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) { return Noted("follow", stream, event); }
 CUresult cuEventSynchronize(CUevent event) { return Noted("wait", nullptr, event, "event"); }
 CUresult cuEventQuery(CUevent event) { return Noted("wait", nullptr, event, "polled event"); }
-CUresult cuStreamSynchronize(CUstream stream) { return callbacks.Drain(), Noted("wait", stream, nullptr, "stream"); }
+CUresult cuStreamSynchronize(CUstream stream) {
+  callbacks.Drain();
+  return Noted(IsStreamMonitor() ? "monitor" : "wait", stream, nullptr, "stream");
+}
 CUresult cuCtxSynchronize() { return callbacks.Drain(), Noted("wait", nullptr, nullptr, "device"); }
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
   Noted("wait", stream, nullptr, "callback");

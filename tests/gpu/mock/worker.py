@@ -46,7 +46,7 @@ class RandomBatches:
 def train_all(cases, peers):
     for number, settings in enumerate(cases):
         train(settings, peers, range(100 * number + 1, 100 * number + STEPS + 1))
-        gc.collect()  # dropping a graph makes TensorFlow wait for the GPU
+        gc.collect()  # so that its graph and tables are not dropped amid the next case's steps
 
 
 def train(settings, peers, steps):
