@@ -101,8 +101,6 @@ class Kills:
                 kills += 1
                 with self._lock:
                     self.made[name] += 1
-                if name == "export" and (folder / "model").exists():  # it was done, and replaces no folder
-                    break
             else:
                 run(name, folder)
         found = outcome(folder)

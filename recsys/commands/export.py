@@ -1,11 +1,13 @@
 """The `export` command. Its folder appears only once it is whole, and a SavedModel's only once it is checked."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from recsys.config.commands import Export
 from recsys.errors import counted
 from recsys.files import check_is_new_folder, whole_output
 from recsys.runs.sok_dump import write_dump
+from recsys.serving import receipt
 from recsys.serving.export import export_saved_model
 from recsys.serving.trained import Trained
 from recsys.serving.vectors import write_vectors
@@ -22,20 +24,32 @@ def export(settings: Export) -> None:
         step = trained.checkpoint.manifest.step
         say(f"Wrote {counted(count, 'vector')} to {settings.output}, from the weights of step {step:,}")
         return
-    check_is_new_folder(output, settings.output)
+    may_be_done = settings.format == "saved_model" and (output / receipt.FILE).exists()
+    if not may_be_done:
+        check_is_new_folder(output, settings.output)
     trained = Trained.open(settings, say)
+    weights = f"the weights of step {trained.checkpoint.manifest.step:,}"
+    if may_be_done and receipt.is_exported(output, trained, settings.check_input):
+        say(f"{settings.output} already holds this export, of {weights}")
+    else:
+        _write_folder(settings, trained, output, say)
+        say(f"Exported {weights} to {settings.output}")
+    if settings.mlflow:
+        from recsys.serving.mlflow_model import log_model
+
+        say(f"MLflow: {log_model(trained, output)}")
+
+
+def _write_folder(settings: Export, trained: Trained, output: Path, say: Callable[[str], None]) -> None:
+    check_is_new_folder(output, settings.output)
     output.parent.mkdir(parents=True, exist_ok=True)
     with whole_output(output) as partial:
         partial.mkdir()
         if settings.format == "saved_model":
             export_saved_model(trained, partial, settings.check_input, say)
+            receipt.write_receipt(partial, trained, settings.check_input)
         else:
             optimizer = trained.settings.embedding_optimizer.kind
             if settings.format == "sok":
                 trained.checkpoint.verify(name for name in trained.checkpoint.manifest.files if name.endswith(".state"))
             write_dump(trained.checkpoint, partial, settings.format == "sok_legacy", optimizer, say)
-    say(f"Exported the weights of step {trained.checkpoint.manifest.step:,} to {settings.output}")
-    if settings.mlflow:
-        from recsys.serving.mlflow_model import log_model
-
-        say(f"MLflow: {log_model(trained, output)}")

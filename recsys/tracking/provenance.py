@@ -23,7 +23,7 @@ def provenance(settings: Settings) -> dict[str, str]:
     return {
         "format": "2",  # of the run's folder
         "code_revision": _revision(),
-        "code_digest": _code_digest(),
+        "code_digest": code_digest(),
         **_model_digest(settings.model.target),
         "working_directory": str(Path.cwd()),
         "processor": _processor(),
@@ -34,7 +34,7 @@ def provenance(settings: Settings) -> dict[str, str]:
 
 
 @functools.cache  # a process keeps the code that it has loaded, and `auto` starts many runs in one
-def _code_digest() -> str:
+def code_digest() -> str:
     return _digest([*_PACKAGE.rglob("*.py"), *library_folder().glob("*.so")])
 
 

@@ -64,6 +64,33 @@ def test_a_wide_table_takes_no_ops_for_each_column(capsys):
     assert Path("model/saved_model.pb").read_bytes().count(b"\x12\nLowerBound") in range(1, 20)
 
 
+def test_the_same_export_can_be_asked_for_again_and_no_other_replaces_it(capsys):
+    def stored():
+        return {path: path.read_bytes() for path in Path("model").rglob("*") if path.is_file()}
+
+    def refused(**keys):
+        with pytest.raises(RecsysError, match="model exists and is not an empty folder"):
+            command("export", **{"run_dir": "run", "output": "model"} | keys)
+
+    keys = [*TABLE.split(), *COMMON, "trainer.keep_best=false"]
+    for more in ([], ["run_dir=other", "seed=1"]):
+        train_run(compose([*keys, *more]))
+    command("export", run_dir="run", output="model")
+    first = stored()
+    command("export", run_dir="./run/", output="model")
+    assert capsys.readouterr().out.endswith("model already holds this export, of the weights of step 5\n")
+    refused(run_dir="other")
+    refused(format="sok")
+    refused(check_input="t.csv")
+    assert stored() == first
+    for path, content in first.items():
+        path.write_bytes(content[:-1])
+        refused()
+        path.write_bytes(content)
+    train_run(compose([*keys, "trainer.max_steps=6"]))
+    refused()
+
+
 def test_an_export_that_differs_is_not_kept(monkeypatch):
     train_run(compose([*TABLE.split(), *COMMON]))
     monkeypatch.setattr(graph_encoding, "UNSEEN_ROW", 0)
