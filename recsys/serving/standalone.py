@@ -1,6 +1,7 @@
 """`python standalone.py FOLDER [PARENT_PID]` scores JSON from stdin with a SavedModel. It imports nothing of ours."""
 
 import ctypes
+import gc
 import json
 import re
 import signal
@@ -14,8 +15,13 @@ _PR_SET_PDEATHSIG = 1
 
 def scores(folder: str, batches: list[tuple[str, dict[str, list[Any]]]]) -> Iterator[dict[str, list[float]] | str]:
     """Yields each batch's outputs, or the message with which the model refuses it."""
+    # An export needs no Keras. Loading that, and collecting garbage meanwhile, would triple the time of the import.
+    sys.modules["keras"] = None  # type: ignore[assignment]
+    gc.disable()
     import tensorflow as tf
 
+    gc.freeze()
+    gc.enable()
     tf.config.set_visible_devices([], "GPU")
     model = tf.saved_model.load(folder)
     for signature, batch in batches:
