@@ -7,7 +7,11 @@
 #include <cstdint>
 #include <cstring>
 
+#ifdef __OPTIMIZE__
 #define RECSYS_INLINE __attribute__((always_inline))
+#else
+#define RECSYS_INLINE  // it would only triple the time that the tests' builds take
+#endif
 #define RECSYS_UNROLLED _Pragma("GCC unroll 16")
 
 namespace recsys {

@@ -19,6 +19,7 @@ VARIABLE = "RECSYS_TEST_SERVERS"  # the folder of their sockets; without it ever
 AFRESH = {VARIABLE: ""}  # for the environment of one command
 FOLDER = Path(__file__).resolve().parent
 _TRAINING = ["tensorflow", "recsys.cli", "recsys.multirun", "recsys.commands.train", "recsys.training.job", "pandas"]
+_TRAINING += ["keras"]  # which any model of the tests' own brings
 # What each server imports when it gets its first order.
 _IMPORTS = {
     "recsys": _TRAINING,
