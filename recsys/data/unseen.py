@@ -137,7 +137,7 @@ class UnseenCount:
                 example = f", such as {self.examples[name][:60]!r}" if name in self.examples else ""
                 yield (
                     f"warning: {share:.1%} of the ids in {name} were not seen in training{example}{against}. "
-                    "Check that they are written as they were then"
+                    "Unless they are new, check that they are written as they were then"
                 )
 
 
