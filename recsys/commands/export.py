@@ -7,6 +7,7 @@ from recsys.config.commands import Export
 from recsys.errors import counted
 from recsys.files import check_is_new_folder, whole_output
 from recsys.runs.sok_dump import write_dump
+from recsys.runtime.machine import start_for_scoring
 from recsys.serving import receipt
 from recsys.serving.export import export_saved_model
 from recsys.serving.trained import Trained
@@ -24,24 +25,25 @@ def export(settings: Export) -> None:
         step = trained.checkpoint.manifest.step
         say(f"Wrote {counted(count, 'vector')} to {settings.output}, from the weights of step {step:,}")
         return
-    may_be_done = settings.format == "saved_model" and (output / receipt.FILE).exists()
-    if not may_be_done:
+    is_repeated = settings.format == "saved_model" and (output / receipt.FILE).exists()
+    if not is_repeated:
         check_is_new_folder(output, settings.output)
     trained = Trained.open(settings, say)
     weights = f"the weights of step {trained.checkpoint.manifest.step:,}"
-    if may_be_done and receipt.is_exported(output, trained, settings.check_input):
+    if is_repeated:
+        receipt.check_receipt(output, trained, settings.check_input)
         say(f"{settings.output} already holds this export, of {weights}")
     else:
         _write_folder(settings, trained, output, say)
         say(f"Exported {weights} to {settings.output}")
     if settings.mlflow:
+        start_for_scoring()  # or else MLflow would import TensorFlow, with all of its messages
         from recsys.serving.mlflow_model import log_model
 
         say(f"MLflow: {log_model(trained, output)}")
 
 
 def _write_folder(settings: Export, trained: Trained, output: Path, say: Callable[[str], None]) -> None:
-    check_is_new_folder(output, settings.output)
     output.parent.mkdir(parents=True, exist_ok=True)
     with whole_output(output) as partial:
         partial.mkdir()

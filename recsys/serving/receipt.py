@@ -2,35 +2,53 @@
 
 from pathlib import Path
 
+from pydantic import BaseModel, ValidationError
+
 from recsys.checksums import Damaged, Stamp, checksum_of, read_checked, write_checked
 from recsys.data.vocabulary import FOLDER as ENCODING
+from recsys.errors import RecsysError
 from recsys.serving.trained import Trained
 from recsys.tracking.model_source import source_files
 from recsys.tracking.provenance import code_digest
 
 FILE = "assets.extra/receipt.json"
+_REMEDY = "remove the export, or name another output"
+
+
+class _Receipt(BaseModel):
+    source: dict[str, str]
+    files: dict[str, Stamp]
 
 
 def write_receipt(folder: Path, trained: Trained, check_input: str | None) -> None:
     paths = (path for path in sorted(folder.rglob("*")) if path.is_file())
-    files = {str(path.relative_to(folder)): Stamp.of(path).model_dump() for path in paths}
-    write_checked(folder / FILE, {"source": _source(trained, check_input), "files": files})
+    files = {str(path.relative_to(folder)): Stamp.of(path) for path in paths}
+    write_checked(folder / FILE, _Receipt(source=_source(trained, check_input), files=files).model_dump())
 
 
-def is_exported(folder: Path, trained: Trained, check_input: str | None) -> bool:
-    """Whether the folder holds, unchanged, what exporting would write."""
+def check_receipt(folder: Path, trained: Trained, check_input: str | None) -> None:
+    """Raises unless the folder holds what exporting would write. Files that were added to it do not matter."""
     try:
-        receipt = read_checked(folder / FILE, "")
-        if receipt["source"] != _source(trained, check_input):
-            return False
-        return not any(Stamp(**stamp).fault_of(folder / name) for name, stamp in receipt["files"].items())
-    except (OSError, KeyError, Damaged):
-        return False
+        receipt = _Receipt.model_validate(read_checked(folder / FILE, _REMEDY))
+    except ValidationError:
+        raise Damaged(folder / FILE, "it is no receipt", _REMEDY) from None
+    for name, checksum in _source(trained, check_input).items():
+        if receipt.source.get(name) != checksum:
+            raise RecsysError(f"output: {folder} holds an export that differs in its {name}; name another")
+    for name, stamp in receipt.files.items():
+        if fault := stamp.fault_of(folder / name):
+            raise Damaged(folder / name, fault, _REMEDY)
 
 
-def _source(trained: Trained, check_input: str | None) -> str:
-    """Returns a checksum of the weights, the encoding, the settings, the code and the name of the checked file."""
-    run, settings = trained.folder.path, trained.folder.read_settings()
-    files = [*sorted(run.glob(f"{ENCODING}/*")), *source_files(settings.model.target).values()]
-    parts = trained.checkpoint.digest(), settings.as_dict(), code_digest(), check_input
-    return checksum_of([*parts, *(Stamp.of(path).xxh3 for path in files if path.is_file())])
+def _source(trained: Trained, check_input: str | None) -> dict[str, str]:
+    def of_files(*paths: Path) -> str:
+        return checksum_of([Stamp.of(path).xxh3 for path in paths if path.is_file()])
+
+    return {
+        "weights": trained.checkpoint.digest(),
+        "encoding": of_files(*sorted(trained.folder.path.glob(f"{ENCODING}/*"))),
+        "model and tasks": checksum_of([trained.settings.as_dict()[key] for key in ("model", "tasks")]),
+        "model's code": of_files(*source_files(trained.settings.model.target).values()),
+        "version of recsys": code_digest(),
+        "check_input": checksum_of(check_input),
+    }

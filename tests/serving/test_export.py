@@ -19,6 +19,7 @@ from recsys.data.encoding import Encoding
 from recsys.data.reading import keys
 from recsys.data.reading.fields import bare
 from recsys.serving import graph_encoding, graph_keys
+from tests.forking import AFRESH
 from tests.toys import TOY_DATA, TOY_MODEL, as_text, click_table, command, criteo_rows
 
 COMMON = [*TOY_MODEL, "optimizer.lr=0.03", "trainer.max_steps=5", "tracking.mlflow=false", "run_dir=run"]
@@ -68,27 +69,27 @@ def test_the_same_export_can_be_asked_for_again_and_no_other_replaces_it(capsys)
     def stored():
         return {path: path.read_bytes() for path in Path("model").rglob("*") if path.is_file()}
 
-    def refused(**keys):
-        with pytest.raises(RecsysError, match="model exists and is not an empty folder"):
-            command("export", **{"run_dir": "run", "output": "model"} | keys)
+    def refused(message, **keys):
+        with pytest.raises(RecsysError, match=message):
+            command("export", **{"run_dir": "run", "output": "model", "step": 5} | keys)
 
-    keys = [*TABLE.split(), *COMMON, "trainer.keep_best=false"]
-    for more in ([], ["run_dir=other", "seed=1"]):
-        train_run(compose([*keys, *more]))
+    keys = [*TABLE.split(), *COMMON, "trainer.keep_best=false", "trainer.keep_checkpoints=9"]
+    train_run(compose(keys))
     command("export", run_dir="run", output="model")
     first = stored()
-    command("export", run_dir="./run/", output="model")
+    train_run(compose([*keys, "trainer.max_steps=6"]))
+    command("export", run_dir="./run/", output="model", step=5)
     assert capsys.readouterr().out.endswith("model already holds this export, of the weights of step 5\n")
-    refused(run_dir="other")
-    refused(format="sok")
-    refused(check_input="t.csv")
+    refused("differs in its weights", step=6)
+    refused("differs in its check_input", check_input="t.csv")
+    refused("is not an empty folder", format="sok")
     assert stored() == first
     for path, content in first.items():
-        path.write_bytes(content[:-1])
-        refused()
+        path.write_bytes(bytes([content[0] ^ 1]) + content[1:])
+        refused(f"{path} is damaged: .*; remove the export")
         path.write_bytes(content)
-    train_run(compose([*keys, "trainer.max_steps=6"]))
-    refused()
+    Path("model/assets.extra/receipt.json").write_text('{"files": []}')
+    refused("it is no receipt")
 
 
 def test_an_export_that_differs_is_not_kept(monkeypatch):
@@ -136,7 +137,8 @@ def test_a_sharded_run_goes_through_mlflow_to_a_process_without_recsys(recsys):
         ).returncode
         == 0
     )
-    done = recsys("export", "run_dir=run", "output=model", "mlflow=true")
+    command("export", run_dir="run", output="model")  # as if it was killed before MLflow had it
+    done = recsys("export", "run_dir=run", "output=model", "mlflow=true", **AFRESH)
     assert (done.returncode, done.stderr) == (0, "")
     Path("new.csv").write_text(as_text([*click_table(50, 1), ["x", "1", "99", "new", "a|b|c|d|new", "", ""]], ","))
     subprocess.run([sys.executable, "-c", FRESH, done.stdout.split("MLflow: ")[1].strip()], check=True)
