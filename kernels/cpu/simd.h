@@ -10,7 +10,7 @@
 #ifdef __OPTIMIZE__
 #define RECSYS_INLINE __attribute__((always_inline))
 #else
-#define RECSYS_INLINE  // it would only triple the time that the tests' builds take
+#define RECSYS_INLINE  // without optimisation, as in the tests, forced inlining triples the build's time
 #endif
 #define RECSYS_UNROLLED _Pragma("GCC unroll 16")
 
