@@ -5,7 +5,6 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from recsys.checksums import Damaged, Stamp, checksum_of, read_checked, write_checked
-from recsys.data.vocabulary import FOLDER as ENCODING
 from recsys.errors import RecsysError
 from recsys.serving.trained import Trained
 from recsys.tracking.model_source import source_files
@@ -41,14 +40,12 @@ def check_receipt(folder: Path, trained: Trained, check_input: str | None) -> No
 
 
 def _source(trained: Trained, check_input: str | None) -> dict[str, str]:
-    def of_files(*paths: Path) -> str:
-        return checksum_of([Stamp.of(path).xxh3 for path in paths if path.is_file()])
-
+    values, code = trained.settings.as_dict(), source_files(trained.settings.model.target).values()
     return {
         "weights": trained.checkpoint.digest(),
-        "encoding": of_files(*sorted(trained.folder.path.glob(f"{ENCODING}/*"))),
-        "model and tasks": checksum_of([trained.settings.as_dict()[key] for key in ("model", "tasks")]),
-        "model's code": of_files(*source_files(trained.settings.model.target).values()),
+        "encoding": trained.folder.provenance["encoding_digest"],  # `Trained.open` has verified it
+        "model and tasks": checksum_of([values["model"], values["tasks"]]),
+        "model's code": checksum_of([Stamp.of(path).xxh3 for path in code]),
         "version of recsys": code_digest(),
         "check_input": checksum_of(check_input),
     }
